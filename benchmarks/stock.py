@@ -1,0 +1,90 @@
+"""The step that everything is timed against: both models as one would write them in PyTorch."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from grokops import RunSpec
+from grokops.tasks import splits
+
+
+class StockTransformer(nn.Module):
+    def __init__(self, spec: RunSpec) -> None:
+        super().__init__()
+        model, vocabulary = spec.model, spec.task.vocabulary
+        self.position = nn.Parameter(0.02 * torch.randn(2, model.width))
+        self.embedding = nn.Embedding(vocabulary, model.width)
+        shape = (model.width, model.heads, model.feedforward)
+        self.layers = nn.ModuleList(
+            nn.TransformerEncoderLayer(*shape, 0.0, "gelu", batch_first=True, norm_first=True)
+            for _ in range(model.depth)
+        )
+        self.norm = nn.LayerNorm(model.width)
+        self.classifier = nn.Linear(model.width, vocabulary)
+
+    def forward(self, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
+        h, hidden = self.embedding(pairs) + self.position, []
+        for layer in self.layers:
+            h = layer(h)
+            hidden.append(h.flatten(0, 1))
+        return self.classifier(self.norm(h.mean(1))), hidden
+
+
+class StockMLP(nn.Module):
+    def __init__(self, spec: RunSpec) -> None:
+        super().__init__()
+        model, vocabulary = spec.model, spec.task.vocabulary
+        self.embedding = nn.Embedding(vocabulary, model.embedding)
+        self.project = nn.Linear(2 * model.embedding, model.width)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                nn.LayerNorm(model.width),
+                nn.Linear(model.width, model.feedforward),
+                nn.GELU(),
+                nn.Linear(model.feedforward, model.width),
+            )
+            for _ in range(model.depth)
+        )
+        self.classifier = nn.Linear(model.width, vocabulary)
+
+    def forward(self, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
+        hidden = [self.project(self.embedding(pairs).flatten(1))]
+        for block in self.blocks:
+            hidden.append(hidden[-1] + block(hidden[-1]))
+        return self.classifier(hidden[-1]), hidden
+
+
+def stock_model(spec: RunSpec) -> nn.Module:
+    return StockTransformer(spec) if spec.model.kind == "transformer" else StockMLP(spec)
+
+
+def stock_penalty(rows: Tensor, d_star: int) -> Tensor:
+    return torch.linalg.eigvalsh(torch.cov(rows.T))[: rows.shape[1] - d_star].sum()
+
+
+def stock_trainer(spec: RunSpec, device: str = "cpu", compiled: bool = False) -> Callable[[int], None]:
+    """A function that takes so many steps, with GeomDR at full strength."""
+    assert spec.regularizer
+    d_star, strength = spec.regularizer.d_star, spec.regularizer.lambda_max
+    model = stock_model(spec).to(device)
+    optimizer = torch.optim.AdamW(
+        model.parameters(), lr=spec.optimizer.lr, weight_decay=spec.optimizer.weight_decay
+    )
+    pairs, labels = (torch.tensor(array, device=device) for array in splits(spec.task)["train"])
+
+    def loss() -> Tensor:
+        logits, hidden = model(pairs)
+        penalty = sum(stock_penalty(rows, d_star) for rows in hidden)
+        return F.cross_entropy(logits, labels) + strength * penalty
+
+    objective = torch.compile(loss) if compiled else loss
+
+    def train(steps: int) -> None:
+        for _ in range(steps):
+            optimizer.zero_grad()
+            objective().backward()
+            optimizer.step()
+
+    return train

@@ -1,0 +1,43 @@
+"""A lab for grokking experiments. The names here are the whole public Python interface."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from grokops.errors import GrokopsError, InputError
+from grokops.version import VERSION
+
+if TYPE_CHECKING:
+    from grokops.api import RunResult, StudyResult, load_run, load_study, run, run_study
+    from grokops.regularizers.geomdr import geomdr_penalty
+    from grokops.specs.methods import GradientTransform, Regularizer
+    from grokops.specs.run import RunSpec
+
+__version__ = VERSION
+__all__ = [
+    "GradientTransform",
+    "GrokopsError",
+    "InputError",
+    "Regularizer",
+    "RunResult",
+    "RunSpec",
+    "StudyResult",
+    "geomdr_penalty",
+    "load_run",
+    "load_study",
+    "run",
+    "run_study",
+]
+
+# Imported on first use: torch and MLflow take seconds, and workers must not load MLflow at all.
+_HOMES = {
+    "GradientTransform": "specs.methods",
+    "Regularizer": "specs.methods",
+    "RunSpec": "specs.run",
+    "geomdr_penalty": "regularizers.geomdr",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'grokops' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"grokops.{_HOMES.get(name, 'api')}"), name)

@@ -1,0 +1,70 @@
+"""The spectrum of a layer's representations, and the subspace that GeomDR leaves alone."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+# 8 × 8 rounds of purification separate eigenvalues that differ by 1e-7 of the largest, which is
+# as fine as a float32 covariance resolves them.
+_CALLS, _ROUNDS = 8, 8
+
+
+def centre(hidden: Tensor) -> Tensor:
+    return hidden - hidden.mean(dim=-2, keepdim=True)
+
+
+def covariance(centred: Tensor) -> Tensor:
+    """Hᵀ H / (n − 1) of centred rows H: (..., n, d) → (..., d, d)."""
+    return centred.mT @ centred / max(centred.shape[-2] - 1, 1)
+
+
+def spectrum(covariances: Tensor) -> Tensor:
+    """Eigenvalues μ₁ ≥ … ≥ μ_d ≥ 0, in float64 on the CPU (Apple's GPUs have no float64)."""
+    values: Tensor = torch.linalg.eigvalsh(covariances.cpu().double())
+    return values.flip(-1).clamp_min(0)
+
+
+def effective_dimension(values: Tensor) -> Tensor:
+    """The participation ratio (Σμ)² / Σμ²; 0 for a layer without variance."""
+    return (values.sum(-1).square() / values.square().sum(-1)).nan_to_num()
+
+
+def entropy_rank(values: Tensor) -> Tensor:
+    """exp(−Σ pᵢ ln pᵢ), with pᵢ = μᵢ / Σμ; 0 for a layer without variance."""
+    shares = values / values.sum(-1, keepdim=True)
+    return (-torch.xlogy(shares, shares).sum(-1)).exp().nan_to_num()
+
+
+def purify(x: Tensor, rank: Tensor) -> Tensor:
+    """A few rounds of trace-correcting purification, on (m, d, d) with spectra in [0, 1].
+
+    X² pushes eigenvalues towards 0 and 2X − X² towards 1, both keeping their order. Taking
+    whichever brings the trace nearer to `rank`, (m,), in the end leaves `rank` ones.
+    """
+    identity = torch.eye(x.shape[-1], dtype=x.dtype, device=x.device)
+    for _ in range(_ROUNDS):
+        square = x @ x
+        lowered = (square * identity).sum((1, 2))
+        raised = 2 * (x * identity).sum((1, 2)) - lowered
+        lower = (lowered - rank).abs() <= (raised - rank).abs()
+        x = torch.where(lower[:, None, None], square, 2 * x - square)
+    return x
+
+
+def leading_projector(
+    covariances: Tensor, rank: Tensor, purify: Callable[[Tensor, Tensor], Tensor] = purify
+) -> Tensor:
+    """U Uᵀ for the top `rank` eigenvectors U, by matrix products alone: (m, d, d), (m,).
+
+    Unlike `eigh` this never waits for a GPU's host. Eigenvalues tied across the cut share the
+    remaining weight, which is a valid subgradient. `purify` may be a compiled copy of the above.
+    """
+    x = covariances.double()
+    x = x + x.mT
+    size = x.square().sum((1, 2), keepdim=True).sqrt().clamp_min(1e-300)
+    # Rounding can leave a zero eigenvalue just below 0, where 2X − X² would run away with it.
+    x = x / size * 0.99 + 1e-5 * torch.eye(x.shape[-1], dtype=x.dtype, device=x.device)
+    for _ in range(_CALLS):
+        x = purify(x, rank)
+    return x.to(covariances.dtype)

@@ -1,0 +1,153 @@
+"""A run's curve, and the outcomes that are pure functions of it and a criterion."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grokops.specs.run import RunSpec
+
+Status = Literal["grokked", "censored", "diverged", "failed", "unfinished"]
+Column = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One row an evaluation: `step`, and a column a metric. NaN stands for not measured."""
+
+    columns: Mapping[str, Column] = field(default_factory=dict)
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Mapping[str, float]]) -> "Curve":
+        keys = rows[0] if rows else ()
+        return cls({key: np.array([row[key] for row in rows], np.float64) for key in keys})
+
+    def __getitem__(self, key: str) -> Column:
+        return self.columns[key] if self.columns else np.empty(0)
+
+    def __len__(self) -> int:
+        return len(self["step"])
+
+    def __add__(self, later: "Curve") -> "Curve":
+        if not (self and later):
+            return self or later
+        return Curve({key: np.concatenate([self[key], later[key]]) for key in self.columns})
+
+    def where(self, keep: NDArray[np.bool_]) -> "Curve":
+        return Curve({key: column[keep] for key, column in self.columns.items()})
+
+    def until(self, step: int) -> "Curve":
+        return self.where(self["step"] <= step)
+
+    def first(self, condition: NDArray[np.bool_]) -> int | None:
+        return int(self["step"][condition.argmax()]) if condition.any() else None
+
+    def at(self, step: int, key: str) -> float:
+        return float(self[key][self["step"] == step][0])
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    steps: int
+    memorize_step: int | None
+    collapse_step: int | None
+    grok_step: int | None
+    validation_step: int | None
+    sustained_step: int | None
+    lag: int | None
+    relapses: int | None
+    grokked_before_start: bool
+    train_accuracy: float | None
+    test_accuracy: float | None
+
+
+def dimension_key(spec: RunSpec) -> str:
+    """The effective dimension of the deepest hidden layer."""
+    return f"effective_dim/layer{spec.model.hidden_layers - 1}"
+
+
+def _generalised(curve: Curve, spec: RunSpec, split: str) -> NDArray[np.bool_]:
+    threshold = spec.grok.threshold
+    return (curve["train/acc"] >= threshold) & (curve[f"{split}/acc"] >= threshold)
+
+
+def grok_step(curve: Curve, spec: RunSpec) -> int | None:
+    """The first evaluation with train and test accuracy at the threshold."""
+    return curve.first(_generalised(curve, spec, "test"))
+
+
+def validation_step(curve: Curve, spec: RunSpec) -> int | None:
+    """The same crossing on the validation set, if the task has one."""
+    return curve.first(_generalised(curve, spec, "val")) if spec.task.validation_fraction else None
+
+
+def collapse_step(curve: Curve, spec: RunSpec) -> int | None:
+    """The first evaluation whose effective dimension is under a share of that at step 0."""
+    dimension = curve[dimension_key(spec)]
+    return curve.first(dimension < spec.grok.collapse_ratio * dimension[:1])
+
+
+def end_step(curve: Curve, spec: RunSpec) -> int:
+    """min(grok step + tail, budget); with a validation set, after the later crossing."""
+    crossings = [grok_step(curve, spec)]
+    if spec.task.validation_fraction:
+        crossings.append(validation_step(curve, spec))
+    last = max(spec.steps if step is None else step for step in crossings)
+    return min(last + spec.grok.tail, spec.steps)
+
+
+def milestones(curve: Curve, spec: RunSpec) -> Curve:
+    """The few rows from which the four functions above give what they give for the whole curve."""
+    found = [find(curve, spec) for find in (grok_step, validation_step, collapse_step)]
+    return curve.where(np.isin(curve["step"], [0, *filter(None, found)]))
+
+
+def outcome(
+    curve: Curve, spec: RunSpec, step: int, diverged: bool = False, failed: bool = False
+) -> Outcome:
+    """Score a run that has reached `step`, and there perhaps diverged or raised.
+
+    Rows past the end that `spec` gives are ignored, so a run that went further under another
+    budget or criterion scores as if it had stopped.
+    """
+    end = end_step(curve, spec)
+    curve = curve.until(end)
+    grok, collapse = grok_step(curve, spec), collapse_step(curve, spec)
+    status: Status
+    if step < end and not diverged:
+        status = "failed" if failed else "unfinished"
+    elif grok is not None:
+        status = "grokked"
+    else:
+        status = "diverged" if diverged and step <= end else "censored"
+    method = spec.regularizer
+    return Outcome(
+        status=status,
+        steps=min(step, end),
+        memorize_step=curve.first(curve["train/acc"] >= spec.grok.threshold),
+        collapse_step=collapse,
+        grok_step=grok,
+        validation_step=validation_step(curve, spec),
+        sustained_step=_sustained_step(curve, spec),
+        lag=None if grok is None or collapse is None else grok - collapse,
+        relapses=None if grok is None else _relapses(curve, spec, grok),
+        grokked_before_start=grok is not None and method is not None and grok <= method.start,
+        train_accuracy=float(curve["train/acc"][-1]) if curve else None,
+        test_accuracy=float(curve["test/acc"][-1]) if curve else None,
+    )
+
+
+def _sustained_step(curve: Curve, spec: RunSpec) -> int | None:
+    """The first of `sustain` successive evaluations that all meet the grok criterion."""
+    met, window = _generalised(curve, spec, "test"), spec.grok.sustain
+    if len(met) < window:
+        return None
+    return curve.first(np.lib.stride_tricks.sliding_window_view(met, window).all(axis=1))
+
+
+def _relapses(curve: Curve, spec: RunSpec, grok: int) -> int:
+    high = curve["test/acc"][curve["step"] >= grok] >= spec.grok.relapse_below
+    return int((high[:-1] & ~high[1:]).sum())

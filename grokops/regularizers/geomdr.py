@@ -1,0 +1,59 @@
+"""GeomDR (Kazanskii, arXiv:2607.11666): penalise the variance outside d* leading directions."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from grokops.geometry import centre, covariance
+
+
+def geomdr_penalty(hidden: Tensor, d_star: int) -> Tensor:
+    """Σ μᵢ over i > d*, where μ₁ ≥ … ≥ μ_d are the eigenvalues of the covariance of `hidden`.
+
+    The last dimension holds the features, and all others together the rows. The result is a
+    scalar in float64 for float64 input, else in float32, also under autocast. It can be
+    differentiated once.
+    """
+    if hidden.ndim < 2 or not hidden.is_floating_point() or hidden.numel() == 0:
+        raise ValueError(
+            f"hidden must be floats of shape (..., rows, features), not {hidden.dtype} "
+            f"of shape {tuple(hidden.shape)}"
+        )
+    if not 0 <= operator.index(d_star) < hidden.shape[-1]:
+        raise ValueError(f"d_star = {d_star} must be from 0 to below the width, {hidden.shape[-1]}")
+    rows = hidden.flatten(0, -2).to(torch.promote_types(hidden.dtype, torch.float32))
+    with torch.autocast(hidden.device.type, enabled=False):
+        penalty: Tensor = _TailVariance.apply(rows, d_star)  # type: ignore[no-untyped-call]
+    return penalty
+
+
+class _TailVariance(torch.autograd.Function):
+    """The gradient is 2 / (n − 1) · (H − mean)(I − U Uᵀ), U being the top d* eigenvectors.
+
+    Written out, because that is cheaper than autograd's way through the covariance, and because
+    differentiating eigenvectors gives NaN at the repeated eigenvalues that the MLP has.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, d_star: int) -> Tensor:
+        centred = centre(rows)
+        matrix = covariance(centred).cpu().double()
+        tail = len(matrix) - d_star
+        if matrix.isfinite().all():
+            values, vectors = torch.linalg.eigh(matrix)  # ascending
+        else:  # a diverging run yields NaN, where eigh would raise
+            values, vectors = matrix[0] * torch.nan, matrix * torch.nan
+        ctx.save_for_backward(centred, vectors[:, tail:].to(rows))
+        penalty: Tensor = values[:tail].sum().clamp_min(0).to(rows)
+        return penalty
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        centred, leading = ctx.saved_tensors
+        scale = 2 * float(upstream) / max(len(centred) - 1, 1)
+        with torch.autocast(centred.device.type, enabled=False):
+            along = centred @ leading
+            return torch.addmm(centred, along, leading.T, beta=scale, alpha=-scale), None

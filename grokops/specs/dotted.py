@@ -1,0 +1,88 @@
+"""Nested documents addressed by dotted keys, as in `regularizer.d_star=4`."""
+
+import copy
+import hashlib
+import json
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from grokops.errors import InputError
+
+Document = dict[str, Any]
+
+
+def flatten(
+    document: Mapping[str, Any], is_leaf: Callable[[Mapping[str, Any]], bool] = lambda _: False
+) -> Document:
+    """`{"a": {"b": 1}}` becomes `{"a.b": 1}`. An empty table is a value."""
+    flat: Document = {}
+    for key, value in document.items():
+        if isinstance(value, Mapping) and value and not is_leaf(value):
+            flat |= {f"{key}.{inner}": v for inner, v in flatten(value, is_leaf).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def override(document: Mapping[str, Any], values: Mapping[str, Any]) -> Document:
+    """A copy of `document` with `values` set. Tables merge, and None removes a key."""
+    result = copy.deepcopy(dict(document))
+    for dotted, value in flatten(values).items():
+        *path, last = dotted.split(".")
+        node: Any = result
+        for part in path:
+            node = _child(node, part, dotted)
+        if not isinstance(node, dict):
+            raise InputError(f"{dotted} = {value!r}: {'.'.join(path)} is not a table of keys")
+        if value is None and (last in node or last == "regularizer"):
+            node.pop(last, None)
+        elif value == {}:
+            node.setdefault(last, {})
+        else:
+            node[last] = copy.deepcopy(value)
+    return result
+
+
+def _child(node: object, part: str, dotted: str) -> object:
+    if isinstance(node, dict):
+        if node.get(part) is None:
+            node[part] = {}
+        return node[part]
+    if isinstance(node, list):  # the stages of a study, addressed by name
+        named = {item.get("name"): item for item in node if isinstance(item, dict)}
+        if part in named:
+            return named[part]
+        if named:
+            raise InputError(f"{dotted}: no stage {part!r}; there are {', '.join(map(str, named))}")
+    raise InputError(f"{dotted}: {node!r} is not a table of keys")
+
+
+def parse_overrides(arguments: Iterable[str]) -> Document:
+    """Read `key=value` words. A value is TOML, `none`, or else a bare string."""
+    values: Document = {}
+    for argument in arguments:
+        key, equals, text = (part.strip() for part in argument.partition("="))
+        if not (key and equals and text):
+            raise InputError(f"{argument!r}: an override is key=value, as in regularizer.d_star=4")
+        values[key] = _parse_value(key, text)
+    return values
+
+
+def _parse_value(key: str, text: str) -> object:
+    if text.lower() in ("none", "null"):
+        return None
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        if text[0] in "[{":
+            raise InputError(
+                f'{key} = {text}: not a TOML list or table; write it as [0,1] or ["add","div"]'
+            ) from None
+        return text
+
+
+def digest(value: object, length: int = 16) -> str:
+    """A hex digest of a JSON-like value, whatever the order of its keys."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:length]

@@ -1,0 +1,122 @@
+"""Run and study specs from TOML files and overrides."""
+
+import itertools
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from grokops.errors import InputError
+from grokops.specs import limits
+from grokops.specs.dotted import Document, digest, flatten, override
+from grokops.specs.messages import validate
+from grokops.specs.run import RunSpec
+from grokops.specs.study import Range, StageSpec, StudySpec
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the studies inside the package; a checkout has them beside it.
+_BUNDLED = (_PACKAGE / "studies", _PACKAGE.parent / "studies")
+_CHECKED_POINTS = 5000  # of the product of a chain of stages; each stage's own are all checked
+
+
+def bundled_studies() -> dict[str, Path]:
+    folder = next(folder for folder in _BUNDLED if any(folder.glob("*.toml")))
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def find_study(study: str | Path) -> Path | None:
+    return Path(study) if Path(study).is_file() else bundled_studies().get(str(study))
+
+
+def read_toml(path: Path) -> Document:
+    try:
+        if path.stat().st_size > limits.SPEC_BYTES:
+            raise InputError(f"{path} is larger than a spec may be, {limits.SPEC_BYTES >> 20} MB")
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    anchored: Document = _anchor(document, path.resolve().parent, "")
+    return anchored
+
+
+def _anchor(value: Any, folder: Path, key: str) -> Any:
+    """Make the files that a spec names relative to the spec, not to the working folder."""
+    if isinstance(value, dict):
+        return {k: _anchor(v, folder, f"{key}.{k}") for k, v in value.items()}
+    if isinstance(value, list):
+        return [_anchor(item, folder, key) for item in value]
+    if not isinstance(value, str):
+        return value
+    if key.endswith(".task.path") or (key.endswith(".regularizer.kind") and ".py:" in value):
+        return str(folder / Path(value).expanduser())
+    return value
+
+
+def load_run(source: RunSpec | Mapping[str, Any] | str | Path, overrides: Document) -> RunSpec:
+    if isinstance(source, RunSpec):
+        if not overrides:
+            return source
+        source = source.model_dump()
+    document = read_toml(Path(source)) if isinstance(source, str | Path) else source
+    if "stages" in document:
+        raise InputError(f"{source} is a study, not a run: use `grokops study`")
+    return validate(RunSpec, override(document, overrides))
+
+
+def study_document(study: str | Path) -> Document:
+    path = find_study(study)
+    if path is None:
+        known = ", ".join(bundled_studies())
+        raise InputError(f"{str(study)!r} is neither a file nor a bundled study ({known})")
+    return {"name": path.stem} | read_toml(path)
+
+
+def study_label(document: Document, overrides: Document) -> str:
+    """The study's name, with a suffix of its own if overrides change anything."""
+    changes = {
+        key: _whole(value)
+        for key, value in flatten(overrides).items()
+        if key != "name" and override(document, {key: value}) != document
+    }
+    name = str(overrides.get("name", document["name"]))
+    return f"{name}-{digest(changes, 8)}" if changes else name
+
+
+def _whole(value: object) -> object:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def load_study(document: Document, overrides: Document) -> StudySpec:
+    """Validate a study and every configuration that its stages could reach."""
+    document = override(document, overrides)
+    for key in document.keys() & (RunSpec.model_fields.keys() - StudySpec.model_fields.keys()):
+        hint = "seeds = [...]" if key == "seed" else f"run.{key}"
+        raise InputError(f"{key} = {document[key]!r}: unknown key in a study; did you mean {hint}?")
+    study = validate(StudySpec, document)
+    validate(RunSpec, study.run, "run.")
+    reachable: dict[str | None, list[Document]] = {None: [study.run]}
+    for stage in study.all_stages:
+        points = list(itertools.islice(stage.points(), _CHECKED_POINTS))
+        bases = reachable[stage.after][: max(1, _CHECKED_POINTS // len(points))]
+        reachable[stage.name] = [
+            _checked(stage, override(base, stage.set), point) for point in points for base in bases
+        ]
+    return study
+
+
+def _checked(stage: StageSpec, base: Document, point: Document) -> Document:
+    document = override(base, point)
+    try:
+        spec = validate(RunSpec, document)
+    except InputError as error:
+        raise InputError(f"stage {stage.name!r}: {error}") from None
+    if stage.paired and spec.regularizer is None:
+        raise InputError(f"stage {stage.name!r}: paired = true needs a regularizer to leave out")
+    for key, axis in stage.axes.items() if stage.ranges else ():
+        if not isinstance(axis, Range) and not all(isinstance(v, str | int | float) for v in axis):
+            raise InputError(f"stage {stage.name!r}: ranges.{key}: choices are numbers or strings")
+    return document

@@ -1,0 +1,16 @@
+"""Sizes beyond which input is refused before any memory is spent on it."""
+
+SYMBOLS = 1024  # a modulus, or the symbols of a table
+WIDTH = 2048
+FEEDFORWARD = 8192
+DEPTH = 24
+STEPS = 1_000_000_000
+SEED = 2**32 - 1
+SEEDS = 1000
+ACTIVATIONS = 2**31  # floats that one full-batch step holds
+TABLE_BYTES = 64 * 2**20
+SPEC_BYTES = 2**20
+STAGE_TRIALS = 2000
+STUDY_RUNS = 20_000
+ARCHIVE_BYTES = 4 * 2**30  # unpacked
+ARCHIVE_MEMBER_BYTES = 2**29

@@ -1,0 +1,65 @@
+"""Validation errors as lines that name the key, the value and what is allowed."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from grokops.errors import InputError
+from grokops.specs.base import Refusal
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def validate(model: type[Model], document: Mapping[str, Any], prefix: str = "") -> Model:
+    """Validate `document`, whose keys the user knows as `prefix` + key."""
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        lines = dict.fromkeys(_line(model, details, prefix) for details in error.errors())
+        raise InputError("\n".join(lines)) from None
+
+
+def keys_of(model: type[BaseModel]) -> Iterator[str]:
+    """Every dotted key of a model, sections included."""
+    for name, field in model.model_fields.items():
+        yield name
+        for inner in (field.annotation, *get_args(field.annotation)):
+            if isinstance(inner, type) and issubclass(inner, BaseModel):
+                yield from (f"{name}.{key}" for key in keys_of(inner))
+
+
+def _line(model: type[BaseModel], details: ErrorDetails, prefix: str) -> str:
+    path = [str(part) for part in details["loc"]]
+    value, reason = details["input"], details["msg"].removeprefix("Input ")
+    cause = details.get("ctx", {}).get("error")
+    if isinstance(cause, InputError):
+        return str(cause)
+    if isinstance(cause, Refusal):
+        path, value, reason = [*path, cause.key], cause.value, cause.reason
+    elif isinstance(cause, ValueError):
+        reason = str(cause)
+    elif details["type"] == "missing":
+        return f"{prefix}{'.'.join(path)} is required"
+    elif details["type"] == "model_type":
+        reason = "should be a table of keys"
+    elif details["type"] == "extra_forbidden":
+        key = ".".join(part for part in details["loc"] if isinstance(part, str))
+        reason = _unknown(key, list(keys_of(model)), prefix)
+    return f"{prefix}{'.'.join(path)} = {_shorten(value)}: {reason}"
+
+
+def _unknown(key: str, known: list[str], prefix: str) -> str:
+    section, _, leaf = key.rpartition(".")
+    siblings = {k.rpartition(".")[2]: k for k in known if k.rpartition(".")[0] == section}
+    anywhere = {k.rpartition(".")[2]: k for k in known} | siblings
+    nearest = difflib.get_close_matches(leaf, anywhere, n=1, cutoff=0.6)
+    hint = f"did you mean {prefix}{anywhere[nearest[0]]}? " if nearest else ""
+    return f"unknown key; {hint}(allowed here: {', '.join(siblings) or 'none'})"
+
+
+def _shorten(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."

@@ -1,0 +1,211 @@
+"""One run: its model, optimiser, loss and grok criterion, around a task and a method."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from grokops.specs import limits
+from grokops.specs.base import Float, Frozen, Int, Refusal, Section
+from grokops.specs.dotted import Document, digest
+from grokops.specs.methods import source_digest
+from grokops.specs.regularizer import RegularizerSpec
+from grokops.specs.task import TaskSpec
+
+Seed = Annotated[Int, Field(ge=0, le=limits.SEED)]
+Beta = Annotated[Float, Field(ge=0, lt=1)]
+
+
+class ModelSpec(Section):
+    kind: Literal["transformer", "mlp"] = Field("transformer", description="The architecture.")
+    width: Int = Field(
+        32, ge=2, le=limits.WIDTH, description="Hidden width. On `perm` tasks 64; MLP: 128."
+    )
+    depth: Int = Field(
+        2, ge=1, le=limits.DEPTH, description="Encoder layers, or the MLP's residual blocks (3)."
+    )
+    heads: Int = Field(4, ge=1, description="The Transformer's attention heads.")
+    feedforward: Int = Field(
+        64,
+        ge=1,
+        le=limits.FEEDFORWARD,
+        description="Inner width of a feed-forward block. On `perm` tasks 128; MLP: its width.",
+    )
+    embedding: Int = Field(8, ge=1, le=limits.WIDTH, description="The MLP's embedding width.")
+    position_std: Float = Field(
+        0.02, ge=0, description="Standard deviation of the Transformer's initial positions."
+    )
+    init_scale: Float = Field(1.0, gt=0, description="Multiplies every initial parameter.")
+
+    @property
+    def hidden_layers(self) -> int:
+        return self.depth + (self.kind == "mlp")
+
+    def unused(self) -> dict[str, str]:
+        if self.kind == "mlp":
+            return dict.fromkeys(("heads", "position_std"), "the transformer")
+        return {"embedding": "the mlp"}
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.kind == "transformer" and self.width % self.heads:
+            divisors = [str(k) for k in range(1, self.width + 1) if self.width % k == 0]
+            reason = f"must divide model.width = {self.width}: one of {', '.join(divisors)}"
+            raise Refusal("heads", self.heads, reason)
+        return self
+
+
+class OptimizerSpec(Section):
+    kind: Literal["adamw", "muon"] = Field(
+        "adamw", description="`muon` takes the blocks' matrices, and leaves the rest to AdamW."
+    )
+    lr: Float = Field(1e-3, gt=0, description="Learning rate. Transformer on `perm` tasks: 3e-4.")
+    weight_decay: Float = Field(
+        0.1, ge=0, description="Decoupled, on every parameter. Transformer on `perm` tasks: 1.0."
+    )
+    betas: tuple[Beta, Beta] = Field((0.9, 0.999), description="AdamW's moment decays.")
+    eps: Float = Field(1e-8, gt=0, description="AdamW's ε.")
+    momentum: Beta = Field(0.95, description="Muon's momentum.")
+    clip_norm: Float | None = Field(
+        None, gt=0, description="Clips the whole gradient to this norm. Absent: no clipping."
+    )
+
+    def unused(self) -> dict[str, str]:
+        return {} if self.kind == "muon" else {"momentum": "muon"}
+
+
+class LossSpec(Frozen):
+    kind: Literal["softmax", "stablemax"] = Field(
+        "softmax", description="What turns logits into probabilities for the cross-entropy."
+    )
+    dtype: Literal["float32", "float64"] = Field(
+        "float32", description="Precision of the loss alone; the network stays in float32."
+    )
+
+
+class GrokSpec(Frozen):
+    threshold: Float = Field(
+        0.99, gt=0, le=1, description="The train and test accuracy that count as grokked."
+    )
+    tail: Int = Field(1000, ge=0, description="Steps that a run goes on for after it groks.")
+    sustain: Int = Field(
+        5, ge=1, description="Successive evaluations at the threshold that make it sustained."
+    )
+    relapse_below: Float = Field(
+        0.9, gt=0, le=1, description="Test accuracy falling below this after grokking is a relapse."
+    )
+    collapse_ratio: Float = Field(
+        0.5,
+        gt=0,
+        lt=1,
+        description="Collapse: the deepest layer's effective dimension is under this share of its "
+        "initial value.",
+    )
+
+
+class RunSpec(Frozen):
+    """One training run. Sections may be given as dicts; defaults are the paper's."""
+
+    name: str | None = Field(
+        None, min_length=1, max_length=200, description="The run's name in MLflow."
+    )
+    seed: Seed = Field(0, description="Seeds the initial weights.")
+    steps: Int = Field(200_000, ge=1, le=limits.STEPS, description="The budget. MLP: 500,000.")
+    eval_every: Int = Field(100, ge=1, le=limits.STEPS, description="Steps between evaluations.")
+    replica: Int = Field(0, ge=0, description="Raise it to train a run again instead of reusing it.")
+    task: TaskSpec = Field(TaskSpec(), description="What is learnt.")
+    model: ModelSpec = Field(ModelSpec(), description="What learns it.")
+    optimizer: OptimizerSpec = Field(OptimizerSpec(), description="Full-batch updates.")
+    loss: LossSpec = Field(LossSpec(), description="The cross-entropy.")
+    regularizer: RegularizerSpec | None = Field(None, description="Absent: the baseline.")
+    grok: GrokSpec = Field(GrokSpec(), description="How outcomes are read off the curve.")
+
+    @property
+    def spec_hash(self) -> str:
+        """Identifies the curve: runs with equal hashes are the same run."""
+        return digest(self._identity())
+
+    def _identity(self) -> Document:
+        # A field added later must be None by default, or be dropped here at the value that
+        # keeps the old behaviour: stored hashes may never change.
+        identity = self.model_dump(
+            mode="json",
+            exclude_none=True,
+            exclude={"name": True, "steps": True, "grok": True, "task": {"path"}},
+        )
+        if self.regularizer:
+            method = identity["regularizer"]
+            if self.regularizer.source is not None:
+                method["kind"] = self.regularizer.arm
+                method["source"] = source_digest(self.regularizer.source)
+            if self.regularizer.layers == tuple(range(self.model.hidden_layers)):
+                del method["layers"]
+        return identity
+
+    @model_validator(mode="before")
+    @classmethod
+    def _paper_defaults(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        data = {
+            key: value.model_dump() if isinstance(value, BaseModel) else value
+            for key, value in data.items()
+        }
+        for key, default in _dependent_defaults(data).items():
+            given = data.setdefault(key, default)
+            if isinstance(given, Mapping) and isinstance(default, dict):
+                data[key] = default | dict(given)
+        return data
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        model, method, train = self.model, self.regularizer, self.task.sizes[0]
+        if method and method.kind == "geomdr" and method.d_star >= model.width:
+            reason = f"must be below model.width = {model.width}"
+            raise Refusal("regularizer.d_star", method.d_star, reason)
+        if method and method.layers and not set(method.layers) <= set(range(model.hidden_layers)):
+            reason = f"this model's hidden layers are 0 to {model.hidden_layers - 1}"
+            raise Refusal("regularizer.layers", list(method.layers), reason)
+        floats = 2 * train * model.depth * (8 * model.width + 2 * model.feedforward)
+        if floats > limits.ACTIVATIONS:
+            reason = (
+                f"a full batch of {train:,} examples would hold {floats * 4 / 2**30:.0f} GB of "
+                f"activations; the limit is {limits.ACTIVATIONS * 4 // 2**30} GB"
+            )
+            raise Refusal("model.width", model.width, reason)
+        return self
+
+
+def _dependent_defaults(data: Mapping[str, Any]) -> Document:
+    def given(section: str, key: str, default: object) -> object:
+        table = data.get(section)
+        return table.get(key, default) if isinstance(table, Mapping) else default
+
+    defaults: Document = {}
+    geomdr = {"start": 1000, "ramp": 1000}
+    if given("model", "kind", "transformer") == "mlp":
+        width = given("model", "width", 128)
+        defaults = {"steps": 500_000, "model": {"width": 128, "depth": 3, "feedforward": width}}
+        geomdr = {"d_star": 16, "start": 2000, "ramp": 333}
+    elif str(given("task", "name", "div")).startswith("perm"):
+        defaults = {
+            "model": {"width": 64, "feedforward": 128},
+            "optimizer": {"lr": 3e-4, "weight_decay": 1.0},
+        }
+    if data.get("regularizer") is not None and given("regularizer", "kind", "geomdr") == "geomdr":
+        defaults["regularizer"] = geomdr
+    return defaults
+
+
+def without_regularizer(spec: RunSpec) -> RunSpec:
+    """The run that `spec` is identical to until its regulariser starts."""
+    return spec.model_copy(update={"regularizer": None, "name": None})
+
+
+def penalised_layers(spec: RunSpec) -> tuple[int, ...]:
+    chosen = spec.regularizer and spec.regularizer.layers
+    return chosen or tuple(range(spec.model.hidden_layers))
+
+
+def strength(spec: RunSpec, step: int) -> float:
+    return spec.regularizer.strength(step) if spec.regularizer else 0.0

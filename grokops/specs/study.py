@@ -1,0 +1,195 @@
+"""A study: a baseline, and stages that each try configurations on the same seeds."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from grokops.specs import limits
+from grokops.specs.base import Float, Frozen, Int, Refusal
+from grokops.specs.dotted import Document, flatten
+from grokops.specs.messages import validate
+from grokops.specs.run import Seed
+
+PAPER_STAGE = "paper"
+
+
+def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
+    if len(set(seeds)) != len(seeds):
+        raise ValueError("a seed is repeated; each may appear once")
+    return seeds
+
+
+def _plain_name(name: str) -> str:
+    # MLflow refuses / and : in a model's name, and reads @ as the start of an alias.
+    if not name.strip() or name in (".", "..") or re.search(r"[/\\:@%?#\x00-\x1f]", name):
+        raise ValueError("must not be blank or hold any of / \\ : @ % ? #")
+    return name
+
+
+Seeds = Annotated[
+    tuple[Seed, ...], Field(min_length=1, max_length=limits.SEEDS), AfterValidator(_distinct)
+]
+Name = Annotated[str, Field(max_length=100), AfterValidator(_plain_name)]
+
+
+class Range(Frozen):
+    low: Float = Field(description="The least value.")
+    high: Float = Field(description="The greatest value.")
+    log: bool = Field(False, description="Search on a logarithmic scale.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.low >= self.high:
+            raise Refusal("high", self.high, f"must be above low = {self.low}")
+        if self.log and self.low <= 0:
+            raise Refusal("low", self.low, "must be above 0 on a logarithmic scale")
+        return self
+
+
+class StageSpec(Frozen):
+    name: Name = Field(description="Unique within the study.")
+    after: str | None = Field(
+        None, description="Start from this earlier stage's winner. Absent: from `[run]`."
+    )
+    set: Document = Field({}, description="Run keys fixed for the whole stage.")
+    grid: Document = Field({}, description="Run keys, each with a list; every combination is tried.")
+    ranges: Document = Field(
+        {},
+        description="In place of a grid: run keys, each with `{ low, high, log }` or a list of "
+        "choices, searched by TPE.",
+    )
+    trials: Int | None = Field(
+        None, ge=1, le=limits.STAGE_TRIALS, description="How many points of `ranges` to try."
+    )
+    batch: Int = Field(4, ge=1, description="Points that TPE proposes at a time.")
+    sampler_seed: Seed = Field(0, description="Seeds TPE.")
+    seeds: Seeds | None = Field(None, description="This stage's seeds. Absent: the study's.")
+    paired: bool = Field(False, description="Also run each configuration without its regulariser.")
+    control: bool = Field(False, description="A control never becomes the study's winner.")
+    on_request: bool = Field(False, description="Train it only when `--stage` names it.")
+
+    @property
+    def axes(self) -> dict[str, Range | list[Any]]:
+        """The swept dotted keys, in the order written."""
+        return {
+            key: values if isinstance(values, list) else Range.model_validate(values)
+            for key, values in (self.grid or self.ranges).items()
+        }
+
+    @property
+    def size(self) -> int:
+        return self.trials or math.prod(len(values) for values in self.grid.values())
+
+    def points(self) -> Iterator[Document]:
+        """The grid in order, the last key varying fastest; of ranges, their corners."""
+        values = [
+            axis if isinstance(axis, list) else [axis.low, axis.high] for axis in self.axes.values()
+        ]
+        return (dict(zip(self.axes, point, strict=True)) for point in itertools.product(*values))
+
+    @field_validator("set", "grid", "ranges")
+    @classmethod
+    def _dotted(cls, document: Document) -> Document:
+        return flatten(document, is_leaf=lambda table: "low" in table or "high" in table)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for section, keys in (("set", self.set), ("grid", self.grid), ("ranges", self.ranges)):
+            if "seed" in keys:
+                raise Refusal(f"{section}.seed", keys["seed"], "a study's seeds are set by `seeds`")
+        for key, values in (self.grid | self.ranges).items():
+            where = f"grid.{key}" if key in self.grid else f"ranges.{key}"
+            if key in self.ranges and isinstance(values, dict):
+                validate(Range, values, f"stage {self.name!r}: {where}.")
+            elif not isinstance(values, list) or not values:
+                raise Refusal(where, values, "should be a list of one or more values")
+            elif len(values) <= limits.STAGE_TRIALS and any(values.count(v) > 1 for v in values):
+                raise Refusal(where, values, "a value is repeated; each may appear once")
+        if self.grid and self.ranges:
+            raise Refusal("ranges", self.ranges, "a stage has a grid or ranges, not both")
+        if bool(self.ranges) != bool(self.trials):
+            raise Refusal("trials", self.trials, "`ranges` and `trials` go together")
+        if self.size > limits.STAGE_TRIALS:
+            reason = f"has {self.size:,} points; the limit is {limits.STAGE_TRIALS:,}"
+            raise Refusal("grid", list(self.grid), reason)
+        return self
+
+
+class ConfirmSpec(Frozen):
+    stages: tuple[str, ...] = Field(
+        min_length=1, description="The stages whose winners are confirmed, and can win the study."
+    )
+    seeds: Seeds = Field(description="Fresh seeds, used by no stage.")
+
+
+class PaperFigure(Frozen):
+    set: Document = Field({}, description="Which configuration, as changes to `[run]`.")
+    mean: Float | None = Field(None, description="Mean grok step.")
+    sd: Float | None = Field(None, description="Its standard deviation.")
+    grokked: str | None = Field(None, description="Runs that grokked, as `4/5`.")
+    note: str | None = Field(None, description="What the paper says where it gives no number.")
+
+
+class PaperSpec(Frozen):
+    winner: Document = Field({}, description="What `--paper` runs, as changes to `[run]`.")
+    baseline: PaperFigure | None = Field(None, description="The paper's baseline.")
+    best: PaperFigure | None = Field(None, description="The paper's result for its winner.")
+    figures: tuple[PaperFigure, ...] = Field((), description="Its results for single trials.")
+
+
+class StudySpec(Frozen):
+    name: Name = Field(description="Names the study and its model. Absent: the file's name.")
+    description: str = Field("", description="Shown above the results.")
+    seeds: Seeds = Field((0, 1, 2, 112, 1122), description="Every trial runs on all of them.")
+    run: Document = Field({}, description="The baseline: a run spec without seed or regulariser.")
+    stages: tuple[StageSpec, ...] = Field(min_length=1, description="One Optuna study each.")
+    confirm: ConfirmSpec | None = Field(None, description="What `--confirm` runs.")
+    paper: PaperSpec = Field(PaperSpec(), description="Published figures, only ever displayed.")
+
+    @property
+    def all_stages(self) -> tuple[StageSpec, ...]:
+        """The stages, and the one that `--paper` runs."""
+        if not self.paper.winner:
+            return self.stages
+        return (*self.stages, StageSpec(name=PAPER_STAGE, set=self.paper.winner, on_request=True))
+
+    @property
+    def contenders(self) -> tuple[str, ...]:
+        """The stages whose best trial is the study's winner."""
+        named = self.confirm.stages if self.confirm else None
+        return tuple(
+            stage.name
+            for stage in self.stages
+            if not stage.control and (stage.name in named if named else not stage.on_request)
+        )
+
+    def seeds_of(self, stage: StageSpec) -> tuple[int, ...]:
+        return stage.seeds or self.seeds
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if "seed" in self.run:
+            raise Refusal("run.seed", self.run["seed"], "a study's seeds are set by `seeds`")
+        if "regularizer" in self.run:
+            reason = "[run] is the baseline; give a stage set.regularizer instead"
+            raise Refusal("run.regularizer", self.run["regularizer"], reason)
+        earlier: list[str] = []
+        for i, stage in enumerate(self.all_stages):
+            if stage.name in earlier:
+                raise Refusal(f"stages.{i}.name", stage.name, "another stage has this name")
+            if stage.after is not None and stage.after not in earlier:
+                reason = f"must name an earlier stage ({', '.join(earlier) or 'there is none'})"
+                raise Refusal(f"stages.{i}.after", stage.after, reason)
+            earlier.append(stage.name)
+        for name in self.confirm.stages if self.confirm else ():
+            if name not in earlier:
+                raise Refusal("confirm.stages", name, f"must be among {', '.join(earlier)}")
+        runs = sum(stage.size * len(self.seeds_of(stage)) for stage in self.stages)
+        if runs > limits.STUDY_RUNS:
+            reason = f"{runs:,} runs in all; the limit is {limits.STUDY_RUNS:,}"
+            raise Refusal("stages", earlier, reason)
+        return self

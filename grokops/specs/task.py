@@ -1,0 +1,109 @@
+"""The `[task]` section: which operation is learnt, and how its examples are split."""
+
+import math
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, ValidationInfo, model_validator
+
+from grokops.specs import limits
+from grokops.specs.base import Float, Int, Refusal, Section, is_stored
+from grokops.specs.table import Table, read_table
+
+TaskName = Literal[
+    "add",
+    "sub",
+    "div",
+    "div_or_sub",
+    "squares",
+    "quadratic",
+    "quadratic_x",
+    "cubic",
+    "cubic_y",
+    "perm",
+    "perm_conjugate",
+    "perm_sandwich",
+    "table",
+]
+
+
+class TaskSpec(Section):
+    name: TaskName = Field("div", description="The operation, or `table` for your own.")
+    modulus: Int = Field(
+        97, ge=2, le=limits.SYMBOLS, description="p, for arithmetic. Division needs a prime."
+    )
+    degree: Int = Field(5, ge=3, le=6, description="n of the group S_n, for the `perm` tasks.")
+    path: str | None = Field(None, description="The CSV file of a `table` task.")
+    table: Table | None = Field(None, description="Filled in from `path`.", repr=False)
+    train_fraction: Float = Field(
+        0.3, gt=0, lt=1, description="Share of the examples to train on; the count rounds down."
+    )
+    validation_fraction: Float = Field(
+        0.0,
+        ge=0,
+        lt=1,
+        description="Share of the held-out examples moved from the test set to a validation set.",
+    )
+    split_seed: Int = Field(0, ge=0, le=limits.SEED, description="Seeds the split alone.")
+
+    @property
+    def is_permutation(self) -> bool:
+        return self.name.startswith("perm")
+
+    @property
+    def vocabulary(self) -> int:
+        """The number of tokens, which is also the number of classes."""
+        if self.table:
+            return len(self.table.symbols)
+        return math.factorial(self.degree) if self.is_permutation else self.modulus
+
+    @property
+    def examples(self) -> int:
+        if self.table:
+            return int((self.table.results() >= 0).sum())
+        return self.vocabulary * (self.vocabulary - (self.name == "div"))
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """Train, validation and test counts."""
+        # Exact decimals: in floats, 0.29 * 100 rounds down to 28.
+        examples = self.examples
+        train = int(Fraction(str(self.train_fraction)) * examples)
+        validation = int(Fraction(str(self.validation_fraction)) * (examples - train))
+        return train, validation, examples - train - validation
+
+    def unused(self) -> dict[str, str]:
+        unused = {}
+        if self.is_permutation or self.name == "table":
+            unused["modulus"] = "arithmetic tasks"
+        if not self.is_permutation:
+            unused["degree"] = "the perm tasks"
+        if self.name != "table":
+            unused |= dict.fromkeys(("path", "table"), 'task.name = "table"')
+        return unused
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_table(cls, data: Any, info: ValidationInfo) -> Any:
+        if isinstance(data, dict) and data.get("name") == "table" and not is_stored(info):
+            if not isinstance(data.get("path"), str | Path):
+                raise Refusal("path", data.get("path"), "a table task needs its CSV file's path")
+            path = Path(data["path"]).expanduser()
+            return data | {"path": str(path), "table": read_table(path)}
+        return data
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        p = self.modulus
+        factor = next((k for k in range(2, p) if p % k == 0), None)
+        if self.name.startswith("div") and factor:
+            raise Refusal("modulus", p, f"division needs a prime, and {factor} divides {p}")
+        train, validation, _ = self.sizes
+        if train == 0:
+            reason = f"leaves the train set empty; there are {self.examples} examples"
+            raise Refusal("train_fraction", self.train_fraction, reason)
+        if self.validation_fraction and validation == 0:
+            reason = f"leaves the validation set empty; {self.examples - train} are held out"
+            raise Refusal("validation_fraction", self.validation_fraction, reason)
+        return self

@@ -1,0 +1,1 @@
+"""Studies: their stages, the scheduling of their runs, and their mirror in Optuna."""

@@ -1,0 +1,66 @@
+"""What the segment loop asks of an engine, and the flat parameter layout that all three share."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from grokops.models import Network
+from grokops.training.messages import Arrays, State
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Of every run in an engine: each tensor's first dimension is the run."""
+
+    scores: dict[str, Tensor]  # "train/loss", "test/acc", ...
+    covariances: Tensor  # (runs, layers, width, width), on the training examples
+    weight_norm: Tensor
+    own_penalty: float | None = None  # of a user's regulariser, where λ > 0
+
+
+class Engine(Protocol):
+    hardware: str
+
+    def train(self, steps: int) -> None: ...
+
+    def evaluate(self) -> Evaluation: ...
+
+    def state(self, run: int) -> State: ...
+
+
+class Layout:
+    """Where each parameter lies in one flat vector, so that an update is a few whole-vector ops."""
+
+    def __init__(self, model: Network) -> None:
+        self.shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
+        self.sizes = [shape.numel() for shape in self.shapes.values()]
+
+    def views(self, flat: Tensor) -> dict[str, Tensor]:
+        parts = zip(self.shapes.items(), flat.split(self.sizes), strict=True)
+        return {name: part.view(shape) for (name, shape), part in parts}
+
+    def pack(self, state: State) -> Tensor:
+        """(3, parameters): the weights, and AdamW's two moments."""
+        rows = [[state.weights[name] for name in self.shapes]]
+        for moment in ("first", "second"):
+            zeros = map(np.zeros_like, rows[0])
+            names = (f"{moment}/{name}" for name in self.shapes)
+            rows.append([state.optimizer.get(n, z) for n, z in zip(names, zeros, strict=True)])
+        return torch.stack([torch.tensor(np.concatenate(row, axis=None)) for row in rows])
+
+    def unpack(self, packed: Tensor) -> tuple[Arrays, Arrays]:
+        """Copies of the weights, and of the moments."""
+        weights, first, second = (to_arrays(self.views(row)) for row in packed.detach().cpu())
+        moments = {f"first/{name}": array for name, array in first.items()}
+        return weights, moments | {f"second/{name}": array for name, array in second.items()}
+
+
+def to_arrays(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
+    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+
+
+def initial_state(model: Network) -> State:
+    return State(0, to_arrays(dict(model.named_parameters())))

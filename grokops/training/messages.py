@@ -1,0 +1,79 @@
+"""What passes between the coordinator and a worker. Plain data, with no need of torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grokops.outcomes import Curve
+from grokops.specs.run import RunSpec
+
+Arrays = Mapping[str, NDArray[np.generic]]
+Spectra = Mapping[int, NDArray[np.float32]]  # step → (layers, width)
+EngineName = Literal["auto", "torch", "native"]
+
+
+@dataclass(frozen=True)
+class State:
+    """All that a run needs to go on, after `step` updates."""
+
+    step: int
+    weights: Arrays
+    optimizer: Arrays = field(default_factory=dict)
+    method: Arrays = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Segment:
+    spec: RunSpec
+    state: State | None = None  # None: from initialisation
+    milestones: Curve = field(default_factory=Curve)
+    evaluated: bool = False  # whether the curve has its row for the state's step
+    until: int | None = None  # stop here, if the run has not ended before
+    keep: frozenset[int] = frozenset()  # steps at which other runs will fork from this one
+
+
+@dataclass(frozen=True)
+class Compute:
+    """How the user asked for runs to be trained."""
+
+    engine: EngineName = "auto"
+    device: str = "cpu"
+    threads: int = 1
+
+
+@dataclass(frozen=True)
+class Job:
+    """Segments of one shape, advanced together for about `seconds` or until one of them stops."""
+
+    segments: tuple[Segment, ...]
+    compute: Compute = field(default_factory=Compute)
+    seconds: float = float("inf")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    label: str
+    state: State
+    seconds: float  # since the segment began
+
+
+@dataclass(frozen=True)
+class Advance:
+    """The result of a segment. In a batch, `seconds` is this run's share."""
+
+    state: State
+    curve: Curve
+    spectra: Spectra
+    checkpoints: tuple[Checkpoint, ...]
+    seconds: float
+    diverged: bool
+    engine: str
+    hardware: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    traceback: str

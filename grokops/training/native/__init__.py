@@ -1,0 +1,1 @@
+"""The native engine: the built-in Transformer's step, fused in C++."""

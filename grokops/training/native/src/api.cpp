@@ -1,0 +1,52 @@
+// The C interface that library.py loads. It is compiled once for each instruction set.
+// Buffer sizes and token ranges are checked in Python, before they get here.
+#include <new>
+
+#include "adamw.h"
+#include "transformer.h"
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+// 2: AVX-512, 1: AVX2, 0: neither. Only the baseline build is safe to ask.
+EXPORT int grokops_cpu_level() {
+#if defined(__x86_64__)
+    __builtin_cpu_init();
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") ? 2 : 1;
+#else
+    return 0;
+#endif
+}
+
+// Null if memory ran out.
+EXPORT Transformer* grokops_create(const Shape* shape) try {
+    return new Transformer(*shape);
+} catch (const std::bad_alloc&) {
+    return nullptr;
+}
+
+EXPORT void grokops_destroy(Transformer* model) { delete model; }
+
+EXPORT int64_t grokops_parameters(const Transformer* model) { return model->parameters(); }
+
+// False if memory ran out.
+EXPORT bool grokops_gradient(Transformer* model, const float* weights, const Examples* data,
+                             double strength, int d_star, uint32_t layers, float* gradient) try {
+    [[maybe_unused]] FlushDenormals flush;
+    model->gradient(weights, *data, float(strength), d_star, layers, gradient);
+    return true;
+} catch (const std::bad_alloc&) {
+    return false;
+}
+
+EXPORT void grokops_adamw(const Transformer* model, const AdamW* settings, int64_t step,
+                          float* weights, const float* gradient, float* first, float* second) {
+    [[maybe_unused]] FlushDenormals flush;
+    adamw(*settings, step, model->parameters(), weights, gradient, first, second);
+}
+
+EXPORT void grokops_evaluate(Transformer* model, const float* weights, const Examples* data,
+                             double* score, double* covariances) {
+    [[maybe_unused]] FlushDenormals flush;
+    model->evaluate(weights, *data, score, covariances);
+}

@@ -1,0 +1,47 @@
+// y = (x − mean) / √(variance + ε). Scale and shift belong to the Linear that follows.
+#pragma once
+
+#include "simd.h"
+
+// sums[c] = Σ_i term(i · C + c, c), on several accumulators so that additions overlap.
+template <int C, class Term>
+INLINE void sum_features(int width, Vec* sums, Term term) {
+    constexpr int WAYS = C >= 4 ? 2 : 4;
+    Vec partial[WAYS][C] = {};
+    int i = 0;
+    for (; i + WAYS <= width; i += WAYS)
+        UNROLL for (int w = 0; w < WAYS; w++)
+            UNROLL for (int c = 0; c < C; c++) partial[w][c] += term((i + w) * C + c, c);
+    for (; i < width; i++)
+        UNROLL for (int c = 0; c < C; c++) partial[0][c] += term(i * C + c, c);
+    UNROLL for (int c = 0; c < C; c++) {
+        sums[c] = partial[0][c];
+        UNROLL for (int w = 1; w < WAYS; w++) sums[c] += partial[w][c];
+    }
+}
+
+// y has width + 1 features: the last is 1 / √(variance + ε), kept for the backward pass.
+template <int C>
+void layernorm(const Vec* x, int width, Vec* y) {
+    const float share = 1.0f / width;
+    Vec mean[C], scale[C];
+    sum_features<C>(width, mean, [&](int i, int) LAMBDA { return x[i]; });
+    UNROLL for (int c = 0; c < C; c++) mean[c] *= share;
+    sum_features<C>(width, scale, [&](int i, int c) LAMBDA { return (x[i] - mean[c]) * (x[i] - mean[c]); });
+    UNROLL for (int c = 0; c < C; c++) y[width * C + c] = scale[c] = inverse_sqrt(scale[c] * share + 1e-5f);
+    for (int i = 0; i < width; i++)
+        UNROLL for (int c = 0; c < C; c++) y[i * C + c] = (x[i * C + c] - mean[c]) * scale[c];
+}
+
+// finish(index, (dy − mean(dy) − y · mean(dy · y)) / √(variance + ε))
+template <int C, class Finish>
+void layernorm_backward(const Vec* y, const Vec* dy, int width, Finish finish) {
+    const float share = 1.0f / width;
+    Vec mean[C], along[C], scale[C];
+    sum_features<C>(width, mean, [&](int i, int) LAMBDA { return dy[i]; });
+    sum_features<C>(width, along, [&](int i, int) LAMBDA { return dy[i] * y[i]; });
+    UNROLL for (int c = 0; c < C; c++) mean[c] *= share, along[c] *= share, scale[c] = y[width * C + c];
+    for (int i = 0; i < width; i++)
+        UNROLL for (int c = 0; c < C; c++)
+            finish(i * C + c, (dy[i * C + c] - mean[c] - y[i * C + c] * along[c]) * scale[c]);
+}

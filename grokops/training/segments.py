@@ -1,0 +1,166 @@
+"""The segment loop: train to the next evaluation or checkpoint, record it, and go on."""
+
+import math
+import time
+import traceback
+
+import numpy as np
+import torch
+
+from grokops import geometry
+from grokops.outcomes import Curve, collapse_step, end_step, grok_step, milestones
+from grokops.specs.run import penalised_layers, strength
+from grokops.training.choice import batch_key, choose_engine
+from grokops.training.engine import Engine, Evaluation
+from grokops.training.messages import Advance, Checkpoint, Failure, Job, Segment
+from grokops.training.native.engine import NativeEngine
+from grokops.training.torch_engine import TorchEngine
+
+Row = dict[str, float]
+
+
+def advance(job: Job) -> list[Advance | Failure]:
+    """One result a segment. Reads and writes nothing."""
+    torch.set_num_threads(job.compute.threads)
+    torch.set_flush_denormal(True)  # losses reach 1e-5, and denormal gradients are very slow
+    try:
+        return [*_advance(job)]
+    except (Exception, SystemExit):  # a user's method may raise anything
+        return [Failure(traceback.format_exc())] * len(job.segments)
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def _advance(job: Job) -> list[Advance]:
+    name = choose_engine(job.segments[0].spec, job.compute)
+    engine = _start_engine(name, job)
+    began = time.perf_counter()
+    recorders = [_Recorder(segment, engine, run) for run, segment in enumerate(job.segments)]
+    # A batch stays in step with its evaluations; a lone run looks at the clock every few steps.
+    stride = 1000 if len(recorders) > 1 or job.compute.device != "cpu" else 10
+    trained = False
+    while True:
+        measured = _measure(engine.evaluate()) if any(r.due for r in recorders) else None
+        elapsed = time.perf_counter() - began
+        share = elapsed / len(recorders)
+        for recorder in recorders:
+            recorder.record(measured, share)
+        if any(r.stopped for r in recorders) or (trained and elapsed >= job.seconds):
+            return [recorder.result(name, share) for recorder in recorders]
+        steps = min(stride, *(recorder.next_stop() - recorder.step for recorder in recorders))
+        engine.train(steps)
+        trained = True
+        for recorder in recorders:
+            recorder.moved(steps)
+
+
+def _start_engine(name: str, job: Job) -> Engine:
+    first = job.segments[0]
+    if name == "native":
+        return NativeEngine(first.spec, first.state)
+    if len(job.segments) > 1 or (name == "torch-cuda" and batch_key(first.spec)):
+        from grokops.training.batched import BatchedEngine
+
+        specs, states = zip(*((s.spec, s.state) for s in job.segments), strict=True)
+        return BatchedEngine(specs, states, job.compute.device)
+    return TorchEngine(first.spec, first.state, job.compute.device)
+
+
+def _measure(evaluation: Evaluation) -> list[tuple[Row, np.ndarray]]:
+    """For each run, the metrics that need no spec, and its spectra (layers, width)."""
+    covariances = evaluation.covariances.cpu()
+    finite = covariances.isfinite().all(-1, keepdim=True).all(-2, keepdim=True)
+    values = geometry.spectrum(covariances.where(finite, 0)).where(finite[..., 0], torch.nan)
+    columns = evaluation.scores | {"weight_norm": evaluation.weight_norm}
+    for name, by_layer in (
+        ("effective_dim", geometry.effective_dimension(values)),
+        ("entropy_rank", geometry.entropy_rank(values)),
+        ("total_variance", values.sum(-1)),
+    ):
+        columns |= {f"{name}/layer{i}": column for i, column in enumerate(by_layer.T)}
+    # Accuracies meet a threshold, so they stay exact; the rest have float32's digits.
+    lists = {k: (v if k.endswith("/acc") else v.float()).tolist() for k, v in columns.items()}
+    own = math.nan if evaluation.own_penalty is None else evaluation.own_penalty
+    return [
+        ({key: column[run] for key, column in lists.items()} | {"reg/penalty": own}, spectra)
+        for run, spectra in enumerate(values.numpy())
+    ]
+
+
+class _Recorder:
+    """Follows one run through a segment: its rows, its checkpoints and where it must stop."""
+
+    def __init__(self, segment: Segment, engine: Engine, run: int) -> None:
+        self.segment, self.spec, self.engine, self.run = segment, segment.spec, engine, run
+        self.step = segment.state.step if segment.state else 0
+        self.due = not segment.evaluated and self.step % self.spec.eval_every == 0
+        self.milestones = segment.milestones
+        self.end = end_step(self.milestones, self.spec)
+        self.keep = dict.fromkeys(segment.keep, "fork")
+        if self.spec.regularizer:
+            self.keep[self.spec.regularizer.start] = "start"
+        self.rows: list[Row] = []
+        self.spectra: dict[int, np.ndarray] = {}
+        self.checkpoints: list[Checkpoint] = []
+        self.diverged = False
+
+    @property
+    def limit(self) -> int:
+        return self.end if self.segment.until is None else min(self.end, self.segment.until)
+
+    @property
+    def stopped(self) -> bool:
+        return self.diverged or self.step >= self.limit
+
+    def next_stop(self) -> int:
+        evaluation = (self.step // self.spec.eval_every + 1) * self.spec.eval_every
+        return min(evaluation, self.limit, *(step for step in self.keep if step > self.step))
+
+    def moved(self, steps: int) -> None:
+        self.step += steps
+        self.due = self.step % self.spec.eval_every == 0
+
+    def record(self, measured: list[tuple[Row, np.ndarray]] | None, seconds: float) -> None:
+        labels = []
+        if self.due and measured:
+            row, spectra = measured[self.run]
+            self.diverged = not all(math.isfinite(v) for k, v in row.items() if k != "reg/penalty")
+            if self.diverged:
+                return
+            labels = self._add_row(row | {"step": self.step, "seconds": seconds}, spectra)
+        if self.step in self.keep:
+            labels.append(self.keep[self.step])
+        if labels:
+            state = self.engine.state(self.run)
+            self.checkpoints += [Checkpoint(label, state, seconds) for label in labels]
+
+    def _add_row(self, row: Row, spectra: np.ndarray) -> list[str]:
+        """Returns the events that this row is."""
+        spec, method = self.spec, self.spec.regularizer
+        row["reg/lambda"] = strength(spec, self.step)
+        if method and method.kind == "geomdr" and row["reg/lambda"]:
+            tails = spectra[list(penalised_layers(spec)), method.d_star :]
+            row["reg/penalty"] = float(np.float32(tails.sum()))
+        self.rows.append(row)
+        # Evaluations 1 to 99, then every tenth, then every hundredth: even on a log axis.
+        if len(str(self.step // spec.eval_every).rstrip("0")) <= 2:
+            self.spectra[self.step] = spectra.astype(np.float32)
+        self.milestones = curve = milestones(self.milestones + Curve.from_rows([row]), spec)
+        self.end = end_step(curve, spec)
+        events = {"init": 0, "collapse": collapse_step(curve, spec), "grok": grok_step(curve, spec)}
+        return [label for label, step in events.items() if step == self.step]
+
+    def result(self, engine: str, seconds: float) -> Advance:
+        state = self.engine.state(self.run)
+        if self.step >= self.end:  # which may lie between two evaluations
+            self.diverged |= not all(np.isfinite(array).all() for array in state.weights.values())
+        return Advance(
+            state=state,
+            curve=Curve.from_rows(self.rows),
+            spectra=self.spectra,
+            checkpoints=tuple(self.checkpoints),
+            seconds=seconds,
+            diverged=self.diverged,
+            engine=engine,
+            hardware=self.engine.hardware,
+        )

@@ -1,0 +1,39 @@
+"""What runs in a worker process. Importing this is cheap; torch loads with the first job."""
+
+import os
+import signal
+import threading
+import time
+
+from grokops.training.messages import Advance, Failure, Job
+
+
+def environment(threads: int = 1) -> dict[str, str]:
+    """For a worker process, before it starts."""
+    return {
+        "OMP_NUM_THREADS": str(threads),
+        "MKL_NUM_THREADS": str(threads),
+        "OPENBLAS_NUM_THREADS": "1",
+        # glibc would hand each activation back to the kernel, and fault it in again next step.
+        "MALLOC_MMAP_THRESHOLD_": str(2**30),
+        "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    }
+
+
+def start(coordinator: int) -> None:
+    """Leave Ctrl-C and standard output to the coordinator, and never outlive it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.dup2(2, 1)
+
+    def watch() -> None:
+        while os.getppid() == coordinator:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def work(job: Job) -> list[Advance | Failure]:
+    from grokops.training.segments import advance
+
+    return advance(job)
