@@ -8,7 +8,9 @@ from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 
 SOURCES = Path("grokops/training/native/src")
-FLAGS = ["-std=c++17", "-O3", "-g0", "-fno-math-errno", "-ffp-contract=fast", "-fvisibility=hidden"]
+FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden"]
+# Python builds with -fwrapv, which keeps the compiler from simplifying loop indices.
+FLAGS += ["-fno-wrapv", "-fno-math-errno", "-ffp-contract=fast"]
 # One library an instruction set, so that no wide instruction can leak into the baseline's code.
 INSTRUCTION_SETS = {"baseline": []}
 if platform.machine() == "x86_64" and "universal" not in sysconfig.get_platform():

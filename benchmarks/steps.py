@@ -38,7 +38,9 @@ def prepare(name: str, spec: RunSpec) -> None:
     else:
         torch.set_flush_denormal(True)
         isa = name.removeprefix("native ")
-        _train = (TorchEngine(spec, None) if name == "torch" else NativeEngine(spec, None, isa)).train
+        _train = (
+            TorchEngine(spec, None) if name == "torch" else NativeEngine(spec, None, isa)
+        ).train
     _train(3)
 
 
@@ -60,7 +62,9 @@ def compare(spec: RunSpec, names: list[str]) -> dict[str, float]:
             environment = {"OMP_NUM_THREADS": "1"} if stock else worker.environment()
             pools[name] = stack.enter_context(loky.ProcessPoolExecutor(1, env=environment))
             pools[name].submit(prepare, name, spec).result()
-        rounds = [[pool.submit(take_turn).result() for pool in pools.values()] for _ in range(ROUNDS)]
+        rounds = [
+            [pool.submit(take_turn).result() for pool in pools.values()] for _ in range(ROUNDS)
+        ]
     return dict(zip(names, map(statistics.median, zip(*rounds, strict=True)), strict=True))
 
 
@@ -77,7 +81,9 @@ def main(cases: tuple[str, ...] = tuple(CASES), compiled: bool = True) -> None:
     for case in cases:
         spec = RunSpec.model_validate(CASES[case])
         native = [f"native {isa}" for isa in instruction_sets() if spec.model.kind == "transformer"]
-        seconds = compare(spec, ["product", "stock", *["torch.compile"] * compiled, "torch", *native])
+        seconds = compare(
+            spec, ["product", "stock", *["torch.compile"] * compiled, "torch", *native]
+        )
         rate = 2 * PRODUCT**3 / seconds.pop("product")
         print(f"\n{case}, GeomDR on; this core's matrix product: {rate / 1e9:.0f} GFLOP/s")
         for name, step in seconds.items():

@@ -64,7 +64,9 @@ def stock_penalty(rows: Tensor, d_star: int) -> Tensor:
     return torch.linalg.eigvalsh(torch.cov(rows.T))[: rows.shape[1] - d_star].sum()
 
 
-def stock_trainer(spec: RunSpec, device: str = "cpu", compiled: bool = False) -> Callable[[int], None]:
+def stock_trainer(
+    spec: RunSpec, device: str = "cpu", compiled: bool = False
+) -> Callable[[int], None]:
     """A function that takes so many steps, with GeomDR at full strength."""
     assert spec.regularizer
     d_star, strength = spec.regularizer.d_star, spec.regularizer.lambda_max

@@ -19,4 +19,6 @@ def cross_entropy(logits: Tensor, labels: Tensor, spec: LossSpec) -> Tensor:
         sign = torch.where(logits >= 0, 1.0, -1.0)
         logits = sign * torch.log1p(sign * logits)
     chosen = labels.expand(logits.shape[:-1])
-    return F.cross_entropy(logits.flatten(0, -2), chosen.flatten(), reduction="none").view_as(chosen)
+    return F.cross_entropy(logits.flatten(0, -2), chosen.flatten(), reduction="none").view_as(
+        chosen
+    )

@@ -1,12 +1,19 @@
 """The paper's two networks. Each maps token pairs (n, 2) to logits (n, classes)."""
 
+import threading
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from grokops.layers import LayerNorm, Linear, head_sigmoid, linear, take_rows
 from grokops.specs.run import ModelSpec, RunSpec
+
+_SEEDING = threading.Lock()  # torch's generator is shared by all of a process's threads
 
 
 class Network(nn.Module, ABC):
@@ -29,9 +36,9 @@ class FeedForward(nn.Module):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.norm = nn.LayerNorm(spec.width)
-        self.up = nn.Linear(spec.width, spec.feedforward)
-        self.down = nn.Linear(spec.feedforward, spec.width)
+        self.norm = LayerNorm(spec.width)
+        self.up = Linear(spec.width, spec.feedforward)
+        self.down = Linear(spec.feedforward, spec.width)
 
     def forward(self, h: Tensor) -> Tensor:
         out: Tensor = h + self.down(F.gelu(self.up(self.norm(h))))
@@ -42,12 +49,13 @@ class MLP(Network):
     def __init__(self, spec: ModelSpec, vocabulary: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocabulary, spec.embedding)
-        self.project = nn.Linear(2 * spec.embedding, spec.width)
+        self.project = Linear(2 * spec.embedding, spec.width)
         self.blocks = nn.ModuleList(FeedForward(spec) for _ in range(spec.depth))
-        self.classifier = nn.Linear(spec.width, vocabulary)
+        self.classifier = Linear(spec.width, vocabulary)
 
     def activations(self, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
-        hidden = [self.project(self.embedding(pairs).flatten(1))]
+        a, b = (take_rows(self.embedding.weight, tokens) for tokens in pairs.unbind(-1))
+        hidden = [self.project(torch.cat([a, b], dim=-1))]
         for block in self.blocks:
             hidden.append(block(hidden[-1]))
         return self.classifier(hidden[-1]), hidden
@@ -59,9 +67,9 @@ class EncoderLayer(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.heads = spec.heads
-        self.norm = nn.LayerNorm(spec.width)
-        self.qkv = nn.Linear(spec.width, 3 * spec.width)
-        self.out = nn.Linear(spec.width, spec.width)
+        self.norm = LayerNorm(spec.width)
+        self.qkv = Linear(spec.width, 3 * spec.width)
+        self.out = Linear(spec.width, spec.width)
         self.feedforward = FeedForward(spec)
         nn.init.xavier_uniform_(self.qkv.weight)
         nn.init.zeros_(self.qkv.bias)
@@ -70,21 +78,16 @@ class EncoderLayer(nn.Module):
     def forward(self, h: Tensor, index: Tensor | None = None) -> Tensor:
         """(2n, width) → (2n, width). With `index`, the input is h[index], projected before it
         is gathered: the first layer has only 2 · vocabulary distinct rows."""
-        width = h.shape[-1]
         x = self.norm(h)
-        weights, biases = self.qkv.weight.chunk(3), self.qkv.bias.chunk(3)
-        q, k, v = (F.linear(x, w, b) for w, b in zip(weights, biases, strict=True))
+        weights, biases = self.qkv.weight.chunk(3, dim=-2), self.qkv.bias.chunk(3, dim=-1)
+        q, k, v = (linear(x, w, b) for w, b in zip(weights, biases, strict=True))
         if index is not None:
-            h, q, k, v = (rows.index_select(0, index) for rows in (h, q, k, v))
-        k0, k1 = k.view(2, -1, width).unbind()
-        v0, v1 = v.view(2, -1, width).unbind()
+            h, q, k, v = (take_rows(rows, index) for rows in (h, q, k, v))
+        q, k, v = (rows.unflatten(-2, (2, -1)) for rows in (q, k, v))  # (2, n, width)
+        (k0, k1), (v0, v1) = k.split(1, dim=-3), v.split(1, dim=-3)
         # A softmax over two keys is a sigmoid: each head gives v1 + σ(q·(k0 − k1)/√d) (v0 − v1).
-        # Products with `member` sum over a head's features, and spread its weight back over them.
-        size = width // self.heads
-        member = torch.eye(self.heads, dtype=h.dtype, device=h.device).repeat_interleave(size, 0)
-        scores = (q.view(2, -1, width) * (k0 - k1)) @ (member * size**-0.5)  # (2, n, heads)
-        mixed = torch.addcmul(v1, scores.sigmoid() @ member.T, v0 - v1)
-        out: Tensor = self.feedforward(h + self.out(mixed.view(-1, width)))
+        mixed = torch.addcmul(v1, head_sigmoid(q * (k0 - k1), self.heads), v0 - v1)
+        out: Tensor = self.feedforward(h + self.out(mixed.flatten(-3, -2)))
         return out
 
 
@@ -94,26 +97,32 @@ class Transformer(Network):
         self.embedding = nn.Embedding(vocabulary, spec.width)
         self.position = nn.Parameter(spec.position_std * torch.randn(2, spec.width))
         self.blocks = nn.ModuleList(EncoderLayer(spec) for _ in range(spec.depth))
-        self.norm = nn.LayerNorm(spec.width)
-        self.classifier = nn.Linear(spec.width, vocabulary)
+        self.norm = LayerNorm(spec.width)
+        self.classifier = Linear(spec.width, vocabulary)
 
     def activations(self, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
         # Row 2 · token + position; a token outside the vocabulary then lies outside the table.
-        table = (self.embedding.weight[:, None] + self.position).flatten(0, 1)
-        index = torch.cat([2 * pairs[:, 0], 2 * pairs[:, 1] + 1])
+        table = (self.embedding.weight.unsqueeze(-2) + self.position.unsqueeze(-3)).flatten(-3, -2)
+        index = torch.cat([2 * pairs[..., 0], 2 * pairs[..., 1] + 1], dim=-1)
         hidden = [self.blocks[0](table, index)]
         for block in list(self.blocks)[1:]:
             hidden.append(block(hidden[-1]))
-        first, second = hidden[-1].view(2, -1, table.shape[-1]).unbind()
+        first, second = hidden[-1].unflatten(-2, (2, -1)).unbind(-3)
         return self.classifier(self.norm((first + second) / 2)), hidden
 
 
 def build_model(spec: RunSpec) -> Network:
     """The run's network at step 0, on the CPU. The caller's random state is left alone."""
     architecture = Transformer if spec.model.kind == "transformer" else MLP
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
+    with _SEEDING, torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(spec.seed)
         model = architecture(spec.model, spec.task.vocabulary)
         for parameter in model.parameters():
             parameter.mul_(spec.model.init_scale)
     return model
+
+
+def load_model(spec: RunSpec, weights: Mapping[str, NDArray[np.generic]]) -> Network:
+    model = build_model(spec)
+    model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    return model.eval()

@@ -81,5 +81,8 @@ def splits(task: TaskSpec) -> dict[str, Examples]:
     order = np.random.RandomState(task.split_seed).permutation(len(pairs))
     train, validation, _ = task.sizes
     parts = np.split(order, [train, train + validation])
-    chosen = {name: pairs[np.sort(part)] for name, part in zip(("train", "val", "test"), parts, strict=True)}
+    chosen = {
+        name: pairs[np.sort(part)]
+        for name, part in zip(("train", "val", "test"), parts, strict=True)
+    }
     return {name: Examples(ab, table[ab[:, 0], ab[:, 1]]) for name, ab in chosen.items() if len(ab)}

@@ -1,6 +1,7 @@
 """Run and study specs from TOML files and overrides."""
 
 import itertools
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -76,14 +77,16 @@ def study_document(study: str | Path) -> Document:
 
 
 def study_label(document: Document, overrides: Document) -> str:
-    """The study's name, with a suffix of its own if overrides change anything."""
+    """What the store and the registry call a study: its name, with a suffix if overrides change
+    anything, or if the name has characters that MLflow's URIs and filters would misread."""
     changes = {
         key: _whole(value)
         for key, value in flatten(overrides).items()
         if key != "name" and override(document, {key: value}) != document
     }
     name = str(overrides.get("name", document["name"]))
-    return f"{name}-{digest(changes, 8)}" if changes else name
+    plain = re.sub(r"[^\w.-]+", "-", name).strip(".-") or "study"
+    return f"{plain}-{digest([name, changes], 8)}" if changes or plain != name else name
 
 
 def _whole(value: object) -> object:

@@ -112,7 +112,9 @@ class RunSpec(Frozen):
     seed: Seed = Field(0, description="Seeds the initial weights.")
     steps: Int = Field(200_000, ge=1, le=limits.STEPS, description="The budget. MLP: 500,000.")
     eval_every: Int = Field(100, ge=1, le=limits.STEPS, description="Steps between evaluations.")
-    replica: Int = Field(0, ge=0, description="Raise it to train a run again instead of reusing it.")
+    replica: Int = Field(
+        0, ge=0, description="Raise it to train a run again instead of reusing it."
+    )
     task: TaskSpec = Field(TaskSpec(), description="What is learnt.")
     model: ModelSpec = Field(ModelSpec(), description="What learns it.")
     optimizer: OptimizerSpec = Field(OptimizerSpec(), description="Full-batch updates.")

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
@@ -23,17 +22,16 @@ def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
     return seeds
 
 
-def _plain_name(name: str) -> str:
-    # MLflow refuses / and : in a model's name, and reads @ as the start of an alias.
-    if not name.strip() or name in (".", "..") or re.search(r"[/\\:@%?#\x00-\x1f]", name):
-        raise ValueError("must not be blank or hold any of / \\ : @ % ? #")
+def _one_line(name: str) -> str:
+    if not name.strip() or not name.isprintable():
+        raise ValueError("should be one line of text")
     return name
 
 
 Seeds = Annotated[
     tuple[Seed, ...], Field(min_length=1, max_length=limits.SEEDS), AfterValidator(_distinct)
 ]
-Name = Annotated[str, Field(max_length=100), AfterValidator(_plain_name)]
+Name = Annotated[str, Field(max_length=100), AfterValidator(_one_line)]
 
 
 class Range(Frozen):
@@ -56,7 +54,9 @@ class StageSpec(Frozen):
         None, description="Start from this earlier stage's winner. Absent: from `[run]`."
     )
     set: Document = Field({}, description="Run keys fixed for the whole stage.")
-    grid: Document = Field({}, description="Run keys, each with a list; every combination is tried.")
+    grid: Document = Field(
+        {}, description="Run keys, each with a list; every combination is tried."
+    )
     ranges: Document = Field(
         {},
         description="In place of a grid: run keys, each with `{ low, high, log }` or a list of "

@@ -1,4 +1,4 @@
-"""The torch engine for a GPU: many runs of one shape, advanced as one by mapping the model."""
+"""The torch engine for a GPU: many runs of one shape, stacked and advanced as one."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -19,16 +19,23 @@ from grokops.training.messages import State
 from grokops.training.updates import adamw, adamw_factors
 
 # A weight's gradient is a long, thin product that one block of GPU threads would sum alone. So
-# the examples are cut into shards, each mapped like a run of its own, and their gradients added.
+# the examples are cut into shards, each stacked like a run of its own, and their gradients added.
 SHARD_EXAMPLES = 352
 
 
 class BatchedEngine:
-    def __init__(self, specs: Sequence[RunSpec], states: Sequence[State | None], device: str) -> None:
+    def __init__(
+        self, specs: Sequence[RunSpec], states: Sequence[State | None], device: str
+    ) -> None:
+        # A stack of one would need a compilation of its own, so a lone run goes twice.
+        specs, states = ([*x, *x] if len(x) == 1 else x for x in (specs, states))
         self.specs = specs
         self.hardware = processor(device)
         self.program = _program(specs[0], device)
-        begun = [state or initial_state(build_model(spec)) for spec, state in zip(specs, states, strict=True)]
+        begun = [
+            state or initial_state(build_model(spec))
+            for spec, state in zip(specs, states, strict=True)
+        ]
         self.steps = [state.step for state in begun]
         self.stepper = _stepper(self.program, len(specs))
         self.packed = self.stepper.packed
@@ -105,19 +112,18 @@ class _Program:
         self.rows = tokens * train.count
         self.real_rows = train.real.repeat(1, tokens)[..., None]  # (shards, rows, 1)
         on_gpu = device.startswith("cuda")
-        jit: Callable[[Any], Any] = functools.partial(torch.compile, fullgraph=True) if on_gpu else lambda f: f
+        jit: Callable[[Any], Any] = (
+            functools.partial(torch.compile, fullgraph=True) if on_gpu else lambda f: f
+        )
         self.forward, self.purify, self.update = jit(self._forward), jit(purify), jit(self._update)
 
     def run_shards(self, weights: Tensor, shards: _Shards) -> tuple[Tensor, Tensor, list[Tensor]]:
         """Summed losses and right answers (runs, shards); layers as (runs, shards, rows, width)."""
-
-        def run(flat: Tensor, pairs: Tensor) -> Any:
-            named = {f"model.{name}": view for name, view in self.layout.views(flat).items()}
-            return torch.func.functional_call(self.module, named, pairs)
-
         runs, count = weights.shape[0], shards.pairs.shape[0]
         copies = weights[:, None].expand(-1, count, -1).flatten(0, 1)
-        logits, hidden = torch.vmap(run)(copies, shards.pairs.repeat(runs, 1, 1))
+        named = {f"model.{name}": view for name, view in self.layout.views(copies).items()}
+        pairs = shards.pairs.repeat(runs, 1, 1)
+        logits, hidden = torch.func.functional_call(self.module, named, pairs)
         logits = logits.unflatten(0, (runs, count))
         losses = cross_entropy(logits, shards.labels, self.spec.loss) * shards.real
         right = (logits.argmax(-1) == shards.labels) * shards.real
@@ -126,8 +132,13 @@ class _Program:
     def centred(self, hidden: list[Tensor]) -> Tensor:
         """(runs, layers, shards, rows, width), zero in the padding."""
         real = self.real_rows
-        means = [(h.detach() * real).sum(2, keepdim=True).sum(1, keepdim=True) / self.rows for h in hidden]
-        return torch.stack([(h - mean) * real for h, mean in zip(hidden, means, strict=True)], dim=1)
+        means = [
+            (h.detach() * real).sum(2, keepdim=True).sum(1, keepdim=True) / self.rows
+            for h in hidden
+        ]
+        return torch.stack(
+            [(h - mean) * real for h, mean in zip(hidden, means, strict=True)], dim=1
+        )
 
     def covariances(self, centred: Tensor) -> Tensor:
         return (centred.mT @ centred).sum(2) / max(self.rows - 1, 1)
@@ -152,7 +163,9 @@ class _Program:
         return torch.autograd.grad([losses, centred], weights, upstream)[0]
 
     def _update(self, packed: Tensor, gradient: Tensor, factors: Tensor) -> None:
-        adamw(packed, gradient, self.spec.optimizer, factors[:, 1:2], factors[:, 2:3], factors[:, 3:4])
+        adamw(
+            packed, gradient, self.spec.optimizer, factors[:, 1:2], factors[:, 2:3], factors[:, 3:4]
+        )
 
 
 def _any_count(tensor: Tensor, dim: int = 0) -> Tensor:
@@ -176,17 +189,21 @@ class _Stepper:
             torch.cuda.set_device(self.packed.device)
             stream = torch.cuda.Stream()
             stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(stream):  # compiling and tuning cannot happen during a capture
-                self._step()
             graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, stream=stream):
-                self._step()
+            # Each shape in a study gets code of its own, general only in the number of runs.
+            with torch._dynamo.config.patch(automatic_dynamic_shapes=False, recompile_limit=256):
+                with torch.cuda.stream(stream):  # nothing can be compiled during a capture
+                    self._step()
+                with torch.cuda.graph(graph, stream=stream):
+                    self._step()
             self.step = graph.replay
 
     def _step(self) -> None:
         strengths = self.penalised * self.factors[:, :1]
         gradient = self.program.gradient(self.packed[0], self.ranks, strengths)
-        self.program.update(_any_count(self.packed, 1), _any_count(gradient), _any_count(self.factors))
+        self.program.update(
+            _any_count(self.packed, 1), _any_count(gradient), _any_count(self.factors)
+        )
 
 
 _programs: dict[tuple[str | None, str], _Program] = {}
@@ -200,7 +217,9 @@ def _program(spec: RunSpec, device: str) -> _Program:
 
 
 def _stepper(program: _Program, runs: int) -> _Stepper:
-    return _captured(program, runs) if program.device.startswith("cuda") else _Stepper(program, runs)
+    return (
+        _captured(program, runs) if program.device.startswith("cuda") else _Stepper(program, runs)
+    )
 
 
 _captured = functools.lru_cache(maxsize=2)(_Stepper)

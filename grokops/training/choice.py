@@ -1,6 +1,8 @@
 """Which engine trains a run, and which runs can share a batch. Decided without loading torch."""
 
+import logging
 import re
+from collections.abc import Iterable
 
 from grokops.errors import InputError
 from grokops.specs.dotted import digest
@@ -9,6 +11,7 @@ from grokops.specs.run import RunSpec
 from grokops.training.messages import Compute
 from grokops.training.native.library import instruction_sets
 
+log = logging.getLogger("grokops")
 # Beyond these a layer's weights leave the cache, and a library's blocked product is faster.
 NATIVE_WIDTH, NATIVE_FEEDFORWARD = 128, 512
 
@@ -49,7 +52,11 @@ def native_obstacle(spec: RunSpec, compute: Compute) -> str | None:
     if model.width > NATIVE_WIDTH or model.feedforward > NATIVE_FEEDFORWARD:
         return f"it goes up to width {NATIVE_WIDTH} and feed-forward {NATIVE_FEEDFORWARD}"
     own = method is not None and method.kind not in ("geomdr", *BUILT_IN)
-    if method and own and not issubclass(method_class(method.kind, method.source), GradientTransform):
+    if (
+        method
+        and own
+        and not issubclass(method_class(method.kind, method.source), GradientTransform)
+    ):
         return f"the penalty {method.arm} needs autograd"
     if not instruction_sets():
         return "it was not built; install a C++ compiler, then grokops again"
@@ -64,6 +71,20 @@ def choose_engine(spec: RunSpec, compute: Compute) -> str:
     if compute.engine == "native":
         raise InputError(f"--engine native cannot train this run: {obstacle}")
     return "torch" if compute.device == "cpu" else f"torch-{compute.device.partition(':')[0]}"
+
+
+def announce_engines(specs: Iterable[RunSpec], compute: Compute) -> None:
+    """Say which engines will train these runs, or refuse one that was demanded and cannot."""
+    check_compute(compute)
+    lines = {}
+    for spec in specs:
+        engine = choose_engine(spec, compute)
+        obstacle = native_obstacle(spec, compute) if compute.engine == "auto" else None
+        lines[
+            f"Using the {engine} engine" + (f" (not native: {obstacle})." if obstacle else ".")
+        ] = None
+    for line in lines:
+        log.info(line)
 
 
 def batch_key(spec: RunSpec) -> str | None:

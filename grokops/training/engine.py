@@ -39,8 +39,8 @@ class Layout:
         self.sizes = [shape.numel() for shape in self.shapes.values()]
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:
-        parts = zip(self.shapes.items(), flat.split(self.sizes), strict=True)
-        return {name: part.view(shape) for (name, shape), part in parts}
+        parts = zip(self.shapes.items(), flat.split(self.sizes, dim=-1), strict=True)
+        return {name: part.unflatten(-1, shape) for (name, shape), part in parts}
 
     def pack(self, state: State) -> Tensor:
         """(3, parameters): the weights, and AdamW's two moments."""

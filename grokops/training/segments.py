@@ -34,7 +34,11 @@ def advance(job: Job) -> list[Advance | Failure]:
 def _advance(job: Job) -> list[Advance]:
     name = choose_engine(job.segments[0].spec, job.compute)
     engine = _start_engine(name, job)
-    began = time.perf_counter()
+    # One thread is timed by the CPU time it gets, so that a busy or suspended machine does not
+    # count against a method.
+    alone = job.compute.device == "cpu" and job.compute.threads == 1
+    work_clock = time.thread_time if alone else time.perf_counter
+    began, work_began = time.perf_counter(), work_clock()
     recorders = [_Recorder(segment, engine, run) for run, segment in enumerate(job.segments)]
     # A batch stays in step with its evaluations; a lone run looks at the clock every few steps.
     stride = 1000 if len(recorders) > 1 or job.compute.device != "cpu" else 10
@@ -42,7 +46,7 @@ def _advance(job: Job) -> list[Advance]:
     while True:
         measured = _measure(engine.evaluate()) if any(r.due for r in recorders) else None
         elapsed = time.perf_counter() - began
-        share = elapsed / len(recorders)
+        share = (work_clock() - work_began) / len(recorders)
         for recorder in recorders:
             recorder.record(measured, share)
         if any(r.stopped for r in recorders) or (trained and elapsed >= job.seconds):

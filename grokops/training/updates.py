@@ -28,7 +28,9 @@ def adamw(
     weights, first, second = packed[0], packed[1], packed[2]
     first.lerp_(gradient, 1 - spec.betas[0])
     second.mul_(spec.betas[1]).addcmul_(gradient, gradient, value=1 - spec.betas[1])
-    weights.mul_(decay).addcdiv_(first * size, second.sqrt().div_(correction).add_(spec.eps), value=-1)
+    weights.mul_(decay).addcdiv_(
+        first * size, second.sqrt().div_(correction).add_(spec.eps), value=-1
+    )
 
 
 class Learner:

@@ -26,7 +26,9 @@ class NativeEngine:
         spec, arguments = self.spec, (self.packed[0], self.data["train"], self.gradient)
         if spec.regularizer and spec.regularizer.kind == "geomdr":
             weight = strength(spec, self.learner.step)
-            self.kernel.gradient(*arguments, weight, spec.regularizer.d_star, penalised_layers(spec))
+            self.kernel.gradient(
+                *arguments, weight, spec.regularizer.d_star, penalised_layers(spec)
+            )
         else:
             self.kernel.gradient(*arguments)
 

@@ -16,11 +16,11 @@
 #define UNROLL _Pragma("GCC unroll 32")
 
 #if defined(__AVX512F__)
-constexpr int LANES = 16, ACCUMULATORS = 16;
+constexpr int LANES = 16, HALF = 2, ACCUMULATORS = 16;
 #elif defined(__AVX2__)
-constexpr int LANES = 8, ACCUMULATORS = 12;
+constexpr int LANES = 8, HALF = 1, ACCUMULATORS = 12;
 #else
-constexpr int LANES = 4, ACCUMULATORS = 12;
+constexpr int LANES = 4, HALF = 1, ACCUMULATORS = 12;
 #endif
 
 typedef float Vec __attribute__((vector_size(4 * LANES), may_alias));
@@ -28,10 +28,7 @@ typedef int32_t Ints __attribute__((vector_size(4 * LANES), may_alias));
 
 // Lanes hold examples, so that every reduction over features is a plain sum of vectors. A block of
 // activations is [feature][column]: HALF vectors of the first token, then HALF of the second.
-#ifndef HALF_
-#define HALF_ 1
-#endif
-constexpr int HALF = HALF_, BOTH = 2 * HALF, TILE = HALF * LANES;
+constexpr int BOTH = 2 * HALF, TILE = HALF * LANES;
 
 // Zeroed, aligned vectors. (As a template argument, Vec itself would lose its attributes.)
 class Buffer {

@@ -1,0 +1,3 @@
+from grokops.cli import main
+
+main()

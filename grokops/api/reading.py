@@ -1,0 +1,61 @@
+"""Stored runs and studies. Reading never trains, never waits for a writer and runs no user code."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from grokops.api.results import RunResult, StudyResult
+from grokops.errors import InputError
+from grokops.specs.dotted import Document
+from grokops.study.record import find_record
+from grokops.study.results import Scored, Standing
+from grokops.tracking.location import Location
+from grokops.tracking.registry import list_versions
+from grokops.tracking.runs import Runs, Target
+from grokops.tracking.store import Store, reading
+
+
+def load_run(
+    run_id: str, store: str | Path = "mlruns", *, tracking_uri: str | None = None
+) -> RunResult:
+    """The run with this MLflow id, or this `spec_hash`."""
+    with reading(Location.of(store, tracking_uri)) as opened:
+        runs = Runs(opened).by_id
+        by_hash = sorted(runs.values(), key=lambda run: run.tags["origin"] != "local")
+        run = runs.get(run_id) or next((r for r in by_hash if r.tags["spec_hash"] == run_id), None)
+        if run is None:
+            raise InputError(f"the store {opened.location} has no run {run_id!r}")
+        scored = Scored.of(Target(run.spec), run)
+        mine = (run.id, scored.outcome.grok_step)
+        uris = (v.uri for v in list_versions(opened) if (v.run_id, v.grok_step) == mine)
+        return RunResult(scored, next(uris, None))
+
+
+def load_study(
+    study: str | Path,
+    store: str | Path = "mlruns",
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    tracking_uri: str | None = None,
+) -> StudyResult:
+    """A study by its name or file and the overrides it ran with; new `run.grok.*` ones rescore it."""
+    with reading(Location.of(store, tracking_uri)) as opened:
+        standing, _ = read_standing(opened, study, dict(overrides or {}))
+        return StudyResult(standing, comparison_url(opened, standing))
+
+
+def read_standing(
+    store: Store, study: str | Path, overrides: Document
+) -> tuple[Standing, Document]:
+    """Also returns the changes of criterion, if it was rescored."""
+    record, rescored = find_record(store, study, overrides)
+    return Standing.read(record, Runs(store)), rescored
+
+
+def comparison_url(store: Store, standing: Standing) -> str | None:
+    """MLflow's page for the baseline's runs beside those of the winner, or of the last stage's best."""
+    carried = [stage.carried for stage in standing.stages.values() if stage.carried]
+    trial = standing.winner or (carried[-1] if carried else None)
+    trials = (standing.reference(trial), trial) if trial else ()
+    runs = {s.run.id: s.run.entity for each in trials for s in each.runs if s.run}
+    return store.comparison_link(list(runs.values())) if runs else None

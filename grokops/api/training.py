@@ -1,0 +1,139 @@
+"""Training a run or a study."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from grokops.api.reading import comparison_url
+from grokops.api.results import RunResult, StudyResult
+from grokops.errors import InputError
+from grokops.specs.files import load_run
+from grokops.specs.run import RunSpec
+from grokops.study.coordinator import Watcher, train_run, train_study
+from grokops.study.planner import Planner
+from grokops.study.pools import ExecutorPool, LocalPool, Pool, usable_cores
+from grokops.study.record import Invocation, stored_records
+from grokops.study.request import StudyRequest
+from grokops.study.results import Standing
+from grokops.study.session import Session
+from grokops.tracking.location import Location
+from grokops.tracking.provenance import commit, version_tags
+from grokops.tracking.store import writing
+from grokops.training.choice import announce_engines, check_device
+from grokops.training.messages import Compute, EngineName
+
+
+def run(
+    spec: RunSpec | Mapping[str, Any] | str | Path,
+    store: str | Path = "mlruns",
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    tracking_uri: str | None = None,
+    engine: EngineName = "auto",
+    device: str = "cpu",
+    threads: int = 1,
+    executor: Executor | None = None,
+) -> RunResult:
+    """Train one run to its end, going on from whatever the store has of it.
+
+    `spec` is a RunSpec, a dict like one, or a TOML file; `overrides` has dotted keys.
+    """
+    resolved, compute = load_run(spec, dict(overrides or {})), Compute(engine, device, threads)
+    return watched_run(
+        resolved, Location.of(store, tracking_uri), compute, executor, lambda _: None
+    )
+
+
+def run_study(
+    study: str | Path,
+    store: str | Path = "mlruns",
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    tracking_uri: str | None = None,
+    workers: int | None = None,
+    stage: str | Sequence[str] = (),
+    paper: bool = False,
+    confirm: bool = False,
+    race: bool = False,
+    engine: EngineName = "auto",
+    device: str = "cpu",
+    scheduler: str | None = None,
+    executor: Executor | None = None,
+) -> StudyResult:
+    """Train a bundled study or a study file to its end, going on from whatever the store has.
+
+    The arguments are the flags of `grokops study`. An `executor` of your own, left open
+    afterwards, is given `workers` jobs at a time.
+    """
+    stages = [stage] if isinstance(stage, str) else list(stage)
+    request = StudyRequest.of(study, overrides, stages, paper, confirm, race)
+    location, compute = Location.of(store, tracking_uri), Compute(engine, device)
+    found = watched_study(
+        request, location, compute, workers, scheduler or executor, lambda _: None
+    )
+    return StudyResult(*found)
+
+
+def open_pool(compute: Compute, workers: int | None, remote: str | Executor | None) -> Pool:
+    if workers is not None and workers < 1:
+        raise InputError(f"workers = {workers}: should be 1 or more")
+    if isinstance(remote, str):
+        from grokops.study.cluster import DaskPool
+
+        return DaskPool(remote)
+    slots = workers or (usable_cores() if compute.device == "cpu" else 1)
+    if remote:
+        return ExecutorPool(remote, slots)
+    check_device(compute.device)
+    return LocalPool(slots, compute.threads)
+
+
+def watched_run(
+    spec: RunSpec, location: Location, compute: Compute, executor: Executor | None, watch: Watcher
+) -> RunResult:
+    announce_engines([spec], compute)
+    with (
+        closing(open_pool(compute, 1, executor)) as pool,
+        writing(location, "grokops run") as store,
+        Session(store, pool, compute, None) as session,
+    ):
+        scored, version = train_run(spec, session, watch)
+        return RunResult(scored, version.uri if version else None)
+
+
+def plan_for(request: StudyRequest, compute: Compute) -> Planner:
+    planner = Planner(request)
+    trials = (trial for _, trial in planner.standing(lambda _: None, guess=True).groups())
+    announce_engines((trial.runs[0].target.spec for trial in trials), compute)
+    return planner
+
+
+def watched_study(
+    request: StudyRequest,
+    location: Location,
+    compute: Compute,
+    workers: int | None,
+    remote: str | Executor | None,
+    watch: Watcher,
+) -> tuple[Standing, str | None]:
+    planner = plan_for(request, compute)
+    versions = {
+        key.removeprefix("version."): v
+        for key, v in version_tags().items()
+        if key.startswith("version.")
+    }
+    invocation = Invocation(command=request.command(compute), commit=commit(), versions=versions)
+    with (
+        closing(open_pool(compute, workers, remote)) as pool,
+        writing(location, f"grokops study {request.label}") as store,
+    ):
+        with Session(store, pool, compute, request.label) as session:
+            standing = train_study(planner, session, invocation, watch)
+        from grokops.reports.report import log_report
+
+        log_report(
+            store, Standing.read(stored_records(store, request.label)[request.label], session.runs)
+        )
+        return standing, comparison_url(store, standing)

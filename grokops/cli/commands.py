@@ -1,0 +1,285 @@
+"""The commands. Each imports what it needs as it runs, so that `--help` answers at once."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from grokops.cli import options as o
+from grokops.cli.terminal import command
+from grokops.version import VERSION
+
+app = Typer(
+    help="A lab for grokking experiments. Start with: grokops study demo",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"grokops {VERSION}")
+        raise Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="[SPEC.toml] [KEY=VALUE]...", help="As in seed=1 regularizer.d_star=4."),
+    ] = None,
+    engine: o.Engine = "auto",
+    device: o.Device = "cpu",
+    threads: Annotated[
+        int, Option(min=1, help="CPU threads; more than 1 means the torch engine.")
+    ] = 1,
+    store: o.StoreFolder = o.DEFAULT_STORE,
+    tracking_uri: o.TrackingUri = None,
+    json: o.Json = False,
+) -> None:
+    """Train one run. Again: resume it."""
+    with command(json, resumable=True) as out:
+        from grokops.specs.dotted import parse_overrides
+        from grokops.specs.files import load_run
+
+        words = list(words or ())
+        file = (
+            words.pop(0) if words and ("=" not in words[0] or words[0].endswith(".toml")) else None
+        )
+        spec = load_run(file or {}, parse_overrides(words))
+
+        from grokops.api.training import watched_run
+        from grokops.cli import printing, progress
+        from grokops.tracking.location import Location
+        from grokops.training.messages import Compute
+
+        with progress.display() as watch:
+            location, compute = Location.of(store, tracking_uri), Compute(engine, device, threads)
+            document = watched_run(spec, location, compute, None, watch).to_dict()
+        out.finish(document, printing.run(document), failed=document["status"] == "failed")
+
+
+@app.command()
+def study(
+    study: o.Study,
+    overrides: o.Overrides = None,
+    workers: o.Workers = None,
+    stages: o.Stages = None,
+    paper: o.Paper = False,
+    confirm: o.Confirm = False,
+    race: Annotated[
+        bool, Option("--race", help="Drop configurations that can no longer win.")
+    ] = False,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")] = None,
+    engine: o.Engine = "auto",
+    device: o.Device = "cpu",
+    store: o.StoreFolder = o.DEFAULT_STORE,
+    tracking_uri: o.TrackingUri = None,
+    json: o.Json = False,
+) -> None:
+    """Train a study. Again: resume it."""
+    with command(json, resumable=True) as out:
+        from grokops.specs.dotted import parse_overrides
+        from grokops.study.request import StudyRequest
+
+        changes = parse_overrides(overrides or ())
+        request = StudyRequest.of(study, changes, stages or (), paper, confirm, race)
+
+        from grokops.api import StudyResult
+        from grokops.api.training import watched_study
+        from grokops.cli import printing, progress
+        from grokops.tracking.location import Location
+        from grokops.training.messages import Compute
+
+        location = Location.of(store, tracking_uri)
+        with progress.display() as watch:
+            found = watched_study(
+                request, location, Compute(engine, device), workers, scheduler, watch
+            )
+        failed = any(scored.outcome.status == "failed" for scored in found[0].runs.values())
+        out.finish(StudyResult(*found).to_dict(), printing.study(*found, location), failed)
+
+
+@app.command()
+def plan(
+    study: o.Study,
+    overrides: o.Overrides = None,
+    workers: o.Workers = None,
+    stages: o.Stages = None,
+    paper: o.Paper = False,
+    confirm: o.Confirm = False,
+    engine: o.Engine = "auto",
+    device: o.Device = "cpu",
+    store: o.StoreFolder = o.DEFAULT_STORE,
+    tracking_uri: o.TrackingUri = None,
+    json: o.Json = False,
+) -> None:
+    """Count a study's runs, hours and disk. Trains nothing."""
+    with command(json) as out:
+        from grokops.specs.dotted import parse_overrides
+        from grokops.study.request import StudyRequest
+
+        request = StudyRequest.of(
+            study, parse_overrides(overrides or ()), stages or (), paper, confirm
+        )
+
+        from grokops.api.chores import plan_study
+        from grokops.cli import printing
+        from grokops.tracking.location import Location
+        from grokops.training.messages import Compute
+
+        document = plan_study(
+            request, Location.of(store, tracking_uri), Compute(engine, device), workers
+        )
+        out.finish(document, printing.plan(document))
+
+
+@app.command()
+def status(
+    study: Annotated[str | None, Argument(help="Absent: list the store's studies.")] = None,
+    overrides: o.Overrides = None,
+    store: o.StoreFolder = o.DEFAULT_STORE,
+    tracking_uri: o.TrackingUri = None,
+    json: o.Json = False,
+) -> None:
+    """Show how far studies have got, also while one is running."""
+    with command(json) as out:
+        from grokops.api import chores
+        from grokops.cli import printing
+        from grokops.specs.dotted import parse_overrides
+        from grokops.tracking.location import Location
+
+        location = Location.of(store, tracking_uri)
+        if study is None:
+            document = chores.store_status(location)
+            out.finish(document, printing.store_status(document))
+        else:
+            document, standing = chores.study_status(
+                location, study, parse_overrides(overrides or ())
+            )
+            out.finish(document, printing.study_status(document, standing, location))
+
+
+@app.command()
+def report(
+    study: o.Study,
+    overrides: o.Overrides = None,
+    folder: Annotated[
+        Path | None,
+        Option("--out", metavar="DIR", help="Default: reports/STUDY.", show_default=False),
+    ] = None,
+    store: o.StoreFolder = o.DEFAULT_STORE,
+    tracking_uri: o.TrackingUri = None,
+    json: o.Json = False,
+) -> None:
+    """Write a study's tables and figures. A new run.grok.* rescores it."""
+    with command(json) as out:
+        from grokops.api.chores import write_report
+        from grokops.cli import printing
+        from grokops.specs.dotted import parse_overrides
+        from grokops.tracking.location import Location
+
+        location, changes = Location.of(store, tracking_uri), parse_overrides(overrides or ())
+        document, tables = write_report(location, study, changes, folder)
+        out.finish(document, printing.report(document, tables))
+
+
+@app.command()
+def export(
+    study: o.Study,
+    words: Annotated[
+        list[str], Argument(metavar="FILE [KEY=VALUE]...", help="The archive to write.")
+    ],
+    slim: Annotated[
+        bool, Option("--slim", help="Weights only for winners and baselines; spectra thinned.")
+    ] = False,
+    store: o.StoreFolder = o.DEFAULT_STORE,
+    tracking_uri: o.TrackingUri = None,
+    json: o.Json = False,
+) -> None:
+    """Write a study, finished or not, to an archive."""
+    with command(json) as out:
+        from grokops.api.chores import export_study
+        from grokops.errors import InputError
+        from grokops.specs.dotted import parse_overrides
+        from grokops.tracking.location import Location
+
+        files = [word for word in words if "=" not in word or word.endswith(".zip")]
+        if len(files) != 1:
+            raise InputError(f"export takes one FILE to write, not {files}")
+        changes = parse_overrides(word for word in words if word != files[0])
+        document = export_study(
+            Location.of(store, tracking_uri), study, changes, Path(files[0]), slim
+        )
+        out.finish(
+            document,
+            [f"Wrote {document['runs']} runs to {files[0]} ({document['bytes'] / 1e6:.1f} MB)."],
+        )
+
+
+@app.command("import")
+def import_(
+    files: Annotated[
+        list[Path], Argument(metavar="FILE...", help="Archives from `grokops export`.")
+    ],
+    adopt: Annotated[
+        bool, Option("--adopt", help="Let studies here reuse and continue its runs.")
+    ] = False,
+    store: o.StoreFolder = o.DEFAULT_STORE,
+    tracking_uri: o.TrackingUri = None,
+    json: o.Json = False,
+) -> None:
+    """Read archives into the store, under names that begin with `imported-`."""
+    with command(json, resumable=True) as out:
+        from grokops.api.chores import import_studies
+        from grokops.cli import printing
+        from grokops.tracking.location import Location
+
+        document = import_studies(Location.of(store, tracking_uri), files, adopt)
+        out.finish(document, printing.imported(document))
+
+
+@app.command()
+def models(
+    store: o.StoreFolder = o.DEFAULT_STORE, tracking_uri: o.TrackingUri = None, json: o.Json = False
+) -> None:
+    """List the registry: each grokked run's weights, and the aliases."""
+    with command(json) as out:
+        from grokops.api.chores import list_models
+        from grokops.cli import printing
+        from grokops.tracking.location import Location
+
+        document = list_models(Location.of(store, tracking_uri))
+        out.finish(document, printing.models(document))
+
+
+@app.command()
+def ui(
+    port: Annotated[int, Option(min=1, max=65535)] = 5000,
+    store: o.StoreFolder = o.DEFAULT_STORE,
+    tracking_uri: o.TrackingUri = None,
+    json: o.Json = False,
+) -> None:
+    """Serve MLflow's UI for the store, on this machine only."""
+    with command(json) as out:
+        from grokops.tracking.location import Location
+        from grokops.tracking.ui import check_port, serve
+
+        location = Location.of(store, tracking_uri)
+        if not location.web_address:
+            check_port(port)
+        url = location.web_address or f"http://127.0.0.1:{port}"
+        out.finish({"url": url}, [f"MLflow's UI for {location}: {url}"])
+        if not location.web_address:
+            serve(location, port)

@@ -1,0 +1,127 @@
+"""Each command's result, for a person."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from grokops.cli.progress import active_run
+from grokops.reports.tables import DETAILS, Table, study_tables
+from grokops.specs.dotted import Document
+from grokops.study.forecast import duration
+from grokops.study.results import Standing
+from grokops.tracking.location import Location
+
+View = Iterator[RenderableType]
+
+
+def _tables(tables: Iterable[Table]) -> View:
+    for table in tables:
+        yield Text(f"\n{table.title}", style="bold")
+        columns = [name for name in table.columns if name not in DETAILS]
+        shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for name in columns:
+            shown.add_column(
+                name, justify="left" if name == columns[0] else "right", overflow="fold"
+            )
+        for row in table.rows:
+            shown.add_row(*(Text(row.get(name, "")) for name in columns))
+        if table.rows:
+            yield shown
+        yield from table.notes
+
+
+def run(document: Document) -> View:
+    for key, value in document.items():
+        if value is not None and value is not False:
+            yield f"{key:16} {f'{value:.4g}' if isinstance(value, float) else value}"
+
+
+def study(standing: Standing, url: str | None, location: Location) -> View:
+    record = standing.record
+    yield Text(f"\n{record.label}", style="bold")
+    if record.study.description:
+        yield record.study.description
+    yield from _tables(study_tables(standing))
+    if standing.winner and standing.finished:
+        yield f"\nThe winner's fastest seed: models:/{record.label}@champion"
+    if url:
+        elsewhere = location.folder != Path("mlruns").resolve()
+        start = "grokops ui" + f" --store {shlex.quote(str(location.folder))}" * elsewhere
+        yield f"Compare the runs{'' if location.web_address else f' (after `{start}`)'}: {url}"
+
+
+def plan(document: Document) -> View:
+    yield (
+        f"{document['model_name']}: {document['runs']} distinct runs; the store has "
+        f"{document['finished']} finished and {document['started']} started."
+    )
+    low, high = (
+        {key: document[key][i] for key in ("steps", "hours", "disk_bytes")} for i in (0, 1)
+    )
+    for case, values in (("If all grok early", low), ("If none groks", high)):
+        yield (
+            f"{case}: {values['steps']:,} steps, {duration(values['hours'] * 3600)} on "
+            f"{document['workers']} worker(s), {values['disk_bytes'] / 1e6:,.0f} MB."
+        )
+
+
+def _writer(document: Document) -> str:
+    return (
+        f"Being written by {document['writer']}." if document["writer"] else "Nothing is running."
+    )
+
+
+def store_status(document: Document) -> View:
+    rows = [
+        {
+            "Study": entry["model_name"],
+            "Runs": ", ".join(
+                f"{count} {status}" for status, count in entry["runs"].items() if count
+            ),
+            "State": "finished" if entry["finished"] else "unfinished",
+        }
+        for entry in document["studies"]
+    ]
+    yield from _tables([Table("Studies", rows, [] if rows else ["None yet."])])
+    yield _writer(document)
+
+
+def study_status(document: Document, standing: Standing, location: Location) -> View:
+    yield from study(standing, document["comparison_url"], location)
+    counts = ", ".join(f"{count} {status}" for status, count in document["runs"].items() if count)
+    yield f"\nRuns so far: {counts}. {_writer(document)}"
+    yield from (active_run(s) for s in standing.runs.values() if s.run and not s.finished)
+
+
+def report(document: Document, tables: list[Table]) -> View:
+    yield from _tables(tables)
+    yield f"\nWrote {len(document['files'])} files; open {document['files'][0]}"
+
+
+def imported(document: Document) -> View:
+    for entry in document["studies"]:
+        yield f"{entry['model_name']}: {entry['runs']} runs, {entry['changed']} of them new or extended."
+        if entry["comparison_url"]:
+            yield f"  Compare the runs (after `grokops ui`): {entry['comparison_url']}"
+
+
+def models(document: Document) -> View:
+    rows = [
+        {
+            "Model": entry["uri"],
+            "Aliases": " ".join(f"@{alias}" for alias in entry["aliases"]),
+            "Configuration": entry["configuration"],
+            "Seed": str(entry["seed"]),
+            "Grok step": f"{entry['grok_step']:,}",
+            "Test accuracy": f"{entry['test_accuracy']:.4f}",
+        }
+        for entry in document["models"]
+    ]
+    yield from _tables(
+        [Table("Registered models", rows, [] if rows else ["None: no run has grokked."])]
+    )

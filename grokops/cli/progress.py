@@ -1,0 +1,65 @@
+"""Progress on standard error: a live display on a terminal, else plain lines."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from grokops.reports import cells
+from grokops.reports.tables import method_label
+from grokops.specs.naming import configuration_label
+from grokops.study.coordinator import Progress, Watcher
+from grokops.study.forecast import duration
+from grokops.study.results import Scored, Standing, best
+
+_PLAIN_SECONDS = 15
+_SHOWN_RUNS = 16
+
+
+@contextmanager
+def display() -> Iterator[Watcher]:
+    if sys.stderr.isatty():
+        with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
+            yield lambda now: live.update(Group(*map(Text, _lines(now))), refresh=True)
+        return
+    printed = -float("inf")
+
+    def print_now_and_then(now: Progress) -> None:
+        nonlocal printed
+        if time.monotonic() - printed >= _PLAIN_SECONDS:
+            printed = time.monotonic()
+            print("\n".join(_lines(now)), file=sys.stderr, flush=True)
+
+    yield print_now_and_then
+
+
+def _lines(now: Progress) -> list[str]:
+    parts = _standing(now.standing) if now.standing else []
+    if now.seconds_left is not None:
+        sure = now.standing and any(scored.finished for scored in now.standing.runs.values())
+        parts.append(f"{'about' if sure else 'at most'} {duration(now.seconds_left)} left")
+    hidden = len(now.active) - _SHOWN_RUNS
+    lines = [" | ".join(parts), *map(active_run, now.active[:_SHOWN_RUNS])]
+    return [line for line in lines if line] + [f"  and {hidden} more"] * (hidden > 0)
+
+
+def _standing(standing: Standing) -> list[str]:
+    runs = standing.runs.values()
+    stage = next((stage for stage in standing.stages.values() if not stage.decided), None)
+    parts = [f"stage {stage.spec.name}" if stage else "baselines and confirmation"]
+    parts.append(f"{sum(scored.finished for scored in runs)}/{len(runs)} runs done")
+    if leader := best(stage.trials) if stage else standing.winner:
+        parts.append(f"leader {method_label(standing, leader)} at {cells.count(leader.value or 0)}")
+    return parts
+
+
+def active_run(scored: Scored) -> str:
+    spec, outcome = scored.target.spec, scored.outcome
+    line = f"  {configuration_label(spec)} seed={spec.seed}: step {outcome.steps:,}"
+    if outcome.train_accuracy is None:
+        return line
+    return f"{line}, train {outcome.train_accuracy:.3f}, test {outcome.test_accuracy:.3f}"

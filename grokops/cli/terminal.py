@@ -1,0 +1,77 @@
+"""What every command does around its work: notices, errors, signals and the final output."""
+
+import json
+import logging
+import signal
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, Any, TextIO
+
+from typer import Exit
+
+from grokops.errors import GrokopsError, InputError
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+
+class Output:
+    def __init__(self, stream: TextIO, as_json: bool) -> None:
+        self._stream, self._as_json = stream, as_json
+
+    def finish(
+        self, document: dict[str, Any], view: Iterable["RenderableType"], failed: bool = False
+    ) -> None:
+        if self._as_json:
+            print(json.dumps(document, indent=2, allow_nan=False), file=self._stream, flush=True)
+        else:
+            from rich.console import Console
+
+            # Users' names are text, not markup; and a file has no width to squeeze a table into.
+            width = None if self._stream.isatty() else 200
+            console = Console(
+                file=self._stream, width=width, markup=False, highlight=False, emoji=False
+            )
+            for item in view:
+                console.print(item, soft_wrap=isinstance(item, str))
+        if failed:
+            raise Exit(1)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr, flush=True)  # the live display swaps sys.stderr
+
+
+@contextmanager
+def command(as_json: bool, resumable: bool = False) -> Iterator[Output]:
+    """Only `Output` reaches standard output, whatever a library or a user's method prints."""
+    log, notices, received = logging.getLogger("grokops"), _Notices(), []
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    log.addHandler(notices)
+
+    def stop(number: int, _: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    output = Output(sys.stdout, as_json)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield output
+    except BaseException as error:
+        if received:  # a library may have dressed the interrupt up as an error of its own
+            kept = " What was done is kept: run the same command again to resume." * resumable
+            print(f"Stopped.{kept}", file=sys.stderr)
+            raise Exit(128 + received[0]) from None
+        if not isinstance(error, GrokopsError):
+            raise
+        for line in str(error).splitlines():
+            print(f"error: {line}", file=sys.stderr)
+        raise Exit(2 if isinstance(error, InputError) else 1) from None
+    finally:
+        log.removeHandler(notices)
+        for number, handler in before.items():
+            signal.signal(number, handler)

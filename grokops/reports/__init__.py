@@ -1,0 +1,1 @@
+"""Tables, statistics and figures, made from a store alone."""

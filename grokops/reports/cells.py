@@ -1,0 +1,84 @@
+"""Numbers as the text of a table's cell."""
+
+from grokops.reports import statistics
+from grokops.reports.statistics import Estimate, Sample
+from grokops.specs.study import PaperFigure
+from grokops.study.results import Scored, Trial
+
+NONE = "–"
+
+
+def count(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+def mean_and_sd(sample: Sample) -> str:
+    if not sample.values.any() and not sample.exact:
+        return NONE
+    spread = "" if sample.sd is None else f" ± {count(sample.sd)}"
+    return f"{'' if sample.exact else '≥ '}{count(sample.mean)}{spread}"
+
+
+def grokked(trial: Trial) -> str:
+    """k/n, and what became of any runs that did not simply spend their budget."""
+    statuses = [scored.outcome.status for scored in trial.runs]
+    odd = [
+        f"{statuses.count(s)} {s}" for s in ("diverged", "failed", "unfinished") if s in statuses
+    ]
+    ratio = f"{statistics.steps(trial).grokked.sum()}/{len(statuses)}"
+    return f"{ratio} ({', '.join(odd)})" if odd else ratio
+
+
+def one_run(scored: Scored) -> str:
+    outcome = scored.outcome
+    if outcome.grok_step is not None:
+        return count(outcome.grok_step) + "†" * outcome.grokked_before_start
+    if outcome.status == "censored":
+        return f"> {count(outcome.steps)}"
+    return f"{outcome.status} at {count(outcome.steps)}" if scored.run else NONE
+
+
+def estimate(found: Estimate | None, digits: int = 2, unit: str = "×") -> str:
+    if found is None:
+        return NONE
+    text = f"{found.bound} {found.value:,.{digits}f}{unit}".strip()
+    if found.interval:
+        text += f" [{found.interval[0]:,.{digits}f}, {found.interval[1]:,.{digits}f}]"
+    return text
+
+
+def speed_up(reference: Trial, trial: Trial) -> str:
+    if {reference.state, trial.state} != {"COMPLETE"}:
+        return NONE
+    return estimate(statistics.speed_up(statistics.steps(reference), statistics.steps(trial)))
+
+
+def seconds(trial: Trial) -> str:
+    sample = statistics.seconds(trial)
+    if not sample.values.any():
+        return NONE
+    engine = statistics.clock(trial) or "mixed"
+    return f"{'' if sample.exact else '≥ '}{sample.mean:,.1f} ({engine})"
+
+
+def median(trial: Trial) -> str:
+    found = statistics.median(statistics.steps(trial))
+    return NONE if found is None else count(found)
+
+
+def paper(figure: PaperFigure | None) -> str:
+    if figure is None:
+        return NONE
+    parts = [
+        figure.mean is not None and count(figure.mean),
+        figure.sd is not None and f"± {count(figure.sd)}",
+        figure.grokked and f"({figure.grokked})",
+        figure.note,
+    ]
+    return " ".join(part for part in parts if part) or NONE
+
+
+def sustained(trial: Trial) -> str:
+    """Over the runs that held the criterion: one that did not has stopped, and bounds nothing."""
+    held = [step for scored in trial.runs if (step := scored.outcome.sustained_step) is not None]
+    return f"{count(sum(held) / len(held))} ({len(held)}/{len(trial.runs)})" if held else NONE

@@ -1,0 +1,82 @@
+"""Runs and studies as the JSON that commands print. Every key here is a public contract."""
+
+from dataclasses import asdict
+
+from grokops.reports import statistics
+from grokops.specs.dotted import Document
+from grokops.specs.naming import parameters
+from grokops.study.results import Scored, Stage, Standing, Trial
+
+
+def run_document(scored: Scored) -> Document:
+    run = scored.run
+    return {
+        "run_id": run.id if run else None,
+        "spec_hash": scored.target.hash,
+        **asdict(scored.outcome),
+        "engine": run.history.engine if run else None,
+        "train_seconds": run.history.seconds if run else None,
+    }
+
+
+def _trial(trial: Trial, reference: Trial | None = None) -> Document:
+    complete = reference and {reference.state, trial.state} == {"COMPLETE"}
+    found = (
+        reference
+        and complete
+        and statistics.speed_up(statistics.steps(reference), statistics.steps(trial))
+    )
+    return {
+        "params": trial.configuration.params,
+        "value": trial.value,
+        "sd": trial.sd,
+        "state": trial.state,
+        "grokked": trial.crossed,
+        "seeds": [scored.target.spec.seed for scored in trial.runs],
+        "run_ids": trial.run_ids,
+        "speed_up": asdict(found) | {"bound": found.bound or None} if found else None,
+        "paired": _trial(trial.plain) if trial.plain else None,
+    }
+
+
+def _stage(stage: Stage) -> Document:
+    def settings(trial: Trial | None) -> Document | None:
+        return (trial.configuration.params or stage.spec.set) if trial else None
+
+    return {
+        "name": stage.spec.name,
+        "winner": settings(stage.winner),
+        "carried": settings(stage.carried),
+        "trials": [_trial(trial, trial.plain or stage.baseline) for trial in stage.trials],
+    }
+
+
+def winner_settings(standing: Standing) -> Document | None:
+    """Where the winner's spec differs from the baseline's."""
+    if standing.winner is None:
+        return None
+    base, won = (
+        parameters(standing.record.baseline.spec),
+        parameters(standing.winner.configuration.spec),
+    )
+    return {key: value for key, value in won.items() if base.get(key) != value}
+
+
+def study_document(standing: Standing) -> Document:
+    fresh = standing.fresh_baseline
+    return {
+        "name": standing.record.study.name,
+        "model_name": standing.record.label,
+        "finished": standing.finished,
+        "baseline": _trial(standing.baseline),
+        "stages": [_stage(stage) for stage in standing.stages.values()],
+        "winner": winner_settings(standing),
+        "confirm": fresh
+        and {
+            "baseline": _trial(fresh),
+            "stages": [
+                {"name": name, **_trial(trial, trial.plain or fresh)}
+                for name, trial in standing.confirmation.items()
+            ],
+        },
+    }

@@ -1,0 +1,2 @@
+def log_report(store, standing):
+    pass

@@ -1,0 +1,118 @@
+"""Grok times as they are: few, skewed and sometimes censored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grokops.study.results import Scored, Trial
+
+_RESAMPLES, _COVERAGE = 10_000, 0.95
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A time for each seed. Where `grokked` is false, the true time is longer."""
+
+    values: NDArray[np.float64]
+    grokked: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, values: Sequence[float], grokked: Sequence[bool]) -> "Sample":
+        return cls(np.array(values, np.float64), np.array(grokked, np.bool_))
+
+    @property
+    def mean(self) -> float:
+        return float(self.values.mean())
+
+    @property
+    def sd(self) -> float | None:
+        return float(self.values.std(ddof=1)) if len(self.values) > 1 else None
+
+    @property
+    def exact(self) -> bool:
+        return bool(self.grokked.all())
+
+
+def steps(trial: Trial, event: str = "grok_step") -> Sample:
+    """Steps to an outcome on the test set, whatever the study selected on."""
+    found = [getattr(scored.outcome, event) for scored in trial.runs]
+    values = [scored.at_least(step) for scored, step in zip(trial.runs, found, strict=True)]
+    return Sample.of(values, [step is not None for step in found])
+
+
+def seconds_to_grok(scored: Scored) -> float:
+    """In the engine, a fork's prefix included; without a grok, up to the run's last evaluation."""
+    step = scored.outcome.grok_step
+    curve = (
+        scored.run.curve.until(scored.outcome.steps if step is None else step)
+        if scored.run
+        else None
+    )
+    return float(curve["seconds"][-1]) if curve else 0.0
+
+
+def seconds(trial: Trial) -> Sample:
+    return Sample.of(
+        [seconds_to_grok(scored) for scored in trial.runs], steps(trial).grokked.tolist()
+    )
+
+
+def clock(*trials: Trial) -> str | None:
+    """The one engine, on one kind of processor, that trained all these runs, if there is one."""
+    runs = [scored.run for trial in trials for scored in trial.runs if scored.run]
+    used = {(s.engine, s.hardware) for run in runs for s in run.history.stretches}
+    return used.pop()[0] if len(used) == 1 else None
+
+
+def fraction_grokked(sample: Sample) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """One minus the Kaplan–Meier estimate, at each time when a run grokked."""
+    times, events = np.unique(sample.values[sample.grokked], return_counts=True)
+    at_risk = (sample.values >= times[:, None]).sum(axis=1)
+    return times, 1 - np.cumprod(1 - events / at_risk)
+
+
+def median(sample: Sample) -> float | None:
+    """The first time by which half have grokked, if that is reached."""
+    times, fraction = fraction_grokked(sample)
+    reached = times[fraction >= 0.5 - 1e-12]
+    return float(reached[0]) if len(reached) else None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    interval: tuple[float, float] | None  # none from a single seed
+    bound: str  # "≥" or "≤" under censoring, else ""
+
+
+def _resampled_means(*samples: Sample) -> list[NDArray[np.float64]]:
+    """Seeds are drawn once for all samples, which keeps them paired."""
+    count = len(samples[0].values)
+    drawn = np.random.RandomState(0).randint(count, size=(_RESAMPLES, count))
+    return [sample.values[drawn].mean(axis=1) for sample in samples]
+
+
+def _interval(estimates: NDArray[np.float64], count: int) -> tuple[float, float] | None:
+    low, high = np.quantile(estimates, [(1 - _COVERAGE) / 2, (1 + _COVERAGE) / 2])
+    return (float(low), float(high)) if count > 1 else None
+
+
+def mean_estimate(sample: Sample) -> Estimate:
+    interval = _interval(_resampled_means(sample)[0], len(sample.values))
+    return Estimate(sample.mean, interval, "" if sample.exact else "≥")
+
+
+def speed_up(baseline: Sample, method: Sample) -> Estimate | None:
+    """Mean over mean, with a percentile bootstrap interval paired by seed.
+
+    None if both sides are censored, since the ratio of two lower bounds bounds nothing.
+    """
+    if not (baseline.exact or method.exact) or not method.values.all():
+        return None
+    above, below = _resampled_means(baseline, method)
+    bound = "≥" if not baseline.exact else "≤" if not method.exact else ""
+    return Estimate(
+        baseline.mean / method.mean, _interval(above / below, len(method.values)), bound
+    )

@@ -1,0 +1,51 @@
+"""Shared prefixes: until its regulariser starts, a run is the same as its relatives."""
+
+import dataclasses
+import math
+
+from grokops.outcomes import end_step
+from grokops.specs.run import RunSpec
+from grokops.tracking.runs import Runs, StoredRun, Target
+from grokops.tracking.snapshot import Snapshot
+
+_INHERITED = ("init", "collapse", "grok")
+
+
+def prefix_end(spec: RunSpec) -> float:
+    """The last step at which the run's state is still that of its baseline."""
+    return spec.regularizer.start if spec.regularizer else math.inf
+
+
+def fork_points(target: Target, runs: Runs) -> list[tuple[int, StoredRun]]:
+    """The kept states that `target` would pass through, latest first."""
+    points = []
+    for relative in runs.relatives(target):
+        if relative.tags["spec_hash"] == target.hash or not relative.curve:
+            continue
+        shared = min(prefix_end(target.spec), prefix_end(relative.spec))
+        last = min(shared, end_step(relative.curve, target.spec))
+        points += [(step, relative) for step in relative.kept_steps() if 0 < step <= last]
+    # A relative without a regulariser first: that is the parent a user expects to see.
+    return sorted(points, key=lambda point: (-point[0], point[1].tags["arm"] != "baseline"))
+
+
+def fork(target: Target, runs: Runs) -> tuple[Snapshot, StoredRun | None]:
+    """Where a new run begins, and from which run; without a relative, at initialisation."""
+    for step, parent in fork_points(target, runs):
+        found = parent.checkpoint(step)
+        if found and found.state and found.state.optimizer:  # an archive may hold weights alone
+            # The row at `step` is made again, since λ may already differ there.
+            begun = dataclasses.replace(found, curve=found.curve.until(step - 1))
+            kept = tuple(c for c in found.history.checkpoints if c[0] in _INHERITED and c[1] < step)
+            return begun.noting(forked_from=parent.id, checkpoints=kept, error=None), parent
+    return Snapshot(), None
+
+
+def inherit(run: StoredRun, begun: Snapshot, parent: StoredRun) -> Snapshot:
+    """Copy the parent's checkpoints, so that deleting it takes nothing from the fork."""
+    copied = []
+    for label, step in begun.history.checkpoints:
+        if found := parent.checkpoint(step):
+            run.keep(label, found)
+            copied.append((label, step))
+    return begun.noting(checkpoints=tuple(copied))

@@ -1,0 +1,76 @@
+"""An archive into a store, apart from the runs that were trained there."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from grokops.outcomes import Curve
+from grokops.study.archive import Archive, ArchivedRun
+from grokops.study.publishing import Publisher
+from grokops.study.record import IMPORTED
+from grokops.study.results import Standing
+from grokops.tracking.mirror import mirror
+from grokops.tracking.runs import Runs, StoredRun
+from grokops.tracking.store import Store
+
+log = logging.getLogger("grokops")
+
+
+@dataclass(frozen=True)
+class Imported:
+    standing: Standing
+    runs: int
+    changed: int
+    without_weights: int
+
+
+def import_archive(archive: Archive, store: Store, adopt: bool) -> Imported:
+    label = IMPORTED + archive.record.label.removeprefix(IMPORTED)
+    runs, pinned, changed = Runs(store), {}, 0
+    for archived in archive.runs():
+        # The same run, at an earlier or later step; never another with the same spec.
+        twins = (
+            run
+            for run in runs.imported(archived.target)
+            if _agree(run.curve, archived.snapshot.curve)
+        )
+        run = next(twins, None) or runs.create(archived.target, "imported")
+        changed += _update(run, archived)
+        run.set_tags(archived.tags | ({"origin": "adopted"} if adopt else {}))
+        mirror(run, label)
+        pinned[archived.target.hash] = run.id
+    record = archive.record.model_copy(update={"label": label, "imported_runs": pinned})
+    standing, publisher = Standing.read(record, runs), Publisher(store, label)
+    publisher.show(standing, final=True)
+    missing = 0
+    for scored in list(publisher.unregistered(standing)):
+        assert scored.run and scored.outcome.grok_step is not None
+        missing += not publisher.model.register(
+            scored.run, scored.target.spec, scored.outcome.grok_step
+        )
+    publisher.set_aliases(standing)
+    if missing:
+        log.info(f"{missing} grokked run(s) came without weights, and get no model version.")
+    return Imported(standing, len(pinned), changed, missing)
+
+
+def _agree(one: Curve, other: Curve) -> bool:
+    shared = min(len(one), len(other))
+    return np.array_equal(one["train/loss"][:shared], other["train/loss"][:shared])
+
+
+def _update(run: StoredRun, archived: ArchivedRun) -> bool:
+    """Take from the archive whatever the run lacks."""
+    run.adopt_spec(archived.target.spec)
+    known, offered = run.load(), archived.snapshot
+    further = (offered.history.step, bool(offered.state)) > (known.history.step, bool(known.state))
+    snapshot = offered if further or not known.curve else known
+    kept = known.history.checkpoints
+    if archived.grok and ("grok", archived.grok.history.step) not in kept:
+        run.keep("grok", archived.grok)
+        kept = (*kept, ("grok", archived.grok.history.step))
+    elif snapshot is known:
+        return False
+    run.save(snapshot.noting(checkpoints=kept))
+    return True

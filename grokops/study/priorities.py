@@ -1,0 +1,72 @@
+"""Which of a study's runs need more steps, most urgent first."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+from grokops.study.forks import prefix_end
+from grokops.study.results import Scored, Standing, Trial
+
+RACE_STEPS = 500
+
+
+@dataclass(frozen=True)
+class Want:
+    scored: Scored
+    steps: int | None = None  # at most so many in one segment
+    keep: frozenset[int] = field(default_factory=frozenset)  # where relatives will fork
+    until: int | None = None  # where a relative is waiting to fork now
+
+    @property
+    def step(self) -> int:
+        return self.scored.outcome.steps
+
+
+def _open_runs(trial: Trial | None) -> list[Scored]:
+    return [s for s in trial.runs if s.outcome.status == "unfinished"] if trial else []
+
+
+def wants(standing: Standing, slots: int) -> list[Want]:
+    """Stages first, since later ones wait for them. Baselines fill the cores left over."""
+    urgent: list[Want] = []
+    rest = _open_runs(standing.baseline)
+    for stage in standing.stages.values():
+        trials = [trial for trial in stage.trials if not trial.pruned]
+        if stage.raced:  # whichever is furthest from being dropped
+            for trial in sorted(trials, key=lambda trial: sum(trial.bounds)):
+                by_step = sorted(_open_runs(trial), key=lambda scored: scored.outcome.steps)
+                urgent += [Want(scored, RACE_STEPS) for scored in by_step]
+        else:
+            urgent += [Want(scored) for trial in trials for scored in _open_runs(trial)]
+        rest += [scored for trial in trials for scored in _open_runs(trial.plain)]
+    for trial in standing.confirmation.values():
+        urgent += map(Want, _open_runs(trial))
+        rest += _open_runs(trial.plain)
+    rest += _open_runs(standing.fresh_baseline)
+    distinct: dict[str, Want] = {}
+    for want in (*urgent, *map(Want, rest)):
+        distinct.setdefault(want.scored.target.hash, want)
+    ordered = list(distinct.values())
+    if len(ordered) <= 2 * slots and all(stage.trials for stage in standing.stages.values()):
+        ordered.sort(key=lambda want: want.step)  # the last few share the cores, and end together
+    return _with_fork_points(ordered, standing)
+
+
+def _with_fork_points(ordered: list[Want], standing: Standing) -> list[Want]:
+    """Have runs keep the states that a relative, or a stage not yet open, will start from."""
+    announced = {
+        start
+        for stage in standing.record.study.all_stages
+        for start in (stage.set.get("regularizer.start"), *stage.grid.get("regularizer.start", ()))
+        if isinstance(start, int)
+    }
+    starts = defaultdict(set)
+    for want in ordered:
+        if (method := want.scored.target.spec.regularizer) and not want.scored.run:
+            starts[want.scored.target.family].add(method.start)
+
+    def kept(want: Want) -> frozenset[int]:
+        target = want.scored.target
+        ahead = starts[target.family] | (set() if target.spec.regularizer else announced)
+        return frozenset(step for step in ahead if 0 < step < prefix_end(target.spec))
+
+    return [replace(want, keep=kept(want)) for want in ordered]

@@ -1,0 +1,83 @@
+"""A request to train a study, checked in full before a store is touched or MLflow is loaded."""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from grokops.errors import InputError
+from grokops.specs.dotted import Document, flatten
+from grokops.specs.files import load_study, study_document, study_label
+from grokops.specs.study import PAPER_STAGE, StudySpec
+from grokops.training.messages import Compute
+
+
+@dataclass(frozen=True)
+class StudyRequest:
+    study: StudySpec
+    label: str
+    overrides: Document
+    stages: tuple[str, ...]  # those asked for, with those that they come after
+    confirm: bool
+    race: bool
+    flags: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls,
+        study: str | Path,
+        overrides: Mapping[str, Any] | None = None,
+        stages: Sequence[str] = (),
+        paper: bool = False,
+        confirm: bool = False,
+        race: bool = False,
+    ) -> "StudyRequest":
+        document, changes = study_document(study), flatten(overrides or {})
+        spec = load_study(document, changes)
+        if paper and not spec.paper.winner:
+            raise InputError(f"--paper: the study {spec.name!r} has no paper.winner")
+        chosen = _with_ancestors(spec, [*stages, *[PAPER_STAGE] * paper])
+        if confirm:
+            _check_confirm(spec, chosen)
+        flags = [f"--stage={name}" for name in stages]
+        flags += ["--paper"] * paper + ["--confirm"] * confirm + ["--race"] * race
+        return cls(
+            spec, study_label(document, changes), changes, chosen, confirm, race, tuple(flags)
+        )
+
+    def command(self, compute: Compute) -> str:
+        """As it would be typed, without the store, whose address may hold a password."""
+        words = [f"{key}={json.dumps(value, default=str)}" for key, value in self.overrides.items()]
+        words += self.flags
+        words += [f"--engine={compute.engine}"] * (compute.engine != "auto")
+        words += [f"--device={compute.device}"] * (compute.device != "cpu")
+        return shlex.join(["grokops", "study", self.study.name, *words])
+
+
+def _with_ancestors(study: StudySpec, names: list[str]) -> tuple[str, ...]:
+    stages = {stage.name: stage for stage in study.all_stages}
+    for name in names:
+        if name not in stages:
+            raise InputError(f"stage = {name!r}: should be one of {', '.join(stages)}")
+    chosen = set(names) or {name for name, stage in stages.items() if not stage.on_request}
+    if not chosen:
+        raise InputError(f"every stage is on_request; name one of {', '.join(stages)} with --stage")
+    for stage in reversed(study.all_stages):
+        if stage.name in chosen and stage.after:
+            chosen.add(stage.after)
+    return tuple(name for name in stages if name in chosen)
+
+
+def _check_confirm(study: StudySpec, chosen: tuple[str, ...]) -> None:
+    if study.confirm is None:
+        raise InputError(f"--confirm: the study {study.name!r} has no [confirm] section")
+    if {*study.confirm.stages, PAPER_STAGE}.isdisjoint(chosen):
+        raise InputError(
+            f"--confirm: it confirms {', '.join(study.confirm.stages)}, which is not run"
+        )
+    used = {seed for stage in study.all_stages for seed in study.seeds_of(stage)}
+    if stale := sorted(used.intersection(study.confirm.seeds)):
+        seeds = list(study.confirm.seeds)
+        raise InputError(f"confirm.seeds = {seeds}: must be fresh, but the stages use {stale}")

@@ -1,0 +1,104 @@
+"""The part of coordinating that a lone run and a study share: train, store, mirror, register."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from grokops.study.pools import Pool
+from grokops.study.priorities import Want
+from grokops.study.replay import replay_grok_step
+from grokops.study.results import Scored
+from grokops.study.scheduler import Scheduler
+from grokops.tracking.mirror import mirror, stop
+from grokops.tracking.registry import RegisteredModel, Version
+from grokops.tracking.runs import Runs, StoredRun
+from grokops.tracking.store import Store
+from grokops.training.choice import choose_engine
+from grokops.training.messages import Compute
+
+log = logging.getLogger("grokops")
+
+
+class Session:
+    """One command's work on a store. On leaving it, no run of its own shows as running."""
+
+    def __init__(self, store: Store, pool: Pool, compute: Compute, study: str | None) -> None:
+        self.store, self.pool, self.compute, self.study = store, pool, compute, study
+        self.runs = Runs(store)
+        self.scheduler = Scheduler(self.runs, pool, compute)
+        self._met: dict[str, StoredRun] = {}
+        self._unmirrored: dict[str, StoredRun] = {}
+
+    def __enter__(self) -> "Session":
+        # We hold the lock, so these are a dead coordinator's. On a server they may be a colleague's.
+        for run in self.runs.by_id.values() if self.store.location.server is None else ():
+            stop(run)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind in (None, KeyboardInterrupt):  # else the store itself may be what failed
+            for run in self._met.values():
+                with suppress(Exception):
+                    stop(run)
+
+    def meet(self, scored_runs: Iterable[Scored]) -> bool:
+        """Take up stored runs not seen before. True if that changed one, by letting it try again."""
+        retried, foreign = False, Counter[str]()
+        for scored in scored_runs:
+            run, spec = scored.run, scored.target.spec
+            if run is None or run.id in self._met:
+                continue
+            self._met[run.id] = self._unmirrored[run.id] = run
+            if not scored.finished or not run.curve:
+                run.adopt_spec(spec)
+            if scored.outcome.status == "failed":
+                log.info(f"{run.name} failed before, and gets another try.")
+                run.save(run.load().noting(error=None))
+                retried = True
+            elif scored.finished and run.history.engine != choose_engine(spec, self.compute):
+                foreign[str(run.history.engine)] += 1
+        for engine, count in foreign.items():
+            log.info(
+                f"Reusing {count} run(s) of the {engine} engine; raise `replica` to train anew."
+            )
+        return retried
+
+    def advance(self, wants: Sequence[Want]) -> bool:
+        """Hand out work, and only then bring MLflow up to date, so that no worker waits for it.
+
+        False if a run turns out to have been deleted, which makes `wants` out of date.
+        """
+        self.scheduler.dispatch(wants)
+        active = {want.scored.run.id for want in wants if want.scored.run}
+        stale = {
+            i: run for i, run in self._met.items() if run.status == "RUNNING" and i not in active
+        }
+        intact = True
+        for run in (self._unmirrored | stale).values():
+            if not mirror(run, self.study, run.id in active):
+                log.info(f"{run.name} was deleted in MLflow, so it is trained anew.")
+                self.store.forget_deleted_experiments()
+                self.runs.forget(self._met.pop(run.id))
+                intact = False
+        self._unmirrored.clear()
+        return intact
+
+    def collect(self, timeout: float | None) -> list[StoredRun]:
+        changed = self.scheduler.collect(timeout)
+        for run in changed:
+            self._met[run.id] = self._unmirrored[run.id] = run
+        return changed
+
+    def register(self, model: RegisteredModel, scored: Scored, replay: bool) -> Version | None:
+        run, spec, step = scored.run, scored.target.spec, scored.outcome.grok_step
+        if run is None or step is None:
+            return None
+        version = model.register(run, spec, step)
+        if version is None and replay and run.checkpoint(step) is None:
+            if replay_grok_step(run, spec, step, self.pool, self.compute):
+                return model.register(run, spec, step)
+            log.warning(
+                f"{run.name} gets no model version: its weights of step {step:,} are not stored."
+            )
+        return version

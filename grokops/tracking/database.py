@@ -1,0 +1,78 @@
+"""The embedded SQLite databases: creating one safely, and following a store that has moved."""
+
+import logging
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from filelock import FileLock
+
+from grokops.tracking.location import Location, sqlite_uri
+
+log = logging.getLogger("grokops")
+
+# MLflow stores artifact paths whole. After a move it would find nothing, and write to the old place.
+_PATH_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "storage_location"),
+    ("model_versions", "source"),
+)
+
+
+def create_once(path: Path, create: Callable[[str], None]) -> None:
+    """Have `create(uri)` build a database under another name, which it takes only when whole.
+
+    Two processes creating one would race, and a kill midway leaves one that never opens.
+    """
+    if path.exists():
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.parent / "create.lock"):
+        if path.exists():
+            return
+        partial = path.with_name(f".{path.name}.partial")
+        for leftover in path.parent.glob(f"{partial.name}*"):
+            leftover.unlink()
+        create(sqlite_uri(partial))
+        partial.replace(path)
+
+
+def prepare(location: Location) -> None:
+    def create(uri: str) -> None:
+        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+        SqlAlchemyStore(uri, location.artifacts.as_uri()).engine.dispose()
+
+    location.check_format()
+    if not location.database.exists():
+        location.mark_format()
+    create_once(location.database, create)
+    _follow_move(location)
+
+
+def _follow_move(location: Location) -> None:
+    """The default experiment's folder, `<artifacts>/0`, says where the store last was."""
+    here = location.artifacts.as_uri()
+    with closing(sqlite3.connect(location.database, timeout=60)) as database:
+        query = "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
+        there = database.execute(query).fetchone()[0].removesuffix("/0")
+        if there == here:
+            return
+        try:
+            with database:
+                for table, column in _PATH_COLUMNS:
+                    database.execute(
+                        f"UPDATE {table} SET {column} = :here || substr({column}, length(:there) + 1)"
+                        f" WHERE substr({column}, 1, length(:there) + 1) = :there || '/'",
+                        {"here": here, "there": there},
+                    )
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF not in (
+                sqlite3.SQLITE_READONLY,
+                sqlite3.SQLITE_CANTOPEN,
+            ):
+                raise
+            log.warning("The store has moved but is read-only: MLflow will not find its artifacts.")

@@ -1,0 +1,107 @@
+"""Bringing MLflow's params, metrics, tags and status up to date with a run's artifacts.
+
+MLflow adds a row whenever a step is logged again. So this looks at what is there and writes only
+the rest, which also makes it safe to kill and repeat.
+"""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+import safetensors.numpy
+from mlflow.entities import Metric, Param, RunTag
+
+from grokops.outcomes import Outcome
+from grokops.specs.naming import parameters
+from grokops.tracking.runs import StoredRun
+from grokops.tracking.snapshot import spectra_arrays
+
+_BATCH = 900  # MLflow takes 1,000 items a call
+_OUTCOMES = (
+    "memorize_step",
+    "collapse_step",
+    "grok_step",
+    "validation_step",
+    "sustained_step",
+    "lag",
+    "relapses",
+)
+_STATUS = {"unfinished": "KILLED", "failed": "FAILED"}
+
+
+def mirror(run: StoredRun, study: str | None = None, active: bool = False) -> bool:
+    """False if the run has been deleted meanwhile. `active`: more segments will follow."""
+    client, history, outcome = run.store.client, run.history, run.outcome(run.spec)
+    status = "RUNNING" if active else _STATUS.get(outcome.status, "FINISHED")
+    tags = _tags(run, outcome, study)
+    changed = [RunTag(key, value) for key, value in tags.items() if run.tags.get(key) != value]
+    if not changed and run.status == status:
+        return True
+    entity = client.get_run(run.id)
+    if entity.info.lifecycle_stage != "active":
+        return False
+    latest = {metric.key: metric for metric in entity.data.to_proto().metrics}
+    metrics = list(_new_metrics(run, outcome, {k: (m.step, m.value) for k, m in latest.items()}))
+    for first in range(0, len(metrics), _BATCH):
+        client.log_batch(run.id, metrics[first : first + _BATCH])
+    # Params can never change, so `steps` stays the first budget; the tag `budget` follows it.
+    params = [
+        Param(k, str(v)) for k, v in parameters(run.spec).items() if k not in entity.data.params
+    ]
+    if history.error:
+        run.artifacts.write("traceback.txt", history.error.encode())
+    if not active and (spectra := run.load().spectra):
+        run.artifacts.write("spectra.safetensors", safetensors.numpy.save(spectra_arrays(spectra)))
+    if entity.info.status != status:
+        if active:
+            client.update_run(run.id, status)
+        else:
+            client.set_terminated(run.id, status)
+    # The tags go last: they are how the next call knows that all the above is done.
+    client.log_batch(run.id, params=params, tags=changed)
+    run.tags |= tags
+    run.status = status
+    return True
+
+
+def stop(run: StoredRun) -> None:
+    """End a run that shows as running; nothing else ends one whose coordinator died."""
+    if run.status == "RUNNING":
+        run.store.client.set_terminated(run.id, "KILLED")
+        run.status = "KILLED"
+
+
+def _tags(run: StoredRun, outcome: Outcome, study: str | None) -> dict[str, str]:
+    history = run.history
+    studies = {*run.tags.get("studies", "").split(), *([study] if study else [])}
+    tags = {
+        "status": outcome.status,
+        "steps": str(history.step),
+        "budget": str(run.spec.steps),
+        "train_seconds": f"{history.seconds:.1f}",
+        "engine": history.engine,
+        "hardware": "; ".join(dict.fromkeys(stretch.hardware for stretch in history.stretches)),
+        "studies": " ".join(sorted(studies))[:5000],
+        "forked_from": history.forked_from,
+        "grokked_before_start": "true" if outcome.grokked_before_start else None,
+        "error": history.error and history.error.strip().rpartition("\n")[2][:1000],
+    }
+    return {key: value or "" for key, value in tags.items() if value or key in run.tags}
+
+
+def _new_metrics(
+    run: StoredRun, outcome: Outcome, latest: dict[str, tuple[int, float]]
+) -> Iterator[Metric]:
+    now, curve = int(time.time() * 1000), run.curve
+    for key in sorted(curve.columns.keys() - {"step", "seconds"}):
+        new = (curve["step"] > latest.get(key, (-1,))[0]) & ~np.isnan(curve[key])
+        for step, value in zip(curve["step"][new].tolist(), curve[key][new].tolist(), strict=True):
+            yield Metric(key, value, now, int(step))
+    for key in _OUTCOMES:
+        value = getattr(outcome, key)
+        if value is None or (key == "relapses" and outcome.status != "grokked"):
+            continue
+        # At step 0 the UI draws bars. Only a raised budget can change one, and add a step.
+        step, logged = latest.get(key, (-1, None))
+        if logged != value:
+            yield Metric(key, value, now, step + 1)

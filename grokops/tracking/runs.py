@@ -1,0 +1,219 @@
+"""Stored runs. Their artifacts are the truth; mirror.py keeps MLflow's tables in step with it."""
+
+import functools
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from mlflow.entities import Run, RunTag
+
+from grokops.errors import GrokopsError
+from grokops.outcomes import Curve, Outcome, outcome
+from grokops.specs.base import STORED
+from grokops.specs.naming import arm, configuration_label, experiment_name
+from grokops.specs.run import GrokSpec, RunSpec, without_regularizer
+from grokops.tracking.provenance import version_tags
+from grokops.tracking.snapshot import DamagedSnapshot, History, Snapshot
+from grokops.tracking.store import Store
+from grokops.training.messages import Advance
+
+log = logging.getLogger("grokops")
+Origin = Literal["local", "imported", "adopted"]
+# Saves go to each in turn, so that a torn write or a damaged file costs one segment.
+_SLOTS = ("state/0.safetensors", "state/1.safetensors")
+
+
+@dataclass(frozen=True)
+class Target:
+    """A run that is asked for, with its hashes worked out once."""
+
+    spec: RunSpec
+
+    @functools.cached_property
+    def hash(self) -> str:
+        return self.spec.spec_hash
+
+    @functools.cached_property
+    def family(self) -> str:
+        """Shared by the runs that are one and the same until their regularisers start."""
+        return without_regularizer(self.spec).spec_hash
+
+
+def checkpoint_name(label: str, step: int) -> str:
+    return f"checkpoints/{label}-{step}.safetensors"
+
+
+class StoredRun:
+    """Holds its curve in memory, and reads anything larger when asked."""
+
+    def __init__(self, store: Store, entity: Run) -> None:
+        self.store, self.entity = store, entity
+        self.id: str = entity.info.run_id
+        self.name: str = entity.info.run_name
+        self.tags: dict[str, str] = dict(entity.data.tags)
+        self.status: str = entity.info.status  # MLflow's
+        self.artifacts = store.artifacts(entity)
+        self._light: tuple[History, Curve] | None = None
+        self._outcomes: dict[tuple[int, GrokSpec], Outcome] = {}
+        self._damaged: set[str] = set()
+
+    @functools.cached_property
+    def spec(self) -> RunSpec:
+        """As the run was made, with the largest budget that it has been trained under."""
+        try:
+            return RunSpec.model_validate(
+                json.loads(self.artifacts.read("spec.json") or ""), context=STORED
+            )
+        except ValueError:
+            raise GrokopsError(f"run {self.id} has no readable spec.json") from None
+
+    def adopt_spec(self, spec: RunSpec) -> None:
+        """Store `spec` if the run has none yet, or its budget if that is larger."""
+        try:
+            if spec.steps <= self.spec.steps:
+                return
+            spec = self.spec.model_copy(update={"steps": spec.steps})
+        except GrokopsError:
+            if table := spec.task.table:
+                content = {"symbols": table.symbols, "results": table.results().tolist()}
+                self.artifacts.write("table.json", json.dumps(content).encode())
+        self.artifacts.write("spec.json", spec.model_dump_json(indent=2).encode())
+        self.spec = spec
+
+    def set_tags(self, tags: dict[str, str]) -> None:
+        changed = {key: value for key, value in tags.items() if self.tags.get(key) != value}
+        if changed:
+            self.store.client.log_batch(self.id, tags=[RunTag(*tag) for tag in changed.items()])
+            self.tags |= changed
+
+    @property
+    def history(self) -> History:
+        return (self._light or self._remember(self.load()))[0]
+
+    @property
+    def curve(self) -> Curve:
+        return (self._light or self._remember(self.load()))[1]
+
+    def _remember(self, snapshot: Snapshot) -> tuple[History, Curve]:
+        self._light, self._outcomes = (snapshot.history, snapshot.curve), {}
+        return self._light
+
+    def outcome(self, spec: RunSpec) -> Outcome:
+        history, key = self.history, (spec.steps, spec.grok)
+        if key not in self._outcomes:
+            failed = history.error is not None
+            self._outcomes[key] = outcome(self.curve, spec, history.step, history.diverged, failed)
+        return self._outcomes[key]
+
+    def _read(self, name: str) -> Snapshot | None:
+        data = self.artifacts.read(name)
+        try:
+            return None if data is None else Snapshot.decode(data)
+        except DamagedSnapshot:
+            if name not in self._damaged:
+                log.warning(f"{name} of run {self.id} is damaged; falling back to an earlier one.")
+            self._damaged.add(name)
+            return None
+
+    def load(self) -> Snapshot:
+        """The newest whole snapshot."""
+        found = [snapshot for name in _SLOTS if (snapshot := self._read(name))]
+        if not found and self._damaged:
+            names = (n for n in self.artifacts.names("checkpoints") if n.endswith(".safetensors"))
+            found = [snapshot for name in names if (snapshot := self._read(name))]
+        newest = max(found, key=lambda s: (s.history.serial, s.history.step), default=Snapshot())
+        if self.store.writable:
+            for name in self._damaged.intersection(_SLOTS):
+                self.artifacts.write(name, newest.encode())
+                self._damaged.remove(name)
+        return newest
+
+    def checkpoint(self, step: int) -> Snapshot | None:
+        """The run as it was at `step`, if that was kept."""
+        names = [checkpoint_name(*kept) for kept in self.history.checkpoints if kept[1] == step]
+        found = next((snapshot for name in names if (snapshot := self._read(name))), None)
+        if found is None and step == self.history.step and not self.history.diverged:
+            found = self.load()
+        return found if found and found.state else None
+
+    def kept_steps(self) -> list[int]:
+        """Where `checkpoint` may find a state, latest first."""
+        return sorted({self.history.step, *(step for _, step in self.history.checkpoints)})[::-1]
+
+    def save(self, snapshot: Snapshot) -> None:
+        serial = self.history.serial + 1
+        snapshot = snapshot.noting(serial=serial)
+        self.artifacts.write(_SLOTS[serial % 2], snapshot.encode())
+        self._remember(snapshot)
+
+    def keep(self, label: str, snapshot: Snapshot) -> None:
+        """Write a checkpoint. It counts once a saved snapshot lists it."""
+        name = checkpoint_name(label, snapshot.history.step)
+        self.artifacts.write(name, snapshot.noting(serial=self.history.serial).encode())
+        self._damaged.discard(name)
+
+    def append(self, before: Snapshot, advance: Advance) -> None:
+        after = before.after(advance)
+        for checkpoint in advance.checkpoints:
+            seconds = before.history.seconds + checkpoint.seconds
+            self.keep(checkpoint.label, after.rewound(checkpoint.state, seconds))
+        self.save(after)
+
+
+class Runs:
+    """The store's runs, by identity."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.by_id: dict[str, StoredRun] = {}
+        self._by_hash: dict[str, list[StoredRun]] = defaultdict(list)
+        self._by_family: dict[str, list[StoredRun]] = defaultdict(list)
+        for entity in store.search("run"):
+            self._index(StoredRun(store, entity))
+
+    def _index(self, run: StoredRun) -> None:
+        self.by_id[run.id] = run
+        self._by_hash[run.tags["spec_hash"]].append(run)
+        self._by_family[run.tags["grokops.family"]].append(run)
+
+    def forget(self, run: StoredRun) -> None:
+        del self.by_id[run.id]
+        self._by_hash[run.tags["spec_hash"]].remove(run)
+        self._by_family[run.tags["grokops.family"]].remove(run)
+
+    def find(self, target: Target) -> StoredRun | None:
+        """The run that a study may use: a local one, else an adopted one."""
+        return next(_usable(self._by_hash.get(target.hash, ())), None)
+
+    def imported(self, target: Target) -> list[StoredRun]:
+        return [run for run in self._by_hash.get(target.hash, ()) if run.tags["origin"] != "local"]
+
+    def relatives(self, target: Target) -> Iterator[StoredRun]:
+        return _usable(self._by_family.get(target.family, ()))
+
+    def create(self, target: Target, origin: Origin = "local") -> StoredRun:
+        spec, configuration = target.spec, configuration_label(target.spec)
+        prefix = "" if origin == "local" else "imported-"
+        tags = {
+            "grokops.role": "run",
+            "grokops.family": target.family,
+            "spec_hash": target.hash,
+            "origin": origin,
+            "arm": arm(spec),
+            "configuration": configuration[:1000],
+        }
+        name = spec.name or f"{prefix.replace('-', ' ')}{configuration[:200]} seed={spec.seed}"
+        experiment = self.store.experiment_id(prefix + experiment_name(spec))
+        tags |= version_tags() if origin == "local" else {}
+        run = StoredRun(self.store, self.store.client.create_run(experiment, None, tags, name))
+        self._index(run)
+        run.adopt_spec(spec)
+        return run
+
+
+def _usable(runs: Iterable[StoredRun]) -> Iterator[StoredRun]:
+    for origin in ("local", "adopted"):
+        yield from (run for run in runs if run.tags["origin"] == origin)

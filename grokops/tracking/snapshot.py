@@ -1,0 +1,154 @@
+"""A run at one step: its state and everything measured so far, as one safetensors file."""
+
+import dataclasses
+import json
+import zlib
+from dataclasses import dataclass, field
+
+import numpy as np
+import safetensors.numpy
+from pydantic import TypeAdapter
+
+from grokops.outcomes import Curve
+from grokops.tracking.location import STORE_FORMAT, check_format
+from grokops.training.messages import Advance, Arrays, Spectra, State
+
+
+class DamagedSnapshot(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Successive segments on one engine and processor."""
+
+    engine: str
+    hardware: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class History:
+    step: int = 0
+    seconds: float = 0.0  # inside the engine, a fork's prefix included
+    diverged: bool = False
+    error: str | None = None  # the traceback that stopped it at `step`
+    stretches: tuple[Stretch, ...] = ()
+    checkpoints: tuple[tuple[str, int], ...] = ()  # label, step
+    forked_from: str | None = None
+    serial: int = 0  # counts saves
+
+    @property
+    def engine(self) -> str | None:
+        return "+".join(dict.fromkeys(stretch.engine for stretch in self.stretches)) or None
+
+
+_HISTORY = TypeAdapter(History)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    history: History = field(default_factory=History)
+    curve: Curve = field(default_factory=Curve)
+    spectra: Spectra = field(default_factory=dict)
+    state: State | None = None
+
+    def noting(self, **changes: object) -> "Snapshot":
+        history = dataclasses.replace(self.history, **changes)  # type: ignore[arg-type]
+        return dataclasses.replace(self, history=history)
+
+    def after(self, advance: Advance) -> "Snapshot":
+        """This snapshot, and then a segment."""
+        past, rows = self.history, advance.curve
+        if rows:  # a segment's clock starts at zero
+            rows = Curve({**rows.columns, "seconds": rows["seconds"] + past.seconds})
+        stretch = Stretch(advance.engine, advance.hardware, past.step, advance.state.step)
+        earlier = past.stretches
+        if earlier and (earlier[-1].engine, earlier[-1].hardware) == (
+            stretch.engine,
+            stretch.hardware,
+        ):
+            earlier, stretch = earlier[:-1], dataclasses.replace(stretch, start=earlier[-1].start)
+        kept = [(checkpoint.label, checkpoint.state.step) for checkpoint in advance.checkpoints]
+        whole = Snapshot(
+            past, self.curve + rows, {**self.spectra, **advance.spectra}, advance.state
+        )
+        return whole.noting(
+            step=advance.state.step,
+            seconds=past.seconds + advance.seconds,
+            diverged=advance.diverged,
+            error=None,
+            stretches=earlier if earlier and stretch.start == stretch.end else (*earlier, stretch),
+            checkpoints=tuple(dict.fromkeys([*past.checkpoints, *kept])),
+        )
+
+    def rewound(self, state: State, seconds: float) -> "Snapshot":
+        """This run as it was at the earlier `state`."""
+        step, past = state.step, self.history
+        spectra = {at: values for at, values in self.spectra.items() if at <= step}
+        stretches = [dataclasses.replace(s, end=min(s.end, step)) for s in past.stretches]
+        return Snapshot(past, self.curve.until(step), spectra, state).noting(
+            step=step,
+            seconds=seconds,
+            diverged=False,
+            error=None,
+            stretches=tuple(s for s in stretches if s.start < step or s.start == 0),
+            checkpoints=tuple(kept for kept in past.checkpoints if kept[1] <= step),
+        )
+
+    def encode(self) -> bytes:
+        groups: dict[str, Arrays] = {"curve": self.curve.columns}
+        if self.spectra:
+            groups["spectra"] = spectra_arrays(self.spectra)
+        if self.state:
+            state = self.state
+            groups |= {
+                "weights": state.weights,
+                "optimizer": state.optimizer,
+                "method": state.method,
+            }
+        arrays = {
+            f"{group}/{name}": np.asarray(array, order="C")
+            for group, members in groups.items()
+            for name, array in members.items()
+        }
+        history = _HISTORY.dump_json(self.history).decode()
+        header = {"format": STORE_FORMAT, "history": history, "crc32": _checksum(history, arrays)}
+        return safetensors.numpy.save(arrays, {"grokops": json.dumps(header)})
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Snapshot":
+        try:
+            arrays = safetensors.numpy.load(data)
+            # safetensors reads metadata from files only. It is in the JSON after the 8-byte length.
+            metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
+            header = json.loads(metadata["grokops"])
+            found = header["format"]
+        except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+            raise DamagedSnapshot(str(error)) from None
+        check_format(found, STORE_FORMAT, "a run's state")
+        if header.get("crc32") != _checksum(str(header.get("history")), arrays):
+            raise DamagedSnapshot("its checksum is wrong")
+        history = _HISTORY.validate_json(header["history"])
+
+        def group(prefix: str) -> dict[str, np.ndarray]:
+            names = sorted(name for name in arrays if name.startswith(f"{prefix}/"))
+            return {name.removeprefix(f"{prefix}/"): arrays[name] for name in names}
+
+        kept = group("spectra")
+        spectra = dict(zip(kept["steps"].tolist(), kept["values"], strict=True)) if kept else {}
+        state = State(history.step, group("weights"), group("optimizer"), group("method"))
+        return cls(history, Curve(group("curve")), spectra, state if state.weights else None)
+
+
+def spectra_arrays(spectra: Spectra) -> dict[str, np.ndarray]:
+    """`steps` (n,) and `values` (n, layers, width)."""
+    return {"steps": np.array(list(spectra), np.int64), "values": np.stack(list(spectra.values()))}
+
+
+def _checksum(history: str, arrays: Arrays) -> int:
+    checksum = zlib.crc32(history.encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].tobytes(), zlib.crc32(name.encode(), checksum))
+    return checksum
