@@ -46,7 +46,7 @@ def wants(standing: Standing, slots: int) -> list[Want]:
     for want in (*urgent, *map(Want, rest)):
         distinct.setdefault(want.scored.target.hash, want)
     ordered = list(distinct.values())
-    if len(ordered) <= 2 * slots and all(stage.trials for stage in standing.stages.values()):
+    if len(ordered) < 2 * slots and all(stage.trials for stage in standing.stages.values()):
         ordered.sort(key=lambda want: want.step)  # the last few share the cores, and end together
     return _with_fork_points(ordered, standing)
 

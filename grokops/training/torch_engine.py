@@ -50,7 +50,15 @@ class TorchEngine:
         chosen = [hidden[layer] for layer in penalised_layers(self.spec)]
         method, section = self.learner.method, self.spec.regularizer
         if section and section.kind == "geomdr":
-            return sum(geomdr_penalty(rows, section.d_star) for rows in chosen)
+            # The MLP's h₀ is linear in two embeddings. With no more dimensions than d*, it has
+            # no tail: its penalty and gradient are exactly zero.
+            model = self.spec.model
+            spared = (
+                hidden[0] if model.kind == "mlp" and 2 * model.embedding <= section.d_star else None
+            )
+            return sum(
+                geomdr_penalty(rows, section.d_star) for rows in chosen if rows is not spared
+            )
         if not isinstance(method, Regularizer):
             return 0.0
         self.learner.seed_method()
