@@ -3,7 +3,7 @@
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 
@@ -25,7 +25,7 @@ def steps_a_second(train: Callable[[int], None]) -> float:
     return statistics.median(rates[1:])
 
 
-def main(cases: tuple[str, ...] = ("transformer-div", "mlp-add")) -> None:
+def main(cases: Iterable[str]) -> None:
     if not torch.cuda.is_available():
         print("\nNo CUDA GPU here: the batched engine is not timed.")
         return
@@ -45,4 +45,4 @@ def main(cases: tuple[str, ...] = ("transformer-div", "mlp-add")) -> None:
 
 
 if __name__ == "__main__":
-    main(*[tuple(sys.argv[1:])] * bool(sys.argv[1:]))
+    main(sys.argv[1:] or ["transformer-div", "mlp-add"])

@@ -3,7 +3,7 @@
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 
 import loky
@@ -22,6 +22,7 @@ CASES = {
     "transformer-perm": {"task": {"name": "perm"}, "regularizer": ON | {"d_star": 16}},
     "mlp-add": {"task": {"name": "add"}, "model": {"kind": "mlp"}, "regularizer": ON},
 }
+PLAIN, COMPILED = "stock, plain attention", "stock, torch.compile"
 PRODUCT = 1024  # the side of the matrices whose product sets this core's pace
 ROUNDS, TURN_SECONDS = 15, 0.25
 _train: Callable[[int], object]
@@ -30,8 +31,10 @@ _train: Callable[[int], object]
 def prepare(name: str, spec: RunSpec) -> None:
     global _train
     torch.set_num_threads(1)
-    if name in ("stock", "torch.compile"):
-        _train = stock_trainer(spec, compiled=name != "stock")
+    if name.startswith("stock"):
+        # On two tokens, torch's default attention kernel can be far slower than its plain one.
+        torch.backends.cuda.enable_flash_sdp(name != PLAIN)  # which governs the CPU's as well
+        _train = stock_trainer(spec, compiled=name == COMPILED)
     elif name == "product":
         matrix = torch.randn(PRODUCT, PRODUCT)
         _train = lambda steps: [matrix @ matrix for _ in range(steps)]  # noqa: E731
@@ -58,7 +61,7 @@ def compare(spec: RunSpec, names: list[str]) -> dict[str, float]:
         pools = {}
         for name in names:
             # Stock PyTorch gets the stock allocator; the engines get what a worker gets.
-            stock = name in ("stock", "torch.compile")
+            stock = name.startswith("stock")
             environment = {"OMP_NUM_THREADS": "1"} if stock else worker.environment()
             pools[name] = stack.enter_context(loky.ProcessPoolExecutor(1, env=environment))
             pools[name].submit(prepare, name, spec).result()
@@ -77,23 +80,23 @@ def native_operations(spec: RunSpec) -> int:
     return 2 * spec.task.sizes[0] * (3 * network + penalty)
 
 
-def main(cases: tuple[str, ...] = tuple(CASES), compiled: bool = True) -> None:
+def main(cases: Iterable[str] = CASES) -> None:
     for case in cases:
         spec = RunSpec.model_validate(CASES[case])
-        native = [f"native {isa}" for isa in instruction_sets() if spec.model.kind == "transformer"]
-        seconds = compare(
-            spec, ["product", "stock", *["torch.compile"] * compiled, "torch", *native]
-        )
+        transformer = spec.model.kind == "transformer"
+        stock = ["stock", PLAIN, COMPILED] if transformer else ["stock", COMPILED]
+        native = [f"native {isa}" for isa in instruction_sets() if transformer]
+        seconds = compare(spec, ["product", *stock, "torch", *native])
         rate = 2 * PRODUCT**3 / seconds.pop("product")
         print(f"\n{case}, GeomDR on; this core's matrix product: {rate / 1e9:.0f} GFLOP/s")
+        print(f"  (times faster than: {'; '.join(stock)})")
         for name, step in seconds.items():
-            line = f"  {name:16} {step * 1e3:7.1f} ms {seconds['stock'] / step:5.2f}× stock"
-            if compiled:
-                line += f" {seconds['torch.compile'] / step:5.2f}× compiled"
+            ratios = " ".join(f"{seconds[other] / step:5.2f}×" for other in stock)
+            line = f"  {name:24} {step * 1e3:7.1f} ms  {ratios}"
             if name in native:
                 line += f" {native_operations(spec) / step / rate:4.0%} of the product's rate"
             print(line, flush=True)
 
 
 if __name__ == "__main__":
-    main(tuple(sys.argv[1:] or CASES))
+    main(sys.argv[1:] or CASES)

@@ -39,7 +39,8 @@ def head_sigmoid(terms: Tensor, heads: int) -> Tensor:
     size = terms.shape[-1] // heads
     if terms.ndim > 3:
         by_head = terms.unflatten(-1, (heads, size))
-        return (by_head.sum(-1, keepdim=True) * size**-0.5).sigmoid().expand_as(by_head).flatten(-2)
+        weights = torch.sigmoid(by_head.sum(-1, keepdim=True) * size**-0.5)
+        return weights.expand_as(by_head).flatten(-2)
     # Uncompiled, sums and broadcasts over so few features are slower than products with 0s and 1s.
     member = torch.eye(heads, dtype=terms.dtype, device=terms.device).repeat_interleave(size, 0)
-    return (terms @ (member * size**-0.5)).sigmoid() @ member.T
+    return torch.sigmoid(terms @ (member * size**-0.5)) @ member.T

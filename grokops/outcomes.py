@@ -145,7 +145,7 @@ def _sustained_step(curve: Curve, spec: RunSpec) -> int | None:
     met, window = _generalised(curve, spec, "test"), spec.grok.sustain
     if len(met) < window:
         return None
-    return curve.first(np.lib.stride_tricks.sliding_window_view(met, window).all(axis=1))
+    return curve.first(np.convolve(met, np.ones(window), "valid") == window)
 
 
 def _relapses(curve: Curve, spec: RunSpec, grok: int) -> int:

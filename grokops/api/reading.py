@@ -38,7 +38,7 @@ def load_study(
     overrides: Mapping[str, Any] | None = None,
     tracking_uri: str | None = None,
 ) -> StudyResult:
-    """A study by its name or file and the overrides it ran with; new `run.grok.*` ones rescore it."""
+    """A study, by its name or file and the overrides it ran with. A new `run.grok.*` rescores."""
     with reading(Location.of(store, tracking_uri)) as opened:
         standing, _ = read_standing(opened, study, dict(overrides or {}))
         return StudyResult(standing, comparison_url(opened, standing))
@@ -53,7 +53,7 @@ def read_standing(
 
 
 def comparison_url(store: Store, standing: Standing) -> str | None:
-    """MLflow's page for the baseline's runs beside those of the winner, or of the last stage's best."""
+    """MLflow's page for the baseline's runs beside the winner's, or the last stage's best."""
     carried = [stage.carried for stage in standing.stages.values() if stage.carried]
     trial = standing.winner or (carried[-1] if carried else None)
     trials = (standing.reference(trial), trial) if trial else ()

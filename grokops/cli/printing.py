@@ -105,7 +105,7 @@ def report(document: Document, tables: list[Table]) -> View:
 
 def imported(document: Document) -> View:
     for entry in document["studies"]:
-        yield f"{entry['model_name']}: {entry['runs']} runs, {entry['changed']} of them new or extended."
+        yield "{model_name}: {runs} runs, {changed} of them new or extended.".format_map(entry)
         if entry["comparison_url"]:
             yield f"  Compare the runs (after `grokops ui`): {entry['comparison_url']}"
 

@@ -78,7 +78,9 @@ def paper(figure: PaperFigure | None) -> str:
     return " ".join(part for part in parts if part) or NONE
 
 
-def sustained(trial: Trial) -> str:
-    """Over the runs that held the criterion: one that did not has stopped, and bounds nothing."""
-    held = [step for scored in trial.runs if (step := scored.outcome.sustained_step) is not None]
-    return f"{count(sum(held) / len(held))} ({len(held)}/{len(trial.runs)})" if held else NONE
+def mean_where_known(trial: Trial, outcome: str, digits: int = 0) -> str:
+    """Over the runs that have this outcome, with their k/n."""
+    known = [v for scored in trial.runs if (v := getattr(scored.outcome, outcome)) is not None]
+    if not known:
+        return NONE
+    return f"{sum(known) / len(known):,.{digits}f} ({len(known)}/{len(trial.runs)})"

@@ -1,2 +1,99 @@
-def log_report(store, standing):
-    pass
+"""A study's report, as files."""
+
+import base64
+import io
+import warnings
+
+import jinja2
+import matplotlib
+
+from grokops.reports import escaping
+from grokops.reports.documents import study_document
+from grokops.reports.figures import plots
+from grokops.reports.figures.style import STYLE
+from grokops.reports.frames import runs_frame, trials_frame
+from grokops.reports.tables import LEGEND, lag_table, study_tables, unfinished_table
+from grokops.specs.dotted import Document, digest
+from grokops.specs.naming import settings_label
+from grokops.study.results import Standing
+from grokops.tracking.store import Store
+from grokops.tracking.summaries import StudyHome
+from grokops.version import VERSION
+
+_PAGES = ("report.html", "report.md", "tables.tex")
+
+
+def report_files(standing: Standing, rescored: Document) -> dict[str, bytes]:
+    """By name, the HTML page first. `rescored` has the changes of criterion, if any."""
+    images, figures = {}, []
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script the font lacks
+        for plot in plots(standing):
+            for kind, metadata in (("png", None), ("pdf", {"CreationDate": None})):
+                plot.figure.savefig(image := io.BytesIO(), format=kind, metadata=metadata)
+                plot.figure.set_layout_engine("none")  # the layout is done
+                images[f"figures/{plot.name}.{kind}"] = image.getvalue()
+            inline = base64.b64encode(images[f"figures/{plot.name}.png"]).decode()
+            figures.append({"name": plot.name, "caption": plot.caption, "png": inline})
+    *details, headline = study_tables(standing)
+    extra = [unfinished_table(standing)] if rescored else []
+    context = {
+        "study": standing.record.study,
+        "label": standing.record.label,
+        "summary": _summary(standing, rescored),
+        "tables": [headline, *extra, *details, lag_table(standing)],
+        "legend": LEGEND,
+        "figures": figures,
+        "provenance": _provenance(standing),
+    }
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("grokops.reports"),
+        autoescape=jinja2.select_autoescape(["html.j2"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {"tex": escaping.latex, "md": escaping.markdown}
+    pages = {name: templates.get_template(f"{name}.j2").render(context).encode() for name in _PAGES}
+    frames = {"runs.csv": runs_frame(standing), "trials.csv": trials_frame(standing)}
+    return pages | {name: escaping.spreadsheet_csv(f) for name, f in frames.items()} | images
+
+
+def _summary(standing: Standing, rescored: Document) -> str:
+    spec, runs = standing.record.baseline.spec, standing.runs.values()
+    parts = [
+        f"{'Finished' if standing.finished else 'Unfinished'}: "
+        f"{sum(scored.finished for scored in runs)} of {len(runs)} runs have ended.",
+        f"A run groks at the first evaluation, one every {spec.eval_every:,} steps, with train and "
+        f"test accuracy of at least {spec.grok.threshold}; its budget is {spec.steps:,} steps.",
+    ]
+    if spec.task.validation_fraction:
+        parts.append("Winners are picked on the validation set, and reported on the test set.")
+    if rescored:
+        parts.append(
+            f"Rescored from the stored curves with {settings_label(rescored)}; "
+            "each stage keeps the configurations that it tried."
+        )
+    return " ".join(parts)
+
+
+def _provenance(standing: Standing) -> list[str]:
+    lines = []
+    for call in standing.record.invocations:
+        versions = ", ".join(f"{name} {number}" for name, number in call.versions.items())
+        lines.append(f"{call.command} (commit {call.commit or 'unknown'}; {versions})")
+    runs = [scored.run for scored in standing.runs.values() if scored.run]
+    used = {(s.engine, s.hardware) for run in runs for s in run.history.stretches}
+    lines += [f"Trained by the {engine} engine on {hardware}" for engine, hardware in sorted(used)]
+    return [*lines, f"Report by grokops {VERSION}"]
+
+
+def log_report(store: Store, standing: Standing) -> None:
+    """Put the report among the artifacts of the study's own run, unless it is there already."""
+    artifacts = StudyHome(store, standing.record.label).artifacts
+    stamp = digest([study_document(standing), standing.record.study, VERSION]).encode()
+    if artifacts.read("report.digest") != stamp:
+        for name, data in report_files(standing, {}).items():
+            artifacts.write(f"report/{name}", data)
+        artifacts.write("report.digest", stamp)

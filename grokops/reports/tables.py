@@ -14,7 +14,12 @@ LEGEND = (
     "with few seeds they are too narrow. † grokked before its regulariser started, and so says "
     "nothing about the method."
 )
-DETAILS = ("Sustained step", "Median", "Seconds", "Each seed")  # too wide for a terminal
+DETAILS = (
+    "Sustained step",
+    "Kaplan–Meier median",
+    "Seconds",
+    "Each seed",
+)  # too wide for a terminal
 
 
 @dataclass(frozen=True)
@@ -57,8 +62,8 @@ def _row(
         "Grokked": cells.grokked(trial),
         "Speed-up": cells.speed_up(reference, trial) if reference else cells.NONE,
         "Paper": cells.paper(figure),
-        "Sustained step": cells.sustained(trial),
-        "Median": cells.median(trial),
+        "Sustained step": cells.mean_where_known(trial, "sustained_step"),
+        "Kaplan–Meier median": cells.median(trial),
         "Seconds": cells.seconds(trial),
         "Each seed": "; ".join(map(cells.one_run, trial.runs)),
     }
@@ -125,7 +130,7 @@ def _stage_notes(standing: Standing, stage: Stage) -> list[str]:
         numeric = len(values) > 1 and all(type(v) in (int, float) for v in values)
         if numeric and value in (min(values), max(values)):
             notes.append(
-                f"{short_key(key)} = {show(value)} lies on the grid's edge; a better value may lie beyond."
+                f"{short_key(key)} = {show(value)} lies on the grid's edge; the best may lie beyond."
             )
     early = sum(
         scored.outcome.grokked_before_start for trial in stage.trials for scored in trial.runs
@@ -170,7 +175,8 @@ def headline_table(standing: Standing) -> Table:
             and sum(len(s.trials) for s in standing.stages.values()) > 1
         ):
             notes.append(
-                "The winner was picked on the seeds it is scored on, which flatters it; --confirm tests it on fresh ones."
+                "The winner was picked on the seeds it is scored on, which flatters it; "
+                "--confirm tests it on fresh ones."
             )
     else:
         notes.append(
@@ -262,3 +268,20 @@ def unfinished_table(standing: Standing) -> Table:
     ]
     note = "`grokops study` with the same overrides trains them on." if rows else "None."
     return Table("Runs that would need more steps", rows, [note])
+
+
+def lag_table(standing: Standing) -> Table:
+    """From memorising to collapse to grokking, for the baselines and the winners."""
+    rows = [
+        {
+            "Configuration": method_label(standing, trial),
+            "Seeds": ", ".join(str(scored.target.spec.seed) for scored in trial.runs),
+            "Memorise step": cells.mean_where_known(trial, "memorize_step"),
+            "Collapse step": cells.mean_where_known(trial, "collapse_step"),
+            "Grok step": cells.mean_where_known(trial, "grok_step"),
+            "Lag": cells.mean_where_known(trial, "lag"),
+            "Relapses": cells.mean_where_known(trial, "relapses", digits=1),
+        }
+        for trial in standing.featured
+    ]
+    return Table("Collapse and lag", rows, ["Each mean is over the k of n runs that have one."])

@@ -92,7 +92,7 @@ def _rows(text: str) -> list[_Row]:
             "semicolons or tabs; give every row all its cells, and remove notes below the table"
         ) from None
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=False)
-    rows = []
+    rows: list[_Row] = []
     for cells in reader:
         stripped = [cell.strip() for cell in cells]
         while stripped and not stripped[-1]:

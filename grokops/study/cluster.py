@@ -18,7 +18,7 @@ def _checked_work() -> Callable[[str, bytes | None], Results | str]:
     # whose grokops is another version, or missing, which can say so in place of crashing.
     def grokops_segment(expected: str, job: bytes | None) -> "Results | str":
         try:
-            from grokops import __version__ as found
+            from grokops.version import VERSION as found
         except ImportError:
             return "no grokops"
         if found != expected:

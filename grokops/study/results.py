@@ -97,8 +97,8 @@ class Trial:
         spec, accuracies = self.configuration.spec, []
         key = "val/acc" if spec.task.validation_fraction else "test/acc"
         for scored in self.runs:
-            column = scored.run.curve.until(scored.outcome.steps)[key] if scored.run else []
-            accuracies.append(column[-1] if len(column) else 0.0)
+            column = scored.run.curve.until(scored.outcome.steps)[key] if scored.run else None
+            accuracies.append(0.0 if column is None or not len(column) else column[-1])
         return fmean(accuracies)
 
     @property

@@ -31,7 +31,7 @@ class Session:
         self._unmirrored: dict[str, StoredRun] = {}
 
     def __enter__(self) -> "Session":
-        # We hold the lock, so these are a dead coordinator's. On a server they may be a colleague's.
+        # We hold the lock, so these are a dead coordinator's; on a server, perhaps a colleague's.
         for run in self.runs.by_id.values() if self.store.location.server is None else ():
             stop(run)
         return self
@@ -43,7 +43,7 @@ class Session:
                     stop(run)
 
     def meet(self, scored_runs: Iterable[Scored]) -> bool:
-        """Take up stored runs not seen before. True if that changed one, by letting it try again."""
+        """Take up stored runs not seen before. True if a failed one now gets another try."""
         retried, foreign = False, Counter[str]()
         for scored in scored_runs:
             run, spec = scored.run, scored.target.spec

@@ -12,7 +12,7 @@ from grokops.tracking.location import Location, sqlite_uri
 
 log = logging.getLogger("grokops")
 
-# MLflow stores artifact paths whole. After a move it would find nothing, and write to the old place.
+# MLflow stores artifact paths whole. After a move it finds nothing, and writes to the old place.
 _PATH_COLUMNS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -65,7 +65,8 @@ def _follow_move(location: Location) -> None:
             with database:
                 for table, column in _PATH_COLUMNS:
                     database.execute(
-                        f"UPDATE {table} SET {column} = :here || substr({column}, length(:there) + 1)"
+                        f"UPDATE {table} SET {column} ="
+                        f" :here || substr({column}, length(:there) + 1)"
                         f" WHERE substr({column}, 1, length(:there) + 1) = :there || '/'",
                         {"here": here, "there": there},
                     )

@@ -28,7 +28,8 @@ class BatchedEngine:
         self, specs: Sequence[RunSpec], states: Sequence[State | None], device: str
     ) -> None:
         # A stack of one would need a compilation of its own, so a lone run goes twice.
-        specs, states = ([*x, *x] if len(x) == 1 else x for x in (specs, states))
+        if len(specs) == 1:
+            specs, states = [*specs] * 2, [*states] * 2
         self.specs = specs
         self.hardware = processor(device)
         self.program = _program(specs[0], device)
@@ -176,7 +177,7 @@ def _any_count(tensor: Tensor, dim: int = 0) -> Tensor:
 
 
 class _Stepper:
-    """A step over fixed buffers. On a GPU it is a CUDA graph: one launch, and no host round trip."""
+    """A step over fixed buffers. On a GPU it is a CUDA graph: one launch, no host round trip."""
 
     def __init__(self, program: _Program, runs: int) -> None:
         self.program = program

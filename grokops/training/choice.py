@@ -76,7 +76,7 @@ def choose_engine(spec: RunSpec, compute: Compute) -> str:
 def announce_engines(specs: Iterable[RunSpec], compute: Compute) -> None:
     """Say which engines will train these runs, or refuse one that was demanded and cannot."""
     check_compute(compute)
-    lines = {}
+    lines: dict[str, None] = {}
     for spec in specs:
         engine = choose_engine(spec, compute)
         obstacle = native_obstacle(spec, compute) if compute.engine == "auto" else None

@@ -1,0 +1,49 @@
+"""Keeping users' text as text in Markdown, LaTeX and spreadsheets. Jinja does it for HTML."""
+
+import re
+
+import pandas as pd
+
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    # At the start of a row these two would become arguments of the \\ before it.
+    "[": "{[}",
+    "*": "{*}",
+    "\n": " ",
+    "–": "--",
+    "λ": r"$\lambda$",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "≥": r"$\geq$",
+    "≤": r"$\leq$",
+    "†": r"$\dagger$",
+    "→": r"$\to$",
+    "⊥": r"$\perp$",
+}
+
+
+def latex(text: str) -> str:
+    return "".join(_LATEX.get(character, character) for character in text)
+
+
+def markdown(text: str) -> str:
+    escaped = re.sub(
+        r"[\\`*\[\]|~$#&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split())
+    )
+    return escaped.replace("<", "&lt;").replace(">", "&gt;")
+
+
+def spreadsheet_csv(frame: pd.DataFrame) -> bytes:
+    """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
+
+    text = {c: frame[c].map(inert) for c in frame if not pd.api.types.is_numeric_dtype(frame[c])}
+    safe = frame.assign(**{str(name): column for name, column in text.items()})
+    return safe.to_csv(index=False, lineterminator="\n").encode()

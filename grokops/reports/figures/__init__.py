@@ -1,0 +1,39 @@
+"""A study's figures, for whichever of them it has data."""
+
+from collections.abc import Iterator
+
+from grokops.reports.figures import dynamics, sweeps, timing
+from grokops.reports.figures.style import Arm, Plot
+from grokops.reports.tables import method_label
+from grokops.study.results import Standing, best
+
+
+def plots(standing: Standing) -> Iterator[Plot]:
+    """Must be drawn and saved under `style.STYLE`."""
+    arms = _arms(standing)
+    if arms:
+        yield dynamics.curves(arms)
+    for number, stage in enumerate(standing.stages.values(), start=1):
+        if len(stage.trials) > 1 and any(s.run for trial in stage.trials for s in trial.runs):
+            yield sweeps.sweep(standing, stage, number)
+    if arms:
+        yield timing.fraction_grokked("fraction-grokked", "On the tuning seeds.", arms)
+    if standing.confirmation and (fresh := standing.fresh_baseline):
+        named = [Arm(name, trial) for name, trial in standing.confirmation.items()]
+        if len(named) == 1:
+            named = [Arm(method_label(standing, named[0].trial), named[0].trial)]
+        everyone = [Arm("baseline", fresh), *named]
+        yield timing.fraction_grokked("fraction-grokked-fresh", "On fresh seeds.", everyone)
+    if arms:
+        yield timing.collapse_and_grok(arms)
+        yield dynamics.spectra(arms)
+
+
+def _arms(standing: Standing) -> list[Arm]:
+    """The baseline and the winner; while there is none, the leader, or any trial with a curve."""
+    trials = [t for s in standing.stages.values() if not s.spec.control for t in s.trials]
+    started = (t for t in trials if any(s.run and s.run.curve for s in t.runs))
+    shown = standing.winner or best(trials) or next(started, None)
+    pair = (standing.reference(shown), shown) if shown else (standing.baseline,)
+    arms = (Arm(method_label(standing, trial), trial) for trial in pair)
+    return [arm for arm in arms if arm.started]

@@ -1,0 +1,99 @@
+"""What happens during training: accuracy, effective dimension and the spectrum, over steps."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from grokops.outcomes import dimension_key
+from grokops.reports.figures.style import COLOURS, Arm, Plot, plain_ticks, wrapped
+from grokops.study.results import Scored
+
+_DECADES = 6
+
+
+def curves(arms: list[Arm]) -> Plot:
+    figure = Figure((9, 5.2))
+    grid = figure.subplots(2, len(arms), sharex=True, sharey="row", squeeze=False)
+    for arm, colour, (accuracy, dimension) in zip(arms, COLOURS, grid.T, strict=False):
+        for scored in arm.started:
+            _draw_run(scored, accuracy, dimension, colour, bold=scored is arm.typical)
+        method = arm.typical.target.spec.regularizer
+        if method and method.start <= max(scored.outcome.steps for scored in arm.started):
+            for axes in (accuracy, dimension):
+                axes.axvline(method.start, color="black", linestyle="--", linewidth=0.9)
+        accuracy.set(title=wrapped(arm.label), ylim=(-0.03, 1.05))
+        dimension.set_xlabel("step")
+        plain_ticks(dimension.xaxis)
+    grid[0, 0].set_ylabel("accuracy")
+    grid[1, 0].set(ylabel="effective dimension, deepest layer", ylim=(0, None))
+    marker = {"color": "white", "markeredgecolor": "black", "markerfacecolor": "white"}
+    handles = [
+        Line2D([], [], color="black", linewidth=1.1, label="test accuracy, dimension"),
+        Line2D([], [], color="#AAAAAA", linewidth=0.8, label="train accuracy"),
+        Line2D([], [], color="black", linestyle="--", linewidth=0.9, label="t_s"),
+        Line2D([], [], marker="v", label="collapse", **marker),  # type: ignore[arg-type]
+        Line2D([], [], marker="o", label="grok", **marker),  # type: ignore[arg-type]
+    ]
+    figure.legend(handles=handles, loc="outside lower center", ncols=len(handles))
+    caption = (
+        "Accuracy and effective dimension, unsmoothed. The median seed is bold, the rest faint."
+    )
+    return Plot("dynamics", caption, figure)
+
+
+def _draw_run(scored: Scored, accuracy: Axes, dimension: Axes, colour: str, bold: bool) -> None:
+    assert scored.run
+    curve, key = scored.run.curve.until(scored.outcome.steps), dimension_key(scored.target.spec)
+    if bold:
+        accuracy.plot(curve["step"], curve["train/acc"], color="#AAAAAA", linewidth=0.6, zorder=1)
+    for axes, column, step, marker in (
+        (accuracy, "test/acc", scored.outcome.grok_step, "o"),
+        (dimension, key, scored.outcome.collapse_step, "v"),
+    ):
+        width, alpha = (1.1, 1.0) if bold else (0.5, 0.22)
+        axes.plot(
+            curve["step"],
+            curve[column],
+            color=colour,
+            linewidth=width,
+            alpha=alpha,
+            zorder=2 + bold,
+        )
+        if step is not None:
+            face = colour if bold else "white"
+            axes.scatter(
+                step, curve.at(step, column), 34, face, marker=marker, edgecolors="black", zorder=5
+            )
+
+
+def spectra(arms: list[Arm]) -> Plot:
+    figure = Figure((9, 3.4))
+    for arm, axes in zip(arms, figure.subplots(1, len(arms), squeeze=False)[0], strict=True):
+        scored = arm.typical
+        assert scored.run
+        kept = {
+            s: v[-1]
+            for s, v in sorted(scored.run.load().spectra.items())
+            if s <= scored.outcome.steps
+        }
+        steps, values = np.array(list(kept)), np.array(list(kept.values()), np.float64)
+        shares = values / np.maximum(values.sum(axis=1, keepdims=True), 1e-300)
+        edges = np.append(
+            steps, max(scored.outcome.steps, steps[-1] + scored.target.spec.eval_every)
+        )
+        ranks = np.arange(values.shape[1] + 1) + 0.5
+        logs = np.log10(np.maximum(shares, 1e-30)).T
+        mesh = axes.pcolormesh(
+            edges, ranks, logs, vmin=-_DECADES, vmax=0, cmap="viridis", rasterized=True
+        )
+        if (method := scored.target.spec.regularizer) and method.start < edges[-1]:
+            axes.axvline(method.start, color="white", linestyle="--", linewidth=0.9)
+        title = wrapped(f"{arm.label}, seed {scored.target.spec.seed}")
+        axes.set(title=title, xlabel="step", ylabel="eigenvalue's rank", ylim=(ranks[-1], ranks[0]))
+        plain_ticks(axes.xaxis)
+    figure.colorbar(mesh, ax=figure.axes, label="log₁₀ share of the variance")
+    caption = (
+        "The covariance spectrum of the deepest hidden layer, on the median seed. Dashed: t_s."
+    )
+    return Plot("spectrum", caption, figure)

@@ -1,0 +1,123 @@
+"""One stage's trials side by side: a heat map for a grid of two keys, else a point a seed."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+
+from grokops.reports import statistics
+from grokops.reports.figures.style import COLOURS, GREY, Plot, plain_ticks, thousands, wrapped
+from grokops.reports.tables import paper_figure
+from grokops.specs.naming import arm, short_key, show
+from grokops.study.results import Stage, Standing, Trial
+
+Points = list[tuple[float, float]]
+_MOST_LABELS = 16
+_MOST_CELLS = 150
+
+
+def sweep(standing: Standing, stage: Stage, number: int) -> Plot:
+    figure = Figure((6.4, 3.8))
+    axes = figure.subplots()
+    axes.set_title(wrapped(f"Stage: {stage.spec.name}", 60))
+    if len(stage.spec.grid) == 2 and not stage.spec.paired and len(stage.trials) <= _MOST_CELLS:
+        _heat_map(figure, axes, stage)
+        caption = "Mean grok step, and runs grokked. ≥ marks a lower bound."
+    else:
+        _points(standing, axes, stage)
+        figure.legend(loc="outside lower center", ncols=3)
+        caption = (
+            "Grok steps, a point a seed. A run that did not grok is a triangle, as far as it got."
+        )
+    return Plot(f"stage-{number}", caption, figure)
+
+
+def _points(standing: Standing, axes: Axes, stage: Stage) -> None:
+    trials, keys = stage.trials, list(stage.spec.axes)
+    groups = [(list(trials), COLOURS[1], "o", 0.16 if stage.spec.paired else 0.0)]
+    if stage.spec.paired:
+        groups.insert(0, ([trial.plain for trial in trials if trial.plain], COLOURS[0], "s", -0.16))
+    elif (base := statistics.steps(stage.baseline)).values.any():
+        label = "baseline mean" + " (lower bound)" * (not base.exact)
+        axes.axhline(base.mean, color=COLOURS[0], linestyle="--", label=label)
+    censored: Points = []
+    published: Points = []
+    for members, colour, marker, shift in groups:
+        grokked: Points = []
+        means = []
+        for i, trial in enumerate(members):
+            sample = statistics.steps(trial)
+            spread = np.linspace(-0.09, 0.09, len(sample.values)) if len(sample.values) > 1 else [0]
+            for offset, value, reached in zip(spread, sample.values, sample.grokked, strict=True):
+                if value:
+                    (grokked if reached else censored).append((i + shift + offset, value))
+            means.append(sample.mean if trial.state == "COMPLETE" and sample.mean else np.nan)
+            if (figure := paper_figure(standing, trial)) and figure.mean:
+                published.append((i + shift, figure.mean))
+        name = arm(members[0].runs[0].target.spec) if stage.spec.paired else "grokked"
+        _scatter(axes, grokked, name, c=colour, marker=marker, alpha=0.75, s=18)
+        line = "none" if stage.spec.ranges else "-"
+        label = f"{name} mean" if stage.spec.paired else "mean"
+        positions = np.arange(len(means)) + shift
+        axes.plot(
+            positions,
+            means,
+            marker="_",
+            markersize=16,
+            linestyle=line,
+            linewidth=0.8,
+            color=colour,
+            label=label,
+        )
+    _scatter(axes, censored, "did not grok", facecolors="none", edgecolors=GREY, marker="^", s=26)
+    _scatter(axes, published, "paper's mean", c="black", marker="*", s=60)
+    if stage.spec.ranges or len(keys) > 1:
+        labels, title = [str(i + 1) for i in range(len(trials))], "trial, in the table's order"
+    else:
+        labels = [wrapped(show(t.configuration.params[keys[0]]), 14) for t in trials]
+        title = short_key(keys[0])
+    every = -(-len(trials) // _MOST_LABELS)
+    axes.set_xticks(range(0, len(trials), every), labels[::every])
+    axes.set(xlabel=title, ylabel="steps to grok", xlim=(-0.5, len(trials) - 0.5))
+    if any(statistics.steps(trial).values.any() for trial in trials):
+        axes.set_yscale("log")
+    plain_ticks(axes.yaxis)
+
+
+def _scatter(axes: Axes, points: Points, label: str, **look: object) -> None:
+    if points:
+        axes.scatter(*zip(*points, strict=True), label=label, zorder=3, **look)  # type: ignore[arg-type]
+
+
+def _heat_map(figure: Figure, axes: Axes, stage: Stage) -> None:
+    (down, rows), (across, columns) = stage.spec.grid.items()
+    means = np.array([statistics.steps(t).mean or np.nan for t in stage.trials])
+    known = means[~np.isnan(means)] if not np.isnan(means).all() else np.ones(1)
+    scale = LogNorm(known.min(), max(known.max(), 1.5 * known.min()))
+    image = axes.imshow(means.reshape(len(rows), -1), cmap="viridis_r", norm=scale, aspect="auto")
+    for i, (trial, mean) in enumerate(zip(stage.trials, means, strict=True)):
+        if not np.isnan(mean):
+            colour = "white" if scale(mean) > 0.5 else "black"
+            weight = "bold" if trial is stage.winner else "normal"
+            row, column = divmod(i, len(columns))
+            size = 8 if max(len(rows), len(columns)) <= 7 else 5
+            axes.text(
+                column,
+                row,
+                _cell(trial),
+                ha="center",
+                va="center",
+                c=colour,
+                size=size,
+                weight=weight,
+            )
+    axes.set_xticks(range(len(columns)), [wrapped(show(value), 14) for value in columns])
+    axes.set_yticks(range(len(rows)), [wrapped(show(value), 20) for value in rows])
+    axes.set(xlabel=short_key(across), ylabel=short_key(down))
+    plain_ticks(figure.colorbar(image, label="mean steps to grok").ax.yaxis)
+
+
+def _cell(trial: Trial) -> str:
+    sample = statistics.steps(trial)
+    mean = thousands(float(f"{sample.mean:.3g}"))
+    return f"{'' if sample.exact else '≥ '}{mean}\n{sample.grokked.sum()}/{len(trial.runs)}"
