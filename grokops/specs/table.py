@@ -79,18 +79,15 @@ def _parse(text: str) -> Table:
 
 
 def _rows(text: str) -> list[_Row]:
-    # The last lines are the ones free of titles.
-    sample = [line for line in text[-100_000:].splitlines() if line.strip()][-3:]
-    if not sample:
+    lines = [line for line in text[:100_000].splitlines() if line.strip(",;\t ")]
+    if not lines:
         raise InputError("the file is empty")
+    sample = lines[len(lines) // 2]  # clear of titles above the table and of notes below it
     try:
-        delimiter = csv.Sniffer().sniff("\n".join(sample), ",;\t").delimiter
+        delimiter = csv.Sniffer().sniff(sample, ",;\t").delimiter
     except csv.Error:
-        last = len(text.rstrip().splitlines())
-        raise InputError(
-            f"line {last} and those just above it do not have the same number of commas, "
-            "semicolons or tabs; give every row all its cells, and remove notes below the table"
-        ) from None
+        line = text.splitlines().index(sample) + 1
+        raise InputError(f"line {line} has no commas, semicolons or tabs between cells") from None
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=False)
     rows: list[_Row] = []
     for cells in reader:

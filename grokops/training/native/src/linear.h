@@ -24,13 +24,13 @@ public:
     void load(const float* p) {
         for (int o = 0; o < out; o++) {
             const float* row = p + at.weight + o * in;
-            float shift = p[at.bias + o];
+            double shift = p[at.bias + o];  // every example would share its rounding errors
             for (int i = 0; i < in; i++) {
-                if (normed()) shift += row[i] * p[norm.bias + i];
+                if (normed()) shift += double(row[i]) * p[norm.bias + i];
                 float w = normed() ? row[i] * p[norm.weight + i] : row[i];
                 weight[o * in + i] = transposed[i * out + o] = w;
             }
-            bias[o] = shift;
+            bias[o] = float(shift);
         }
         weight_gradient.clear(), bias_gradient.clear();
     }

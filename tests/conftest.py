@@ -1,0 +1,59 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from grokops.reports import report
+from grokops.study.optuna_mirror import OptunaMirror
+from grokops.tracking.location import Location
+from grokops.tracking.store import writing
+from tests import lab
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_reports_in_this_process():
+    """Drawing a report takes longer than a tiny study. The commands under test still draw theirs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(report, "log_report", lambda store, standing: None)
+        yield
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """Creating the databases takes seconds, so tests copy these."""
+    folder = tmp_path_factory.mktemp("empty")
+    with writing(Location.of(folder), "tests"):
+        OptunaMirror(folder)
+    return folder
+
+
+@pytest.fixture
+def store(empty_store, tmp_path):
+    return shutil.copytree(empty_store, tmp_path / "store")
+
+
+@pytest.fixture
+def study_file(tmp_path):
+    path = tmp_path / "tiny.toml"
+    path.write_text(lab.BASE + lab.STAGES)
+    return path
+
+
+@pytest.fixture(scope="session")
+def reference(empty_store, tmp_path_factory):
+    """The tiny study, run undisturbed: its store, which no test may change, and its result."""
+    folder = tmp_path_factory.mktemp("reference")
+    (folder / "tiny.toml").write_text(lab.BASE + lab.STAGES)
+    store = shutil.copytree(empty_store, folder / "store")
+    return store, lab.study(folder / "tiny.toml", store)
+
+
+@pytest.fixture
+def finished(reference, tmp_path):
+    """A store of one's own with the tiny study in it."""
+    return shutil.copytree(reference[0], tmp_path / "finished")

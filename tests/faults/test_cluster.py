@@ -1,0 +1,64 @@
+import shutil
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests import lab
+from tests.faults import processes as p
+
+pytestmark = pytest.mark.slow
+DASK = Path(sys.executable).with_name("dask")
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A scheduler's address, and a function that adds a worker with a folder of its own."""
+    port = p.free_port()
+    address, local = f"tcp://127.0.0.1:{port}", ["--host", "127.0.0.1", "--no-dashboard"]
+    local += ["--dashboard-address", "127.0.0.1:0"]
+    with ExitStack() as stack:
+        stack.enter_context(
+            p.running([DASK, "scheduler", "--port", port, *local], tmp_path / "dask", port)
+        )
+
+        def join(name, **variables):
+            (tmp_path / name).mkdir()
+            line = [DASK, "worker", address, "--name", name, "--nthreads", 1, "--no-nanny", *local]
+            log = tmp_path / f"{name}.log"
+            worker = stack.enter_context(
+                p.running(line, log, cwd=tmp_path / name, env=lab.environment(**variables))
+            )
+            lab.wait_for(lambda: "Registered to" in log.read_text())
+            return worker
+
+        yield address, join
+
+
+def test_workers_may_die_or_join_late(cluster, store, study_file, tmp_path, undisturbed):
+    address, join = cluster
+    words = ["study", study_file, *p.LONG_WORDS, "--store", store, "--scheduler", address]
+    with p.running([*p.SHORT_SEGMENTS, *words], log := tmp_path / "log") as study:
+        lab.wait_for(lambda: "Waiting for workers" in log.read_text())
+        first = join("first")
+        p.wait_for_saves(store, 5)
+        p.kill_all(first)
+        assert study.poll() is None
+        join("second")
+        join("third")
+        assert study.wait(400) == 0, log.read_text()
+    assert lab.contents(store) == undisturbed[0]
+    lab.assert_tidy(store)
+
+
+def test_a_worker_of_another_version_is_refused_by_name(cluster, store, study_file, tmp_path):
+    address, join = cluster
+    other = shutil.copytree(lab.ROOT / "grokops", tmp_path / "other/grokops")
+    (other / "version.py").write_text('VERSION = "0.0.1"')
+    join("straggler", PYTHONPATH=str(other.parent))
+    refusal = lab.command(
+        "study", study_file, "--store", store, "--scheduler", address, code=2
+    ).stderr
+    assert "worker straggler" in refusal
+    assert "has grokops 0.0.1" in refusal

@@ -1,0 +1,37 @@
+import zipfile
+
+import pytest
+
+from tests import lab
+
+pytestmark = pytest.mark.slow
+CAPPED = ["sh", "-c", 'ulimit -d 1000000 && exec "$@"', "sh"]  # 1 GB of data
+
+
+def refusal(folder, *words):
+    message = lab.command(*words, prefix=CAPPED, cwd=folder, code=2).stderr
+    assert not (folder / "mlruns").exists()
+    return message
+
+
+def test_oversized_specs(tmp_path):
+    assert "1024" in refusal(tmp_path, "run", "task.name=add", "task.modulus=1000000007")
+    assert "2048" in refusal(tmp_path, "run", "model.width=1000000000")
+    axes = [
+        f"stages.start.grid.{key}={list(range(1, 1001))}"
+        for key in ("steps", "replica", "eval_every")
+    ]
+    assert "limit is 2,000" in refusal(tmp_path, "study", "demo", *axes)
+
+
+def test_oversized_files(tmp_path):
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(8 * 2**30)
+    assert "64 MB" in refusal(tmp_path, "run", "task.name=table", "task.path=huge.csv")
+    with zipfile.ZipFile(
+        tmp_path / "bomb.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1
+    ) as archive:
+        with archive.open("study.json", "w") as member:
+            for _ in range(1100):
+                member.write(bytes(2**20))
+    assert "512 MB" in refusal(tmp_path, "import", "bomb.zip")

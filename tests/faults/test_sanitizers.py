@@ -1,0 +1,44 @@
+import subprocess
+import sys
+
+import pytest
+
+from grokops.training.native.library import instruction_sets
+from tests import lab
+
+pytestmark = pytest.mark.slow
+FLAGS = {
+    "baseline": [],
+    "avx2": ["-mavx2", "-mfma"],
+    "avx512": ["-mavx512f", "-mavx512dq", "-mfma"],
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's runtime")
+@pytest.mark.parametrize("instruction_set", instruction_sets())
+def test_the_shape_tests_under_asan_and_ubsan(instruction_set, tmp_path):
+    library, source = tmp_path / "sanitized.so", lab.ROOT / "grokops/training/native/src/api.cpp"
+    checks = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
+    options = ["-std=c++17", "-O1", "-shared", "-fPIC", *checks, *FLAGS[instruction_set]]
+    subprocess.run(["g++", *options, source, "-o", library], check=True)
+    runtimes = [
+        subprocess.check_output(["g++", f"-print-file-name={name}.so"], text=True).strip()
+        for name in ("libasan", "libstdc++")
+    ]
+    variables = lab.environment(
+        LD_PRELOAD=" ".join(runtimes),
+        ASAN_OPTIONS="detect_leaks=0",  # Python itself never frees everything
+        GROKOPS_TEST_LIBRARY=str(library),
+    )
+    line = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-s",
+        "-p",
+        "no:cacheprovider",
+        "tests/test_native_shapes.py",
+    ]
+    done = subprocess.run(line, cwd=lab.ROOT, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -1,0 +1,69 @@
+import re
+import sys
+
+import pytest
+
+from tests import lab
+from tests.faults import processes as p
+
+pytestmark = pytest.mark.slow
+SECRET = "hunter2secret"
+
+
+def test_a_server_that_goes_away_and_comes_back(study_file, tmp_path, undisturbed):
+    home, store, log, port = (
+        tmp_path / "server",
+        tmp_path / "local",
+        tmp_path / "log",
+        p.free_port(),
+    )
+    home.mkdir()
+    line = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port]
+    line += ["--workers", 1, "--backend-store-uri", f"sqlite:///{home}/mlflow.db"]
+    line += ["--artifacts-destination", home / "artifacts"]
+    quiet = lab.environment(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false", MLFLOW_MODEL_CATALOG_URI="")
+    uri = f"http://ada:{SECRET}@127.0.0.1:{port}"
+    words = ["study", study_file, *p.LONG_WORDS, "--store", store]
+
+    with (
+        p.running(line, tmp_path / "served", port, env=quiet, cwd=home) as server,
+        p.running([*p.SHORT_SEGMENTS, *words, "--tracking-uri", uri], log) as study,
+    ):
+        p.wait_for_saves(home, 8)
+        p.kill_all(server)
+        assert study.wait(180) == 1
+    assert re.search(
+        rf"error: the tracking server http://127.0.0.1:{port} .* same command", log.read_text()
+    )
+    assert "Traceback" not in log.read_text()
+    begun = lab.sql(home / "mlflow.db", "SELECT run_uuid FROM runs")
+
+    with p.running(line, tmp_path / "served", port, env=quiet, cwd=home):
+        done = lab.command(*words, env=lab.environment(MLFLOW_TRACKING_URI=uri))
+        assert lab.contents(store, f"http://127.0.0.1:{port}") == undisturbed[0]
+    assert f"http://127.0.0.1:{port}/#/compare-runs" in done.stdout
+    assert set(begun) < set(lab.sql(home / "mlflow.db", "SELECT run_uuid FROM runs"))
+    assert len(lab.sql(home / "mlflow.db", "SELECT alias FROM registered_model_aliases")) == 2
+    lab.assert_tidy(store, home / "mlflow.db")
+    assert not (store / "mlflow.db").exists()
+    assert list(home.glob("artifacts/**/report/report.html"))
+    assert SECRET not in done.stdout + done.stderr
+    assert not [f for f in tmp_path.rglob("*") if f.is_file() and SECRET.encode() in f.read_bytes()]
+
+
+def test_by_default_nothing_opens_a_network_connection(store, study_file, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\n"
+        "def refuse(event, arguments):\n"
+        "    if event in ('socket.connect', 'socket.getaddrinfo', 'socket.sendto'):\n"
+        f"        open({str(tmp_path / 'attempts')!r}, 'a').write(repr(arguments))\n"
+        "        raise OSError('refused by the test')\n"
+        "sys.addaudithook(refuse)\n"
+        f"open({str(tmp_path / 'attempts')!r}, 'a').close()\n"
+    )
+    # MLflow sends no telemetry from tests or CI in any case, so those marks have to go.
+    bare = {key: value for key, value in lab.environment().items() if key in ("PATH", "HOME")}
+    lab.command(
+        "study", study_file, "--paper", "--store", store, env=bare | {"PYTHONPATH": str(tmp_path)}
+    )
+    assert (tmp_path / "attempts").read_text() == ""

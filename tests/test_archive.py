@@ -1,0 +1,123 @@
+import json
+import shutil
+import zipfile
+
+import pytest
+
+import grokops
+from grokops.api import chores
+from grokops.specs import limits
+from grokops.study import scheduler
+from grokops.tracking.location import Location
+from tests import lab
+
+
+def export(store, path, slim=False):
+    chores.export_study(Location.of(store), "tiny", {}, path, slim)
+    return path
+
+
+def import_(store, path, adopt=False):
+    return chores.import_studies(Location.of(store), [path], adopt)["studies"][0]
+
+
+@pytest.fixture
+def archive(reference, tmp_path):
+    return export(reference[0], tmp_path / "tiny.zip")
+
+
+def test_a_study_arrives_whole_and_a_second_import_changes_nothing(reference, archive, store):
+    assert import_(store, archive)["changed"] == lab.DISTINCT_RUNS
+    there, here = reference[1], grokops.load_study("imported-tiny", store)
+    assert lab.without_ids(here.to_dict()) == lab.without_ids(there.to_dict())
+    assert here.curves.drop(columns="run_id").equals(there.curves.drop(columns="run_id"))
+    models = chores.list_models(Location.of(store))["models"]
+    assert {entry["name"] for entry in models} == {"imported-tiny"}
+    assert len(models) == there.runs["grok_step"].count()
+    assert {alias for entry in models for alias in entry["aliases"]} == {"champion", "baseline"}
+    assert sum(map(len, lab.optuna_trials(store).values())) == 4
+
+    def dump():
+        tables = ("runs", "metrics", "tags", "params", "model_versions")
+        files = {path: path.stat().st_mtime_ns for path in store.glob("artifacts/**/*")}
+        return files, [lab.sql(store / "mlflow.db", f"SELECT * FROM {name}") for name in tables]
+
+    before = dump()
+    assert import_(store, archive)["changed"] == 0
+    assert dump() == before
+
+
+def test_imported_runs_are_not_reused(archive, store, study_file):
+    import_(store, archive)
+    own, imported = lab.study(study_file, store), grokops.load_study("imported-tiny", store)
+    assert set(own.runs["run_id"]).isdisjoint(imported.runs["run_id"])
+    import_(store, archive, adopt=True)
+    assert lab.study(study_file, store).to_dict() == own.to_dict()  # a local run wins
+
+
+def test_an_unfinished_study_goes_on_where_it_is_adopted(
+    reference, store, study_file, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(scheduler, "SEGMENT_SECONDS", 0)
+    there = shutil.copytree(store, tmp_path / "there")
+    with pytest.raises(KeyboardInterrupt):
+        lab.study(study_file, there, first := lab.Inline(interrupt_after=14))
+    import_(store, export(there, tmp_path / "half.zip"), adopt=True)
+    result = lab.study(study_file, store, second := lab.Inline())
+    assert lab.without_ids(result.to_dict()) == lab.without_ids(reference[1].to_dict())
+    assert result.curves.drop(columns=["run_id", "seconds"]).equals(
+        reference[1].curves.drop(columns=["run_id", "seconds"])
+    )
+    assert second.steps <= result.runs["steps"].sum() - first.steps
+    lab.assert_tidy(store)
+
+
+def test_a_slim_archive_has_weights_for_winners_and_baselines_only(
+    reference, store, tmp_path, caplog
+):
+    caplog.set_level("INFO", "grokops")
+    done = import_(store, export(reference[0], tmp_path / "slim.zip", slim=True))
+    assert len(chores.list_models(Location.of(store))["models"]) == 4
+    assert done["without_weights"] == reference[1].runs["grok_step"].count() - 4
+    assert "get no model version" in caplog.text
+
+
+def repack(path, change):
+    with zipfile.ZipFile(path) as file:
+        members = {name: file.read(name) for name in file.namelist()}
+    change(members, next(name for name in reversed(members) if name.endswith("run.safetensors")))
+    with zipfile.ZipFile(path, "w") as file:
+        for name, data in members.items():
+            file.writestr(name, data)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m, last: m.pop(last), "missing"),
+        (lambda m, last: m.update({last: m[last][:-1] + b"\x55"}), "checksum"),
+        (lambda m, last: m.update({"../outside": b""}), r"\.\./outside"),
+        (lambda m, last: m.update({"/absolute": b""}), "/absolute"),
+        (
+            lambda m, last: m.update(
+                {"study.json": m["study.json"].replace(b'"label":"', b'"label":"../')}
+            ),
+            "label",
+        ),
+        (lambda m, last: m.update({"manifest.json": json.dumps({"format": 2})}), "has format 2"),
+    ],
+)
+def test_a_bad_archive_is_refused_before_a_store_is_touched(archive, tmp_path, change, message):
+    repack(archive, change)
+    with pytest.raises(grokops.InputError, match=message):
+        import_(tmp_path / "new", archive)
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_cut_or_oversized_archive_is_refused(archive, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "ARCHIVE_BYTES", 1000)
+    with pytest.raises(grokops.InputError, match="limit"):
+        import_(tmp_path / "new", archive)
+    archive.write_bytes(archive.read_bytes()[:-500])
+    with pytest.raises(grokops.InputError, match="damaged"):
+        import_(tmp_path / "new", archive)

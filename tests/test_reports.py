@@ -1,0 +1,132 @@
+import csv
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import grokops
+from grokops.api import chores
+from grokops.reports import escaping, statistics
+from grokops.reports.statistics import Sample
+from grokops.tracking.location import Location
+from tests import lab
+
+NASTY = "=1+1 <script>alert('x')</script> & 50% $a_b$ | \\input{x} \""
+
+
+def report(store, folder, study="tiny", **overrides):
+    document, _ = chores.write_report(Location.of(store), str(study), overrides, folder)
+    return document, (folder / "report.md").read_text()
+
+
+def test_kaplan_meier_agrees_with_scipy():
+    sample = Sample.of([3, 5, 5, 6, 8, 9, 9, 12], [1, 1, 0, 1, 0, 1, 1, 0])
+    times, fraction = statistics.fraction_grokked(sample)
+    censored = stats.CensoredData.right_censored(sample.values, ~sample.grokked)
+    assert fraction == pytest.approx(stats.ecdf(censored).cdf.evaluate(times))
+    assert statistics.median(sample) == 9
+    assert statistics.median(Sample.of([1, 9, 9], [1, 0, 0])) is None
+
+
+def test_the_speed_up_is_paired_by_seed_and_honest_about_censoring():
+    values, grokked = np.array([10.0, 40, 90, 20, 60]), [True] * 5
+    exact, short = Sample.of(values, grokked), Sample.of(values, [False, *grokked[1:]])
+    assert statistics.speed_up(exact, Sample.of(values / 2, grokked)).interval == pytest.approx(
+        (2, 2)
+    )
+    other = np.array([9.0, 11, 50, 30, 20])
+    theirs = stats.bootstrap(
+        (values, other), lambda a, b: a.mean() / b.mean(), paired=True, method="percentile", rng=0
+    )
+    ours = statistics.speed_up(exact, Sample.of(other, grokked))
+    assert ours.interval == pytest.approx(theirs.confidence_interval, rel=0.05)
+    assert [statistics.speed_up(*pair).bound for pair in ((short, exact), (exact, short))] == [
+        "≥",
+        "≤",
+    ]
+    assert statistics.speed_up(short, short) is None
+
+
+def test_a_report_has_every_format_and_the_stores_numbers(reference, tmp_path):
+    store, result = reference
+    _, text = report(store, tmp_path)
+    baseline = result.runs.query("arm == 'baseline'")["grok_step"]
+    assert f"| baseline | {baseline.mean():,.0f} ± {baseline.std():,.0f} | 2/2 |" in text
+    assert "12,345 ± 678" in text
+    assert "lies on the grid's edge" in text
+    assert pd.read_csv(tmp_path / "runs.csv")["run_id"].tolist() == result.runs["run_id"].tolist()
+    names = {"dynamics", "stage-1", "stage-2", "fraction-grokked", "collapse", "spectrum"}
+    for kind, magic in (("png", b"\x89PNG"), ("pdf", b"%PDF")):
+        assert {
+            p.stem for p in tmp_path.glob(f"figures/*.{kind}") if p.read_bytes().startswith(magic)
+        } == names
+    page = (tmp_path / "report.html").read_text()
+    assert page.count("src=") == page.count('src="data:image/png') == len(names)
+
+
+def test_rescoring_trains_nothing_and_names_the_runs_that_need_more(reference, tmp_path):
+    store, result = reference
+    lower = grokops.load_study("tiny", store, overrides={"run.grok.threshold": 0.3})
+    for run_id, curve in result.curves.groupby("run_id"):
+        crossed = curve[(curve["train/acc"] >= 0.3) & (curve["test/acc"] >= 0.3)]
+        assert lower.runs.set_index("run_id").loc[run_id, "grok_step"] == crossed["step"].iloc[0]
+    document, text = report(store, tmp_path, **{"run.grok.tail": 200})
+    assert set(document["need_more_steps"]) == set(result.runs.query("steps < 300")["run_id"])
+    assert "Runs that would need more steps" in text
+    with pytest.raises(grokops.InputError, match=r"has no study `tiny run\.steps=9`"):
+        grokops.load_study("tiny", store, overrides={"run.steps": 9})
+
+
+def test_unfinished_and_winnerless_studies_say_so(store, study_file, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        lab.study(study_file, store, lab.Inline(interrupt_after=0))
+    assert "Waits for the winner of dimension" in report(store, tmp_path)[1]
+    lab.study(study_file, store, overrides={"run.steps": 8})
+    text = report(store, tmp_path, **{"run.steps": 8})[1]
+    assert "No winner: nothing grokked" in text
+    assert "| ≥ 8 ± 0 | 0/2 |" in text
+    assert "(winner)" not in text
+
+
+def test_grids_pairs_and_rankings_with_names_that_stay_text(store, study_file, tmp_path):
+    stages = f"""
+        [[stages]]
+        name = '''{NASTY} '''
+        set.regularizer.start = 15
+        grid.regularizer = {{ lambda_max = [0.01, 0.1], ramp = [5, 10] }}
+        [[stages]]
+        name = "width"
+        paired = true
+        set.regularizer = {{ start = 15, lambda_max = 0.1, ramp = 10 }}
+        grid.model.feedforward = [32]
+        [confirm]
+        stages = ['''{NASTY} ''', "width"]
+        seeds = [4]
+        """
+    study_file.write_text(lab.BASE.replace('"tiny"', f"'''{NASTY} '''") + stages)
+    result = lab.study(study_file, store, confirm=True)
+    assert result.model_name in {
+        entry["name"] for entry in chores.list_models(Location.of(store))["models"]
+    }
+    _, text = report(store, tmp_path, study_file)
+    assert "Rank by steps" in text
+    assert "of 3 (native)" in text
+    assert "fresh seeds |" in text
+    assert "<script" not in text + (tmp_path / "report.html").read_text()
+    assert (
+        r"\& 50\% \$a\_b\$ \textbar{} \textbackslash{}input\{x\}"
+        in (tmp_path / "tables.tex").read_text()
+    )
+    for name in ("runs.csv", "trials.csv"):
+        cells = [
+            cell for row in csv.reader(io.StringIO((tmp_path / name).read_text())) for cell in row
+        ]
+        assert any(cell.startswith("'=1+1") for cell in cells)
+        assert not any(cell.startswith("=") for cell in cells)
+
+
+def test_negative_numbers_stay_numbers_in_csv():
+    frame = pd.DataFrame({"lag": [-100], "name": ["-x"]})
+    assert escaping.spreadsheet_csv(frame) == b"lag,name\n-100,'-x\n"
