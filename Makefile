@@ -44,7 +44,7 @@ test: .venv/dev-installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
 
 test-faults: .venv/dev-installed
-	$(BIN)/pytest --numprocesses 2 -m slow $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -12,12 +12,14 @@ from tests import lab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
-os.environ.pop("MLFLOW_TRACKING_URI", None)
+# Commands under test start as a user's would, without what importing grokops has set here.
+for name in ("MLFLOW_TRACKING_URI", "MLFLOW_LOGGING_LEVEL"):
+    os.environ.pop(name, None)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def no_reports_in_this_process():
-    """Drawing a report takes longer than a tiny study. The commands under test still draw theirs."""
+    """A report takes longer than a tiny study. The commands under test still draw theirs."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(report, "log_report", lambda store, standing: None)
         yield

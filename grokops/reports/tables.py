@@ -130,7 +130,7 @@ def _stage_notes(standing: Standing, stage: Stage) -> list[str]:
         numeric = len(values) > 1 and all(type(v) in (int, float) for v in values)
         if numeric and value in (min(values), max(values)):
             notes.append(
-                f"{short_key(key)} = {show(value)} lies on the grid's edge; the best may lie beyond."
+                f"{short_key(key)} = {show(value)} lies on the grid's edge: try beyond it."
             )
     early = sum(
         scored.outcome.grokked_before_start for trial in stage.trials for scored in trial.runs

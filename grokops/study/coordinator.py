@@ -19,7 +19,7 @@ from grokops.tracking.runs import Target
 
 log = logging.getLogger("grokops")
 _LONG_STUDY_STEPS = 100_000  # below this, timing a study would take much of its time
-_POLL_SECONDS = 1.0
+_POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,8 @@ def train_run(spec: RunSpec, session: Session, watch: Watcher) -> tuple[Scored, 
                 clock.left(session.scheduler.steps_trained, forecast.steps_left(scored, None)),
             )
         )
-        session.collect(None)
+        while not (session.collect(_POLL_SECONDS) or session.scheduler.has_room(1)):
+            pass
 
 
 def train_study(

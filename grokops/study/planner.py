@@ -37,15 +37,7 @@ class Planner:
         With `guess`, an undecided stage is taken to be won by its leader, which shows all the work
         to come. With `also`, what an earlier command asked for is included.
         """
-        record, study = self.blank, self.blank.study
-        if also:
-            confirming = record.confirming or (also.confirming and study.confirm is not None)
-            known = [
-                s.name for s in study.all_stages if s.name in record.trials or s.name in also.trials
-            ]
-            record = record.model_copy(
-                update={"trials": dict.fromkeys(known, ()), "confirming": confirming}
-            )
+        record, study = _merged(self.blank, also) if also else self.blank, self.blank.study
         scorer = Standing(record, lookup)
         bases: dict[str | None, Document] = {None: study.run}
         stages: dict[str, Stage] = {}
@@ -96,3 +88,15 @@ class Planner:
                 points = iter(propose(spec, self._configuration(base, next(points)).spec, tried))
             self._batches[key] = [self._configuration(base, point) for point in points]
         return self._batches[key]
+
+
+def _merged(record: StudyRecord, earlier: StudyRecord) -> StudyRecord:
+    asked = record.trials.keys() | earlier.trials.keys()
+    names = [stage.name for stage in record.study.all_stages if stage.name in asked]
+    update = {
+        "trials": dict.fromkeys(names, ()),
+        "confirming": record.confirming or (earlier.confirming and bool(record.study.confirm)),
+        # A race stands until a command without one takes up all of its stages.
+        "raced": record.raced or (earlier.raced and len(names) > len(record.trials)),
+    }
+    return record.model_copy(update=update)

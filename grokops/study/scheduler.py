@@ -123,10 +123,10 @@ class Scheduler:
             )
         return _Flight(target, run, before, parent)
 
-    def collect(self, timeout: float | None) -> list[StoredRun]:
+    def collect(self, timeout: float) -> list[StoredRun]:
         """Wait for jobs to end, and store their segments. Returns the runs that changed."""
         if not self._flights:
-            sleep(timeout or 0)
+            sleep(timeout)
         changed = []
         for future in wait(self._flights, timeout, FIRST_COMPLETED).done:
             flights = self._flights.pop(future)

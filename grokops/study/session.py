@@ -3,8 +3,8 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
+from grokops.study.interrupts import Interrupts
 from grokops.study.pools import Pool
 from grokops.study.priorities import Want
 from grokops.study.replay import replay_grok_step
@@ -27,20 +27,26 @@ class Session:
         self.store, self.pool, self.compute, self.study = store, pool, compute, study
         self.runs = Runs(store)
         self.scheduler = Scheduler(self.runs, pool, compute)
+        self._interrupts = Interrupts()
         self._met: dict[str, StoredRun] = {}
         self._unmirrored: dict[str, StoredRun] = {}
 
     def __enter__(self) -> "Session":
-        # We hold the lock, so these are a dead coordinator's; on a server, perhaps a colleague's.
-        for run in self.runs.by_id.values() if self.store.location.server is None else ():
-            stop(run)
+        self._stop_runs()
+        self._interrupts.hold()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind in (None, KeyboardInterrupt):  # else the store itself may be what failed
-            for run in self._met.values():
-                with suppress(Exception):
-                    stop(run)
+        try:
+            if kind in (None, KeyboardInterrupt):  # else the store itself may be what failed
+                self._stop_runs()
+        finally:
+            self._interrupts.release()
+
+    def _stop_runs(self) -> None:
+        # We hold the lock, so no one else is training them. On a server, a colleague may be.
+        for run in (self._met if self.store.location.server else self.runs.by_id).values():
+            stop(run)
 
     def meet(self, scored_runs: Iterable[Scored]) -> bool:
         """Take up stored runs not seen before. True if a failed one now gets another try."""
@@ -50,8 +56,7 @@ class Session:
             if run is None or run.id in self._met:
                 continue
             self._met[run.id] = self._unmirrored[run.id] = run
-            if not scored.finished or not run.curve:
-                run.adopt_spec(spec)
+            run.adopt_spec(spec)
             if scored.outcome.status == "failed":
                 log.info(f"{run.name} failed before, and gets another try.")
                 run.save(run.load().noting(error=None))
@@ -84,7 +89,8 @@ class Session:
         self._unmirrored.clear()
         return intact
 
-    def collect(self, timeout: float | None) -> list[StoredRun]:
+    def collect(self, timeout: float) -> list[StoredRun]:
+        self._interrupts.deliver()
         changed = self.scheduler.collect(timeout)
         for run in changed:
             self._met[run.id] = self._unmirrored[run.id] = run
@@ -94,6 +100,7 @@ class Session:
         run, spec, step = scored.run, scored.target.spec, scored.outcome.grok_step
         if run is None or step is None:
             return None
+        self._interrupts.deliver()
         version = model.register(run, spec, step)
         if version is None and replay and run.checkpoint(step) is None:
             if replay_grok_step(run, spec, step, self.pool, self.compute):

@@ -67,7 +67,8 @@ def mirror(run: StoredRun, study: str | None = None, active: bool = False) -> bo
 def stop(run: StoredRun) -> None:
     """End a run that shows as running; nothing else ends one whose coordinator died."""
     if run.status == "RUNNING":
-        run.store.client.set_terminated(run.id, "KILLED")
+        if run.store.client.get_run(run.id).info.lifecycle_stage == "active":
+            run.store.client.set_terminated(run.id, "KILLED")
         run.status = "KILLED"
 
 

@@ -2,6 +2,8 @@ import os
 import random
 import signal
 import time
+from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -31,50 +33,46 @@ def assert_as_if_undisturbed(store, document, undisturbed):
 def test_fifty_kills_change_nothing(study_file, tmp_path, undisturbed):
     store, log, chance = tmp_path / "new", tmp_path / "log", random.Random(0)
     words = ["study", study_file, *p.LONG_WORDS, "--store", store, "--workers", 2]
-    moments = []
 
-    def exports():
-        return len(list(store.glob("artifacts/*/*/artifacts/models/*")))
+    def creating(database):
+        began, unfinished = time.time(), store / f".{database}.db.partial"
 
-    def wait_for_a_moment(process):
-        """A database being created, a model being registered, or a segment or two being stored."""
-        if len(moments) < 3:
-            name = "optuna" if len(moments) == 2 else "mlflow"
-            began = time.time()
-            partial = store / f".{name}.db.partial"
-            lab.wait_for(lambda: any(f.stat().st_mtime > began for f in store.glob(partial.name)))
-            time.sleep(chance.uniform(0, 0.5) * (name == "mlflow"))
-            return "creation"
-        models, before, count = exports(), p.saves(store), chance.randint(1, 2)
-        lab.wait_for(lambda: exports() > models or len(p.saves(store) - before) >= 1)
-        if exports() > models:
-            return "registration"
-        time.sleep(chance.uniform(0, 0.1 * count))
-        assert process.poll() is None, log.read_text()
-        return "training"
+        def begun():
+            with suppress(FileNotFoundError):
+                return unfinished.stat().st_ctime > began
+            return (store / f"{database}.db").exists()
 
-    while len(moments) < 50:
+        lab.wait_for(begun)
+        time.sleep(chance.uniform(0, 0.3) * (database == "mlflow"))
+
+    def training():
+        p.wait_for_saves(store, 1)
+        time.sleep(chance.uniform(0, 0.05))
+
+    def registering():
+        before = set(store.glob(pattern := "artifacts/*/*/artifacts/models/*"))
+        lab.wait_for(lambda: set(store.glob(pattern)) != before, seconds=400)
+        time.sleep(chance.uniform(0, 0.03))
+
+    # Each life: how often its workers are killed, and the moment at which the coordinator is.
+    lives = [(0, partial(creating, name)) for name in ("mlflow", "mlflow", "optuna")]
+    lives += [
+        (deaths, training) for deaths in chance.sample([1, 2, 3, 3, 3] * 2 + [3, 3, 0, 0], 14)
+    ]
+    lives += [(0, registering)] * 3
+    assert sum(deaths + 1 for deaths, _ in lives) == 50
+    for deaths, moment in lives:
         with p.running([*p.SHORT_SEGMENTS, *words], log) as process:
-            spared = chance.randint(0, 3)  # times that the workers die before the coordinator does
-            while (
-                (moment := wait_for_a_moment(process)) == "training"
-                and spared
-                and len(moments) < 49
-            ):
+            for _ in range(deaths):
+                training()
                 for worker in p.workers(process):
                     worker.kill()
-                moments.append("worker")
-                spared -= 1
+                time.sleep(0.5)  # what they had already sent back is stored meanwhile
+            moment()
+            assert process.poll() is None, log.read_text()
             children = p.descendants(process)
             process.kill()
-            moments.append(moment)
             lab.wait_for(lambda children=children: p.gone(children), seconds=60)
-        if len(moments) == 25:  # bring on the first run's end, and so its registration
-            with p.running([*p.SHORT_SEGMENTS, *words], log) as process:
-                models = exports()
-                lab.wait_for(lambda models=models: exports() > models)
-            moments.append("registration")
-    assert set(moments) == {"creation", "registration", "training", "worker"}
     assert "A worker died" in log.read_text()
     assert_as_if_undisturbed(store, lab.command_json(*words), undisturbed)
 

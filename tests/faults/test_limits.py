@@ -28,10 +28,8 @@ def test_oversized_files(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
         file.truncate(8 * 2**30)
     assert "64 MB" in refusal(tmp_path, "run", "task.name=table", "task.path=huge.csv")
-    with zipfile.ZipFile(
-        tmp_path / "bomb.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1
-    ) as archive:
-        with archive.open("study.json", "w") as member:
-            for _ in range(1100):
-                member.write(bytes(2**20))
+    archive = zipfile.ZipFile(tmp_path / "bomb.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1)
+    with archive, archive.open("study.json", "w") as member:
+        for _ in range(1100):
+            member.write(bytes(2**20))
     assert "512 MB" in refusal(tmp_path, "import", "bomb.zip")

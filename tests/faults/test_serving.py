@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import sys
 import urllib.request
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import sync_playwright
 
 import grokops
 from grokops.api import chores
@@ -56,7 +57,8 @@ def test_the_printed_link_shows_both_arms_curves(finished, tmp_path):
         page.set_default_timeout(120_000)
         page.goto(address + link.split()[0])
         page.get_by_role("link", name="test/acc").click()
-        expect(page.locator(".scatterlayer .trace path.js-line")).to_have_count(4, timeout=120_000)
-        legend = page.locator("body").inner_text()
-    assert "baseline" in legend
-    assert "geomdr" in legend
+        page.locator(".scatterlayer .trace path.js-line").nth(3).wait_for(state="attached")
+        legend = re.findall(
+            r"^(\w+) .* seed=(\d) \(test/acc\)$", page.inner_text("body"), re.MULTILINE
+        )
+    assert sorted(legend) == [(arm, seed) for arm in ("baseline", "geomdr") for seed in "12"]

@@ -1,0 +1,50 @@
+import re
+import runpy
+
+import pytest
+
+import grokops
+from grokops.specs.files import load_run
+from grokops.study.request import StudyRequest
+from tests.lab import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def test_the_spec_reference_is_up_to_date():
+    page = runpy.run_path(ROOT / "docs/spec_reference.py")["page"]()
+    assert (ROOT / "docs/spec-reference.md").read_text() == page + "\n", "run `make docs`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_specs_and_methods_shown_are_valid(tmp_path):
+    (tmp_path / "run.toml").write_text(blocks("specs.md", "toml")[0])
+    winner = {"d_star": 4, "lambda_max": 33.3, "start": 8000}
+    assert load_run(tmp_path / "run.toml", {}) == grokops.RunSpec(regularizer=winner)
+    (tmp_path / "study.toml").write_text(blocks("studies.md", "toml")[0])
+    assert StudyRequest.of(tmp_path / "study.toml", confirm=True).stages == (
+        "dimension",
+        "strength",
+    )
+    (tmp_path / "mine.py").write_text(blocks("extending.md", "python")[0])
+    for name, params in (("Sparse", {"power": 1.0}), ("Noisy", {"scale": 0.1})):
+        assert (
+            grokops.RunSpec(regularizer={"kind": f"{tmp_path}/mine.py:{name}"}).regularizer.params
+            == params
+        )
+
+
+def test_every_public_name_is_documented():
+    page = (ROOT / "docs/extending.md").read_text()
+    assert [
+        name for name in grokops.__all__ if f"`{name}" not in page or not getattr(grokops, name)
+    ] == []
