@@ -27,8 +27,9 @@ def source(tmp_path):
     for name in call(
         "git", "ls-files", "-co", "--exclude-standard", cwd=lab.ROOT
     ).stdout.splitlines():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(lab.ROOT / name, folder / name)
+        if (lab.ROOT / name).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(lab.ROOT / name, folder / name)
     author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for words in (["init"], ["add", "."], [*author, "commit", "-m", "Test"]):
         call("git", *words, cwd=folder)
