@@ -53,7 +53,7 @@ lint: .venv/dev-installed
 	$(BIN)/lint-imports
 
 bench: .venv/dev-installed
-	@for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name $(ARGS) || exit; done
+	@$(BIN)/python -m benchmarks $(BENCHMARKS)
 
 docs: .venv/installed
 	$(BIN)/python docs/spec_reference.py > docs/spec-reference.md

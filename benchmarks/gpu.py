@@ -1,9 +1,8 @@
 """Run-steps a second on a CUDA GPU: batches of runs beside a stock loop over one."""
 
 import statistics
-import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import torch
 
@@ -25,11 +24,11 @@ def steps_a_second(train: Callable[[int], None]) -> float:
     return statistics.median(rates[1:])
 
 
-def main(cases: Iterable[str]) -> None:
+def main() -> None:
     if not torch.cuda.is_available():
         print("\nNo CUDA GPU here: the batched engine is not timed.")
         return
-    for case in cases:
+    for case in ("transformer-div", "mlp-add"):
         spec = RunSpec.model_validate(CASES[case])
         stock = steps_a_second(stock_trainer(spec, "cuda"))
         print(f"\n{case}, GeomDR on, {torch.cuda.get_device_name()}, torch {torch.__version__}")
@@ -42,7 +41,3 @@ def main(cases: Iterable[str]) -> None:
             rate = runs * steps_a_second(engine.train)
             line = f"  {runs:2} runs       {rate:7.0f} run-steps/s {rate / stock:5.1f}× stock"
             print(f"{line}, after {setup:.1f} s of set-up", flush=True)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:] or ["transformer-div", "mlp-add"])

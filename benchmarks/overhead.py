@@ -122,7 +122,3 @@ def main() -> None:
     extra = running * training + one["once"] + first + PAPER_RUNS * later
     share = extra / (training + extra)
     print(f"so for {PAPER_RUNS} runs of {PAPER_STEPS:,} steps in all: {share:.2%} of the CPU time")
-
-
-if __name__ == "__main__":
-    main()

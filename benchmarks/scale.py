@@ -92,7 +92,3 @@ def main() -> None:
             costs = [cost("study", *where), cost("status", *where)]
             costs.append(cost("report", *where, "--out", Path(name, "report")))
             print(f"  {runs:5} runs: {'; '.join(costs)}", flush=True)
-
-
-if __name__ == "__main__":
-    main()

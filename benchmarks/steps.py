@@ -1,9 +1,8 @@
 """One training step with GeomDR on, on one core: each engine beside stock PyTorch."""
 
 import statistics
-import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack
 
 import loky
@@ -80,8 +79,8 @@ def native_operations(spec: RunSpec) -> int:
     return 2 * spec.task.sizes[0] * (3 * network + penalty)
 
 
-def main(cases: Iterable[str] = CASES) -> None:
-    for case in cases:
+def main() -> None:
+    for case in CASES:
         spec = RunSpec.model_validate(CASES[case])
         transformer = spec.model.kind == "transformer"
         stock = ["stock", PLAIN, COMPILED] if transformer else ["stock", COMPILED]
@@ -96,7 +95,3 @@ def main(cases: Iterable[str] = CASES) -> None:
             if name in native:
                 line += f" {native_operations(spec) / step / rate:4.0%} of the product's rate"
             print(line, flush=True)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:] or CASES)

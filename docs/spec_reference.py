@@ -51,10 +51,9 @@ def page() -> str:
         "# Spec reference",
         "",
         "Generated from the models by `make docs`. Defaults are those of the",
+        "Transformer on `div`; a description gives any others.",
+        "[specs.md](specs.md) explains the files.",
     ]
-    lines.append(
-        "Transformer on `div`; a description gives any others. [specs.md](specs.md) explains the files."
-    )
     for title, model, prefix in (
         ("A run", RunSpec, ""),
         ("Grokfast", Grokfast, "regularizer.params."),

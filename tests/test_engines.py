@@ -134,8 +134,9 @@ def test_initial_weights_are_drawn_as_stock_pytorch_draws_them(kind):
     assert all(torch.equal(scaled[name], 3 * ours[name]) for name in ours)
 
 
+@pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
 @pytest.mark.parametrize("model", [{}, {"kind": "mlp", "heads": None}], ids=["transformer", "mlp"])
-def test_a_batch_follows_its_runs_trained_alone(model):
+def test_a_batch_follows_its_runs_trained_alone(model, device):
     task = {"name": "add", "modulus": 31, "train_fraction": 0.79}  # three shards, one padded
     base = load_run({"task": task, "model": {"width": 24, "heads": 2}}, {"model": model})
     changes = [
@@ -149,16 +150,16 @@ def test_a_batch_follows_its_runs_trained_alone(model):
     alone = [TorchEngine(spec, None) for spec in specs]
     for steps, engine in enumerate(alone):
         engine.train(2 * steps)  # each joins the batch at a step of its own
-    batch = BatchedEngine(specs, [engine.state() for engine in alone], "cpu")
+    batch = BatchedEngine(specs, [engine.state() for engine in alone], device)
     batch.train(8)
     together = batch.evaluate()
     for run, engine in enumerate(alone):
         engine.train(8)
         assert batch.state(run).step == engine.state().step
         first = engine.learner.packed[1]
-        assert (batch.packed[1, run] - first).norm() < 1e-3 * first.norm()
+        assert (batch.packed[1, run].cpu() - first).norm() < 1e-3 * first.norm()
         own = engine.evaluate()
-        assert torch.allclose(together.covariances[run], own.covariances[0], atol=1e-4)
+        assert torch.allclose(together.covariances[run].cpu(), own.covariances[0], atol=1e-4)
         for key, score in own.scores.items():
             assert together.scores[key][run].item() == pytest.approx(score.item(), abs=5e-3)
 
