@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.stock import stock_trainer
 from grokops import RunSpec
-from grokops.training import worker
+from grokops.training import onednn, worker
 from grokops.training.native.engine import NativeEngine
 from grokops.training.native.library import instruction_sets
 from grokops.training.torch_engine import TorchEngine
@@ -22,7 +22,8 @@ CASES = {
     "mlp-add": {"task": {"name": "add"}, "model": {"kind": "mlp"}, "regularizer": ON},
 }
 PLAIN, COMPILED = "stock, plain attention", "stock, torch.compile"
-PRODUCT = 1024  # the side of the matrices whose product sets this core's pace
+# This core's pace is that of the faster library, on square matrices of this side.
+PRODUCTS, SIDE = {"BLAS": torch.mm, "oneDNN": onednn.product}, 1024
 ROUNDS, TURN_SECONDS = 15, 0.25
 _train: Callable[[int], object]
 
@@ -34,9 +35,9 @@ def prepare(name: str, spec: RunSpec) -> None:
         # On two tokens, torch's default attention kernel can be far slower than its plain one.
         torch.backends.cuda.enable_flash_sdp(name != PLAIN)  # which governs the CPU's as well
         _train = stock_trainer(spec, compiled=name == COMPILED)
-    elif name == "product":
-        matrix = torch.randn(PRODUCT, PRODUCT)
-        _train = lambda steps: [matrix @ matrix for _ in range(steps)]  # noqa: E731
+    elif name in PRODUCTS:
+        matrix = torch.randn(SIDE, SIDE)
+        _train = lambda steps: [PRODUCTS[name](matrix, matrix) for _ in range(steps)]  # noqa: E731
     else:
         torch.set_flush_denormal(True)
         isa = name.removeprefix("native ")
@@ -85,8 +86,8 @@ def main() -> None:
         transformer = spec.model.kind == "transformer"
         stock = ["stock", PLAIN, COMPILED] if transformer else ["stock", COMPILED]
         native = [f"native {isa}" for isa in instruction_sets() if transformer]
-        seconds = compare(spec, ["product", *stock, "torch", *native])
-        rate = 2 * PRODUCT**3 / seconds.pop("product")
+        seconds = compare(spec, [*PRODUCTS, *stock, "torch", *native])
+        rate = 2 * SIDE**3 / min(map(seconds.pop, PRODUCTS))
         print(f"\n{case}, GeomDR on; this core's matrix product: {rate / 1e9:.0f} GFLOP/s")
         print(f"  (times faster than: {'; '.join(stock)})")
         for name, step in seconds.items():

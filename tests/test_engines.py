@@ -1,3 +1,4 @@
+import contextlib
 import functools
 
 import numpy as np
@@ -15,6 +16,7 @@ from grokops.training.batched import BatchedEngine
 from grokops.training.messages import Compute, State
 from grokops.training.native.engine import NativeEngine
 from grokops.training.native.library import instruction_sets
+from grokops.training.onednn import OneDnnLinears
 from grokops.training.torch_engine import TorchEngine
 from tests import oracle
 from tests.lab import GEOMDR, tiny
@@ -100,6 +102,21 @@ def test_gradients_and_scores_of_other_shapes_and_losses(name, changes):
 def test_the_mlps_gradient(d_star):
     changes = {"model.kind": "mlp", "task.modulus": 23, "regularizer": ON | {"d_star": d_star}}
     assert_true_gradient("torch", load_run({}, changes))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here")
+@pytest.mark.parametrize("kind", ["transformer", "mlp"])
+def test_onednn_gives_torchs_first_and_second_derivatives(kind):
+    spec = load_run({}, {"model.kind": kind, "task.modulus": 11})
+    model, pairs = build_model(spec), torch.tensor(splits(spec.task)["train"][0])
+    weights, found = [*model.parameters()], []
+    for linears in (contextlib.nullcontext(), OneDnnLinears()):
+        with linears:
+            loss = model(pairs).square().mean()
+        first = torch.autograd.grad(loss, weights, create_graph=True)
+        total = loss + sum(gradient.square().sum() for gradient in first)
+        found.append(torch.cat([part.flatten() for part in torch.autograd.grad(total, weights)]))
+    assert (found[1] - found[0]).norm() < 1e-5 * found[0].norm()
 
 
 @pytest.mark.parametrize("name", ENGINES)

@@ -14,6 +14,7 @@ from grokops.tasks import splits
 from grokops.training.engine import Evaluation
 from grokops.training.hardware import processor
 from grokops.training.messages import State
+from grokops.training.onednn import fastest_linears
 from grokops.training.updates import Learner
 
 
@@ -33,7 +34,8 @@ class TorchEngine:
     def compute_gradient(self) -> None:
         """Of cross-entropy + λ(t) · penalty on the whole training set."""
         pairs, labels = self.data["train"]
-        logits, hidden = self.model.activations(pairs)
+        with fastest_linears(self.hardware):
+            logits, hidden = self.model.activations(pairs)
         loss = cross_entropy(logits, labels, self.spec.loss).mean()
         if weight := strength(self.spec, self.learner.step):
             loss = loss + weight * self._penalty(hidden, self.learner.method_state[""])
