@@ -82,6 +82,18 @@ def test_a_slim_archive_has_weights_for_winners_and_baselines_only(
     assert "get no model version" in caplog.text
 
 
+def test_a_slim_archive_of_an_unfinished_study_keeps_whatever_could_win(
+    store, study_file, tmp_path
+):
+    there = shutil.copytree(store, tmp_path / "there")
+    with pytest.raises(KeyboardInterrupt):
+        lab.study(study_file, there, lab.Inline(interrupt_after=4))
+    first = grokops.load_study("tiny", there).to_dict()["stages"][0]
+    assert first["winner"] is None
+    assert first["trials"][0]["grokked"]
+    assert import_(store, export(there, tmp_path / "half.zip", slim=True))["without_weights"] == 0
+
+
 def repack(path, change):
     with zipfile.ZipFile(path) as file:
         members = {name: file.read(name) for name in file.namelist()}

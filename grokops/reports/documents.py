@@ -19,6 +19,11 @@ def run_document(scored: Scored) -> Document:
     }
 
 
+def _estimate(found: statistics.Estimate) -> Document:
+    interval = list(found.interval) if found.interval else None
+    return {"value": found.value, "interval": interval, "bound": found.bound or None}
+
+
 def _trial(trial: Trial, reference: Trial | None = None) -> Document:
     complete = reference and {reference.state, trial.state} == {"COMPLETE"}
     found = (
@@ -34,7 +39,7 @@ def _trial(trial: Trial, reference: Trial | None = None) -> Document:
         "grokked": trial.crossed,
         "seeds": [scored.target.spec.seed for scored in trial.runs],
         "run_ids": trial.run_ids,
-        "speed_up": asdict(found) | {"bound": found.bound or None} if found else None,
+        "speed_up": _estimate(found) if found else None,
         "paired": _trial(trial.plain) if trial.plain else None,
     }
 

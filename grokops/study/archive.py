@@ -23,7 +23,7 @@ from grokops.outcomes import Curve, outcome
 from grokops.specs import limits
 from grokops.specs.run import RunSpec
 from grokops.study.record import StudyRecord
-from grokops.study.results import Scored, Standing
+from grokops.study.results import Scored, Standing, race
 from grokops.tracking.location import check_format
 from grokops.tracking.runs import StoredRun, Target
 from grokops.tracking.snapshot import DamagedSnapshot, Snapshot
@@ -50,10 +50,13 @@ class ArchivedRun:
 
 
 def write_archive(standing: Standing, path: Path, slim: bool) -> int:
-    """`slim` keeps weights only for winners and baselines, and thins the spectra. Returns the
-    number of runs written."""
+    """`slim` keeps weights only for baselines and trials that won or still could, and thins the
+    spectra. Returns the number of runs written."""
     stored = {key: (s, s.run) for key, s in standing.runs.items() if s.run and s.run.curve}
-    featured = {s.target.hash for trial in standing.featured for s in trial.runs}
+    weighted = standing.featured
+    if not standing.finished:  # whichever of these wins must not lack its weights
+        weighted += [t for s in standing.stages.values() for t in race(s.trials) if not t.pruned]
+    featured = {s.target.hash for trial in weighted for s in trial.runs}
     tags = {
         key: {name: value for name, value in run.tags.items() if name.startswith(_CARRIED_TAGS)}
         for key, (_, run) in stored.items()
