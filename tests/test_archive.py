@@ -8,7 +8,9 @@ import grokops
 from grokops.api import chores
 from grokops.specs import limits
 from grokops.study import scheduler
+from grokops.study.record import stored_records
 from grokops.tracking.location import Location
+from grokops.tracking.store import reading
 from tests import lab
 
 
@@ -133,3 +135,12 @@ def test_a_cut_or_oversized_archive_is_refused(archive, tmp_path, monkeypatch):
     archive.write_bytes(archive.read_bytes()[:-500])
     with pytest.raises(grokops.InputError, match="damaged"):
         import_(tmp_path / "new", archive)
+
+
+@pytest.mark.parametrize("adopt", [True, False])
+def test_a_study_names_the_commands_behind_the_runs_it_adopted(archive, store, study_file, adopt):
+    import_(store, archive, adopt)
+    lab.study(study_file, store, paper=True)
+    with reading(Location.of(store)) as opened:
+        calls = stored_records(opened)["tiny"].invocations
+    assert ["--paper" in call.command for call in calls] == ([False, True] if adopt else [True])

@@ -5,7 +5,7 @@ import pytest
 from mlflow import MlflowClient
 
 import grokops
-from grokops.study import scheduler, session
+from grokops.study import scheduler
 from grokops.tracking.location import Location
 from tests import lab
 
@@ -203,9 +203,7 @@ def test_a_study_in_batches_matches_one_run_at_a_time(store, study_file, tmp_pat
     alone = lab.study(
         study_file, shutil.copytree(store, tmp_path / "alone"), one := lab.Inline(), **options
     )
-    monkeypatch.setattr(
-        session, "Scheduler", lambda *parts: scheduler.Scheduler(*parts, batched=True)
-    )
+    monkeypatch.setattr(scheduler.Scheduler, "batched", True)
     together = lab.study(study_file, store, many := lab.Inline(), **options)
     assert many.steps == one.steps
     assert many.jobs < one.jobs

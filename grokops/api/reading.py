@@ -7,7 +7,7 @@ from typing import Any
 from grokops.api.results import RunResult, StudyResult
 from grokops.errors import InputError
 from grokops.specs.dotted import Document
-from grokops.study.record import find_record
+from grokops.study.lookup import find_record
 from grokops.study.results import Scored, Standing
 from grokops.tracking.location import Location
 from grokops.tracking.registry import list_versions

@@ -11,7 +11,7 @@ from grokops.study import forecast
 from grokops.study.planner import Planner
 from grokops.study.priorities import Want, wants
 from grokops.study.publishing import Publisher
-from grokops.study.record import Invocation, StudyRecord, stored_records
+from grokops.study.record import IMPORTED, Invocation, StudyRecord, stored_records
 from grokops.study.results import Scored, Standing
 from grokops.study.session import Session
 from grokops.tracking.registry import RegisteredModel, Version
@@ -59,7 +59,8 @@ def train_study(
     """Returns the standing of the stages that this command asked for."""
     label, find = planner.blank.label, session.runs.find
     earlier = stored_records(session.store, label).get(label)
-    planner.blank = _invoked(planner.blank, earlier, invocation)
+    past = earlier or _adopted_record(planner.standing(find), session)
+    planner.blank = _invoked(planner.blank, past, invocation)
     publisher, clock = Publisher(session.store, label), _Clock()
     publisher.show(planner.standing(find, also=earlier))
     _announce_duration(planner.standing(find, guess=True), session)
@@ -90,6 +91,14 @@ def train_study(
     publisher.show(whole, final=True)
     publisher.set_aliases(whole)
     return standing
+
+
+def _adopted_record(standing: Standing, session: Session) -> StudyRecord | None:
+    """The imported study that this one continues, whose commands are part of its history."""
+    if not any(s.run and s.run.tags["origin"] == "adopted" for s in standing.runs.values()):
+        return None
+    label = IMPORTED + standing.record.label
+    return stored_records(session.store, label).get(label)
 
 
 def _invoked(

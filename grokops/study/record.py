@@ -2,14 +2,12 @@
 
 import json
 from collections.abc import Iterable
-from pathlib import Path
 
 from pydantic import PrivateAttr
 
 from grokops.errors import GrokopsError, InputError
 from grokops.specs.base import STORED, Frozen
-from grokops.specs.dotted import Document, flatten
-from grokops.specs.files import find_study, study_document, study_label
+from grokops.specs.dotted import Document
 from grokops.specs.messages import validate
 from grokops.specs.run import GrokSpec, RunSpec, without_regularizer
 from grokops.specs.study import StageSpec, StudySpec
@@ -19,7 +17,7 @@ from grokops.tracking.store import Store
 from grokops.tracking.summaries import study_records
 
 IMPORTED = "imported-"
-_CRITERION = "run.grok."
+CRITERION = "run.grok."
 
 
 class Configuration(Frozen):
@@ -39,7 +37,7 @@ class Configuration(Frozen):
         return [known[seed, plain] for seed in seeds]
 
     def rescored(self, changes: Document) -> "Configuration":
-        grok = validate(GrokSpec, self.spec.grok.model_dump() | changes, _CRITERION)
+        grok = validate(GrokSpec, self.spec.grok.model_dump() | changes, CRITERION)
         return Configuration.model_construct(
             params=self.params, spec=self.spec.model_copy(update={"grok": grok})
         )
@@ -105,50 +103,3 @@ def stored_records(store: Store, label: str | None = None) -> dict[str, StudyRec
                 message = f"the record of {name} is damaged; `grokops study` rebuilds it"
                 raise GrokopsError(message) from None
     return records
-
-
-def find_record(
-    store: Store, study: str | Path, overrides: Document
-) -> tuple[StudyRecord, Document]:
-    """The stored study that a name, a label or a file means, and any change of criterion.
-
-    Overrides are those that it was run with; further `run.grok.*` ones rescore it.
-    """
-    records, overrides = stored_records(store), flatten(overrides)
-    named = study_document(study) if find_study(study) else None
-    name = overrides.get("name", named["name"] if named else str(study))
-
-    def distance(record: StudyRecord) -> int | None:
-        """How many criterion keys set it apart from what was asked for, if only those do."""
-        if record.label == str(study) and (record.overrides or record.imported_runs is not None):
-            wanted = record.overrides | overrides
-        elif record.study.name == name:
-            wanted = overrides
-        else:
-            return None
-        used = {
-            k: v for k, v in wanted.items() if not k.startswith(_CRITERION) or k in record.overrides
-        }
-        used |= {
-            k: v for k, v in record.overrides.items() if k.startswith(_CRITERION) and k in used
-        }
-        document = named if named and record.imported_runs is None else {"name": record.study.name}
-        if study_label(document, used) != study_label(document, record.overrides):
-            return None
-        return sum(
-            record.overrides.get(k) != v for k, v in wanted.items() if k.startswith(_CRITERION)
-        )
-
-    matches = [
-        (r.imported_runs is not None, d, r.label)
-        for r in records.values()
-        if (d := distance(r)) is not None
-    ]
-    if not matches:
-        asked = " ".join([str(study), *(f"{key}={value}" for key, value in overrides.items())])
-        raise InputError(f"the store has no study `{asked}`; it has {', '.join(records) or 'none'}")
-    _, differences, label = min(matches)
-    changes = {
-        k.removeprefix(_CRITERION): v for k, v in overrides.items() if k.startswith(_CRITERION)
-    }
-    return (records[label].rescored(changes), changes) if differences else (records[label], {})

@@ -31,13 +31,16 @@ class _Flight:
 
 
 class Scheduler:
-    def __init__(self, runs: Runs, pool: Pool, compute: Compute, batched: bool = False) -> None:
+    def __init__(self, runs: Runs, pool: Pool, compute: Compute) -> None:
         self.runs, self.pool, self.compute = runs, pool, compute
-        self.batched = batched or compute.device.startswith("cuda")
         self._flights: dict[Future[Results], list[_Flight]] = {}
         self._deaths: Counter[str] = Counter()
         self._announced: set[str] = set()
         self._jobs = self._flown = self.steps_trained = 0
+
+    @property
+    def batched(self) -> bool:
+        return self.compute.device.startswith("cuda")
 
     @property
     def active(self) -> list[Target]:

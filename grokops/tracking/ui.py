@@ -23,8 +23,12 @@ def serve(location: Location, port: int) -> NoReturn:
     with explained(location):
         if location.server is None:
             database.prepare(location)
-    # No catalogue from the network, and two processes where there would be fifteen.
-    quiet = {"MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    # No catalogue or gateway to the network, and two processes where there would be fifteen.
+    quiet = {
+        "MLFLOW_MODEL_CATALOG_URI": "",
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
     environment = quiet | dict(os.environ) | {"MLFLOW_BACKEND_STORE_URI": location.uri}
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     options += ["--default-artifact-root", location.artifacts.as_uri()]
