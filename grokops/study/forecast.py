@@ -14,7 +14,7 @@ from grokops.training.messages import Advance, Compute, Job, Segment
 
 _PROBE_SECONDS = 0.5
 # Measured: a metric's row with its index in SQLite, and what a model holds beside its weights.
-_METRIC_BYTES, _MODEL_BYTES = 260, 250_000
+_METRIC_BYTES, _MODEL_BYTES = 280, 150_000
 
 
 @dataclass(frozen=True)
