@@ -123,18 +123,19 @@ def outcome(
         status = "grokked"
     else:
         status = "diverged" if diverged and step <= end else "censored"
-    method = spec.regularizer
+    validation, method = validation_step(curve, spec), spec.regularizer
+    crossings = [step for step in (grok, validation) if step is not None]
     return Outcome(
         status=status,
         steps=min(step, end),
         memorize_step=curve.first(curve["train/acc"] >= spec.grok.threshold),
         collapse_step=collapse,
         grok_step=grok,
-        validation_step=validation_step(curve, spec),
+        validation_step=validation,
         sustained_step=_sustained_step(curve, spec),
         lag=None if grok is None or collapse is None else grok - collapse,
         relapses=None if grok is None else _relapses(curve, spec, grok),
-        grokked_before_start=grok is not None and method is not None and grok <= method.start,
+        grokked_before_start=method is not None and any(s <= method.start for s in crossings),
         train_accuracy=float(curve["train/acc"][-1]) if curve else None,
         test_accuracy=float(curve["test/acc"][-1]) if curve else None,
     )

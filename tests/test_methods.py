@@ -132,3 +132,24 @@ def test_an_exception_fails_its_run_alone_and_reading_needs_no_code(own, store, 
     lab.command("report", tmp_path / "s.toml", "--store", store, "--out", tmp_path / "report")
     assert not own.with_suffix(".ran").exists()
     assert grokops.load_run(failed, store).status == "failed"
+
+
+def test_an_object_is_not_taken_for_geomdr():
+    class Mine(grokops.Regularizer):
+        def penalty(self, hidden, state):
+            return hidden[0].mean()
+
+    with pytest.raises(ValueError, match="saved in a file"):
+        grokops.RunSpec(regularizer=Mine())
+
+
+def test_a_method_imports_the_files_beside_it(store, tmp_path):
+    (tmp_path / "beside_mine.py").write_text("SCALE = 2\n")
+    (tmp_path / "mine.py").write_text(
+        "import grokops\nfrom beside_mine import SCALE\nclass Mine(grokops.GradientTransform):\n"
+        "    def transform(self, weight, grad, state):\n        return SCALE * grad\n"
+    )
+    words = ["run", "task.modulus=5", "steps=3", "--store", store]
+    assert lab.command_json(*words, f"regularizer.kind={tmp_path}/mine.py:Mine")["steps"] == 3
+    misspelt = lab.command(*words, f"regularizer.kind={tmp_path}/mine.py:Mien", code=2)
+    assert "mine.py has Mine" in misspelt.stderr

@@ -26,7 +26,10 @@ def spec(*words):
         ("steps=true", ["steps = True", "number"]),
         ("steps=1.5", ["steps = 1.5", "integer"]),
         ("task.name=mul", ["task.name = 'mul'", "'add'"]),
-        ("task=add", ["task = 'add'", "table of keys"]),
+        ("task=add", ["task = 'add'", "table of keys, such as task.name"]),
+        ("regularizer.layers=1", ["regularizer.layers = 1", "a list"]),
+        ("regularizer.kind=grokfast regularizer.alpha=0.9", ["regularizer.params.alpha"]),
+        ("regularizer.kind=__main__:Mine", ["saved in a file"]),
         ("task.name=perm task.modulus=5", ["task.modulus = 5", "only to arithmetic"]),
         ("task.name=perm task.degree=7", ["task.degree = 7", "6"]),
         ("task.modulus=1000003", ["task.modulus = 1000003", "1024"]),
@@ -59,6 +62,8 @@ def test_a_bad_run_is_refused_with_key_value_and_reason(words, parts):
         ("stages.strength.after=start", "must name an earlier stage"),
         ("stages.end.after=start", "no stage 'end'"),
         ("stages.start.trials=3", "go together"),
+        ("stages.start.grid.grok.threshold=[0.5,0.9]", "one criterion"),
+        ("run.seeds=[0]", "stand above [run]"),
         ("run.regularizer.ramp=1", "[run] is the baseline"),
         ("confirm.seeds=[0,9]", "must be fresh"),
         (f"stages.start.grid.regularizer.ramp={list(range(400))}", "limit is 2,000"),
@@ -68,6 +73,12 @@ def test_a_bad_study_is_refused(word, part):
     with pytest.raises(InputError) as refusal:
         StudyRequest.of("transformer-div", parse_overrides([word]), confirm=True)
     assert part in str(refusal.value)
+
+
+def test_a_bad_stage_is_one_error():
+    with pytest.raises(InputError) as refusal:
+        StudyRequest.of("collapse", {"stages.representative.grid.regularizer.d_star": 2})
+    assert len(str(refusal.value).splitlines()) == 1
 
 
 def test_a_point_that_only_a_later_winner_would_reach_is_refused():

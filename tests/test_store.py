@@ -211,3 +211,12 @@ def test_an_old_database_gets_mlflows_remedy(store):
     with sqlite3.connect(store / "mlflow.db") as database:
         database.execute("UPDATE alembic_version SET version_num = 'bda7b8c39065'")
     assert "mlflow db upgrade" in lab.command("models", "--store", store, code=1).stderr
+
+
+def test_the_variable_does_not_turn_one_store_into_another(store, tmp_path, monkeypatch):
+    uri, other = f"sqlite:///{store}/mlflow.db", tmp_path / "other"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    assert Location.of(other).database == other / "mlflow.db"
+    assert Location.of(other).server is None
+    with pytest.raises(grokops.InputError, match="use --store"):
+        Location.of(other, uri)

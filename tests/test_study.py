@@ -170,6 +170,7 @@ def test_a_study_selects_on_validation_and_reports_the_test_set(store, study_fil
     runs = result.runs.set_index("run_id")
     for trial in result.to_dict()["stages"][0]["trials"]:
         assert trial["value"] == fmean(runs.loc[trial["run_ids"], "validation_step"].fillna(300))
+        assert trial["mean_steps"] == fmean(runs.loc[trial["run_ids"], "grok_step"].fillna(300))
     later = runs[["grok_step", "validation_step"]].fillna(300).max(axis=1)
     assert runs["steps"].tolist() == (later + 40).clip(upper=300).tolist()
 
@@ -210,6 +211,24 @@ def test_a_study_in_batches_matches_one_run_at_a_time(store, study_file, tmp_pat
     assert together.curves["train/loss"].tolist() == pytest.approx(
         alone.curves["train/loss"].tolist(), rel=1e-3
     )
+
+
+def test_a_demanded_engine_forks_only_from_its_own_states(store):
+    spec = lab.tiny(steps=30, regularizer=lab.GEOMDR)
+    lab.run(spec, store, engine="native")
+    result = lab.run(spec, store, overrides={"regularizer.d_star": 2}, engine="torch")
+    assert result.to_dict()["engine"] == "torch"
+
+
+def test_a_smaller_budget_counts_only_its_own_seconds(store):
+    whole, part = (lab.run(lab.tiny(steps=steps), store) for steps in (40, 20))
+    seconds = whole.curve.set_index("step")["seconds"]
+    assert part.to_dict()["train_seconds"] == seconds[20] < whole.to_dict()["train_seconds"]
+
+
+def test_a_regulariser_that_starts_too_late_is_announced(store, caplog):
+    lab.run(lab.tiny(steps=10, regularizer=lab.GEOMDR), store)
+    assert "never acts" in caplog.text
 
 
 def test_another_engines_run_is_announced(store, caplog):

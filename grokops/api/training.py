@@ -1,5 +1,6 @@
 """Training a run or a study."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
@@ -23,6 +24,8 @@ from grokops.tracking.provenance import commit, version_tags
 from grokops.tracking.store import writing
 from grokops.training.choice import announce_engines, check_device
 from grokops.training.messages import Compute, EngineName
+
+log = logging.getLogger("grokops")
 
 
 def run(
@@ -93,7 +96,7 @@ def open_pool(compute: Compute, workers: int | None, remote: str | Executor | No
 def watched_run(
     spec: RunSpec, location: Location, compute: Compute, executor: Executor | None, watch: Watcher
 ) -> RunResult:
-    announce_engines([spec], compute)
+    _announce([spec], compute)
     with (
         closing(open_pool(compute, 1, executor)) as pool,
         writing(location, "grokops run") as store,
@@ -106,8 +109,15 @@ def watched_run(
 def plan_for(request: StudyRequest, compute: Compute) -> Planner:
     planner = Planner(request)
     trials = (trial for _, trial in planner.standing(lambda _: None, guess=True).groups())
-    announce_engines((trial.runs[0].target.spec for trial in trials), compute)
+    _announce([trial.runs[0].target.spec for trial in trials], compute)
     return planner
+
+
+def _announce(specs: list[RunSpec], compute: Compute) -> None:
+    announce_engines(specs, compute)
+    late = {(s.regularizer.start, s.steps) for s in specs if s.regularizer}
+    for start, steps in sorted(pair for pair in late if pair[0] >= pair[1]):
+        log.warning(f"regularizer.start = {start} is not below the budget, {steps}: it never acts.")
 
 
 def watched_study(

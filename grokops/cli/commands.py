@@ -246,8 +246,9 @@ def import_(
         from grokops.cli import printing
         from grokops.tracking.location import Location
 
-        document = import_studies(Location.of(store, tracking_uri), files, adopt)
-        out.finish(document, printing.imported(document))
+        location = Location.of(store, tracking_uri)
+        document = import_studies(location, files, adopt)
+        out.finish(document, printing.imported(document, location, adopt))
 
 
 @app.command()

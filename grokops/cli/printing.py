@@ -50,9 +50,13 @@ def study(standing: Standing, url: str | None, location: Location) -> View:
     if standing.winner and standing.finished:
         yield f"\nThe winner's fastest seed: models:/{record.label}@champion"
     if url:
-        elsewhere = location.folder != Path("mlruns").resolve()
-        start = "grokops ui" + f" --store {shlex.quote(str(location.folder))}" * elsewhere
-        yield f"Compare the runs{'' if location.web_address else f' (after `{start}`)'}: {url}"
+        yield _link(url, location)
+
+
+def _link(url: str, location: Location) -> str:
+    elsewhere = location.folder != Path("mlruns").resolve()
+    start = "grokops ui" + f" --store {shlex.quote(str(location.folder))}" * elsewhere
+    return f"Compare the runs{'' if location.web_address else f' (after `{start}`)'}: {url}"
 
 
 def plan(document: Document) -> View:
@@ -103,11 +107,13 @@ def report(document: Document, tables: list[Table]) -> View:
     yield f"\nWrote {len(document['files'])} files; open {document['files'][0]}"
 
 
-def imported(document: Document) -> View:
+def imported(document: Document, location: Location, adopted: bool) -> View:
     for entry in document["studies"]:
         yield "{model_name}: {runs} runs, {changed} of them new or extended.".format_map(entry)
         if entry["comparison_url"]:
-            yield f"  Compare the runs (after `grokops ui`): {entry['comparison_url']}"
+            yield f"  {_link(entry['comparison_url'], location)}"
+    if adopted:
+        yield "Adopted: `grokops study`, given the study's own name or file, goes on from here."
 
 
 def models(document: Document) -> View:

@@ -16,6 +16,8 @@ def geomdr_penalty(hidden: Tensor, d_star: int) -> Tensor:
     scalar in float64 for float64 input, else in float32, also under autocast. It can be
     differentiated once.
     """
+    if not isinstance(hidden, Tensor):
+        raise TypeError("hidden must be one layer's tensor; for several, sum their penalties")
     if hidden.ndim < 2 or not hidden.is_floating_point() or hidden.numel() == 0:
         raise ValueError(
             f"hidden must be floats of shape (..., rows, features), not {hidden.dtype} "

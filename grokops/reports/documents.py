@@ -15,13 +15,34 @@ def run_document(scored: Scored) -> Document:
         "spec_hash": scored.target.hash,
         **asdict(scored.outcome),
         "engine": run.history.engine if run else None,
-        "train_seconds": run.history.seconds if run else None,
+        "train_seconds": _train_seconds(scored),
+    }
+
+
+def _train_seconds(scored: Scored) -> float | None:
+    """Up to its end under this budget, though it may have gone further under another."""
+    run, end = scored.run, scored.outcome.steps
+    if run is None or run.history.step <= end:
+        return run.history.seconds if run else None
+    return float(run.curve.until(end)["seconds"][-1])
+
+
+def steps_summary(trial: Trial) -> Document:
+    """On the test set, whatever the study selects on. A failed trial has no mean."""
+    sample, failed = statistics.steps(trial), trial.state == "FAIL"
+    return {
+        "mean_steps": None if failed else sample.mean,
+        "sd_steps": None if failed else sample.sd,
+        "is_lower_bound": not sample.exact,
+        "km_median_steps": statistics.median(sample),
+        "grokked": int(sample.grokked.sum()),
     }
 
 
 def _estimate(found: statistics.Estimate) -> Document:
     interval = list(found.interval) if found.interval else None
-    return {"value": found.value, "interval": interval, "bound": found.bound or None}
+    bound = {"≥": "lower", "≤": "upper"}.get(found.bound)
+    return {"value": found.value, "interval": interval, "bound": bound}
 
 
 def _trial(trial: Trial, reference: Trial | None = None) -> Document:
@@ -34,9 +55,8 @@ def _trial(trial: Trial, reference: Trial | None = None) -> Document:
     return {
         "params": trial.configuration.params,
         "value": trial.value,
-        "sd": trial.sd,
         "state": trial.state,
-        "grokked": trial.crossed,
+        **steps_summary(trial),
         "seeds": [scored.target.spec.seed for scored in trial.runs],
         "run_ids": trial.run_ids,
         "speed_up": _estimate(found) if found else None,

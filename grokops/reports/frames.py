@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from grokops.reports import statistics
-from grokops.reports.documents import run_document
+from grokops.reports.documents import run_document, steps_summary
 from grokops.specs.naming import arm, configuration_label, parameters
 from grokops.study.results import Scored, Standing
 
@@ -55,7 +55,7 @@ def trials_frame(standing: Standing) -> pd.DataFrame:
     """A row for each trial of each stage, and for the baselines."""
     rows = []
     for group, trial in standing.groups():
-        spec, sample = trial.runs[0].target.spec, statistics.steps(trial)
+        spec = trial.runs[0].target.spec
         rows.append(
             {
                 "stage": group,
@@ -63,11 +63,7 @@ def trials_frame(standing: Standing) -> pd.DataFrame:
                 "configuration": configuration_label(spec),
                 "state": trial.state,
                 "value": trial.value,
-                "mean_steps": sample.mean,
-                "sd_steps": sample.sd,
-                "is_lower_bound": not sample.exact,
-                "median_steps": statistics.median(sample),
-                "grokked": int(sample.grokked.sum()),
+                **steps_summary(trial),
                 "runs": len(trial.runs),
                 **trial.configuration.params,
             }

@@ -62,9 +62,11 @@ def report_files(standing: Standing, rescored: Document) -> dict[str, bytes]:
 
 def _summary(standing: Standing, rescored: Document) -> str:
     spec, runs = standing.record.baseline.spec, standing.runs.values()
+    failed = sum(scored.outcome.status == "failed" for scored in runs)
     parts = [
         f"{'Finished' if standing.finished else 'Unfinished'}: "
-        f"{sum(scored.finished for scored in runs)} of {len(runs)} runs have ended.",
+        f"{sum(scored.finished for scored in runs)} of {len(runs)} runs have ended"
+        + (f", and {failed} failed." if failed else "."),
         f"A run groks at the first evaluation, one every {spec.eval_every:,} steps, with train and "
         f"test accuracy of at least {spec.grok.threshold}; its budget is {spec.steps:,} steps.",
     ]

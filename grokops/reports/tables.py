@@ -46,19 +46,21 @@ def label(trial: Trial) -> str:
 def method_label(standing: Standing, trial: Trial) -> str:
     """Without what the whole study shares."""
     shared = set(configuration_label(standing.record.baseline.spec).split()[1:])
-    return " ".join(word for word in label(trial).split() if word not in shared)
+    words = [w for w in label(trial).split() if w not in shared and not w.startswith("source=")]
+    # A stage without a regulariser, such as tuned weight decay, is a rival and not the baseline.
+    return " ".join(words[1:] if words[1:] and not trial.configuration.spec.regularizer else words)
 
 
 def _row(
     name: str, trial: Trial, reference: Trial | None, figure: PaperFigure | None
 ) -> dict[str, str]:
-    validated = trial.configuration.spec.task.validation_fraction
+    validated, failed = trial.configuration.spec.task.validation_fraction, trial.state == "FAIL"
     return {
         "Configuration": name,
         "Validation step": cells.mean_and_sd(statistics.steps(trial, "validation_step"))
         if validated
         else cells.NONE,
-        "Grok step": cells.mean_and_sd(statistics.steps(trial)),
+        "Grok step": cells.NONE if failed else cells.mean_and_sd(statistics.steps(trial)),
         "Grokked": cells.grokked(trial),
         "Speed-up": cells.speed_up(reference, trial) if reference else cells.NONE,
         "Paper": cells.paper(figure),
@@ -87,8 +89,10 @@ def stage_table(standing: Standing, stage: Stage) -> Table:
     rows = []
     if not stage.spec.paired:
         rows.append(_row("baseline", stage.baseline, None, standing.record.study.paper.baseline))
-    for trial in stage.trials:
+    for number, trial in enumerate(stage.trials, start=1):
         name = settings_label(trial.configuration.params) or method_label(standing, trial)
+        if stage.spec.ranges or len(stage.spec.grid) > 1:  # as the stage's figure numbers them
+            name = f"{number}: {name}"
         if trial.plain:
             rows.append(
                 _row(f"{name}, baseline", trial.plain, None, paper_figure(standing, trial.plain))
@@ -124,7 +128,8 @@ def _stage_notes(standing: Standing, stage: Stage) -> list[str]:
         )
         return [f"No winner: nothing grokked.{onward}"]
     notes = [] if stage.spec.control else [f"Winner: {method_label(standing, stage.winner)}."]
-    for key, axis in stage.spec.axes.items():
+    acted = not all(scored.outcome.grokked_before_start for scored in stage.winner.runs)
+    for key, axis in stage.spec.axes.items() if acted else ():
         value = stage.winner.configuration.params[key]
         values = [axis.low, axis.high] if isinstance(axis, Range) else axis
         numeric = len(values) > 1 and all(type(v) in (int, float) for v in values)
@@ -236,6 +241,10 @@ def ranking_table(standing: Standing) -> Table | None:
             }
         )
     notes = ["Seconds are compared only among runs of one engine on one kind of processor."]
+    if not statistics.clock(*entries.values()):
+        notes.append(
+            "These used several: for one, run the study with --engine torch in a new store."
+        )
     confirm = standing.record.study.confirm
     unconfirmed = [
         name

@@ -18,7 +18,9 @@ def validate(model: type[Model], document: Mapping[str, Any], prefix: str = "") 
     try:
         return model.model_validate(document)
     except ValidationError as error:
-        lines = dict.fromkeys(_line(model, details, prefix) for details in error.errors())
+        # pydantic drops a bad item from its list, and may then call the list too short as well.
+        found = [e for e in error.errors() if not (e["type"] == "too_short" and e["input"])]
+        lines = dict.fromkeys(_line(model, details, prefix) for details in found or error.errors())
         raise InputError("\n".join(lines)) from None
 
 
@@ -44,7 +46,12 @@ def _line(model: type[BaseModel], details: ErrorDetails, prefix: str) -> str:
     elif details["type"] == "missing":
         return f"{prefix}{'.'.join(path)} is required"
     elif details["type"] == "model_type":
-        reason = "should be a table of keys"
+        inner = next((key for key in keys_of(model) if key.startswith(f"{'.'.join(path)}.")), None)
+        reason = "should be a table of keys" + f", such as {prefix}{inner}" * bool(inner)
+    elif details["type"] == "tuple_type" and isinstance(value, dict):
+        reason = f"should be a list of tables, each under [[{prefix}{'.'.join(path)}]]"
+    elif details["type"] == "tuple_type":
+        reason = "should be a list, in square brackets"
     elif details["type"] == "extra_forbidden":
         key = ".".join(part for part in details["loc"] if isinstance(part, str))
         reason = _unknown(key, list(keys_of(model)), prefix)

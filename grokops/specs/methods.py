@@ -11,7 +11,7 @@ import types
 from abc import abstractmethod
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from grokops.specs.base import Frozen
 
@@ -22,6 +22,7 @@ BUILT_IN = {
     "grokfast": "grokops.regularizers.grokfast:Grokfast",
     "orthograd": "grokops.regularizers.orthograd:OrthoGrad",
 }
+FROM_A_FILE = "a method is saved in a file, and named as regularizer.kind = 'file.py:Class'"
 
 
 class Regularizer(Frozen):
@@ -50,6 +51,8 @@ Method = Regularizer | GradientTransform
 def read_source(kind: str) -> str:
     """The text of the file that `file.py:Class` or `module:Class` names."""
     where = kind.rpartition(":")[0]
+    if where == "__main__":
+        raise ValueError(FROM_A_FILE)
     if not where.endswith(".py"):
         found = PathFinder.find_spec(where, [str(Path.cwd())]) or importlib.util.find_spec(where)
         if found is None or found.origin is None:
@@ -67,10 +70,17 @@ def method_class(kind: str, source: str | None) -> type[Method]:
     """The class of a built-in method, or of a user's, whose `source` this runs."""
     where, _, name = BUILT_IN.get(kind, kind).rpartition(":")
     module = importlib.import_module(where) if source is None else _run_source(source, where)
-    found = getattr(module, name)
-    if not (isinstance(found, type) and issubclass(found, Method)):
-        raise TypeError(f"{name} is not a grokops.Regularizer or grokops.GradientTransform")
-    return found
+    methods = {
+        key: found
+        for key, found in vars(module).items()
+        if isinstance(found, type) and issubclass(found, Method) and found not in get_args(Method)
+    }
+    if name not in methods:
+        raise TypeError(
+            f"{name} is not a grokops.Regularizer or grokops.GradientTransform; "
+            f"{where} has {', '.join(methods) or 'none'}"
+        )
+    return methods[name]
 
 
 @functools.cache
@@ -79,7 +89,9 @@ def _run_source(source: str, where: str) -> types.ModuleType:
     module = types.ModuleType(f"grokops_method_{source_digest(source)[:16]}")
     if where.endswith(".py"):
         module.__file__ = where
+        sys.path.append(str(Path(where).expanduser().resolve().parent))  # for the files beside it
     else:
+        sys.path.append(str(Path.cwd()))
         module.__package__ = where.rpartition(".")[0]
     sys.modules[module.__name__] = module
     linecache.cache[where] = (len(source), None, source.splitlines(keepends=True), where)

@@ -91,5 +91,7 @@ class RegularizerSpec(Section):
             raise Refusal("kind", kind, f"does not define {', '.join(model.__abstractmethods__)}")
         if data.get("layers") is not None and not hasattr(model, "penalty"):
             raise Refusal("layers", data["layers"], "applies only to penalties on hidden layers")
+        for key in data.keys() & (model.model_fields.keys() - cls.model_fields.keys()):
+            raise Refusal(key, data[key], f"unknown key; did you mean regularizer.params.{key}?")
         params = validate(model, data.get("params", {}), "regularizer.params.")
         return data | {"params": params.model_dump(mode="json", by_alias=True), "source": source}

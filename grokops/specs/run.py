@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, model_validator
 from grokops.specs import limits
 from grokops.specs.base import Float, Frozen, Int, Refusal, Section
 from grokops.specs.dotted import Document, digest
-from grokops.specs.methods import source_digest
+from grokops.specs.methods import FROM_A_FILE, Method, source_digest
 from grokops.specs.regularizer import RegularizerSpec
 from grokops.specs.task import TaskSpec
 
@@ -149,6 +149,8 @@ class RunSpec(Frozen):
     def _paper_defaults(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
+        if isinstance(data.get("regularizer"), Method):
+            raise Refusal("regularizer", data["regularizer"], FROM_A_FILE)
         data = {
             key: value.model_dump() if isinstance(value, BaseModel) else value
             for key, value in data.items()

@@ -103,10 +103,13 @@ class StageSpec(Frozen):
                 raise Refusal(f"{section}.seed", keys["seed"], "a study's seeds are set by `seeds`")
         for key, values in (self.grid | self.ranges).items():
             where = f"grid.{key}" if key in self.grid else f"ranges.{key}"
+            if key.startswith("grok."):
+                raise Refusal(where, values, "trials are compared under one criterion, in [run]")
             if key in self.ranges and isinstance(values, dict):
                 validate(Range, values, f"stage {self.name!r}: {where}.")
             elif not isinstance(values, list) or not values:
-                raise Refusal(where, values, "should be a list of one or more values")
+                other = ", or { low = ..., high = ... }" * (key in self.ranges)
+                raise Refusal(where, values, f"should be a list of one or more values{other}")
             elif len(values) <= limits.STAGE_TRIALS and any(values.count(v) > 1 for v in values):
                 raise Refusal(where, values, "a value is repeated; each may appear once")
         if self.grid and self.ranges:
@@ -172,8 +175,8 @@ class StudySpec(Frozen):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if "seed" in self.run:
-            raise Refusal("run.seed", self.run["seed"], "a study's seeds are set by `seeds`")
+        for key in self.run.keys() & {"seed", "seeds"}:
+            raise Refusal(f"run.{key}", self.run[key], "a study's `seeds` stand above [run]")
         if "regularizer" in self.run:
             reason = "[run] is the baseline; give a stage set.regularizer instead"
             raise Refusal("run.regularizer", self.run["regularizer"], reason)

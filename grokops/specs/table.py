@@ -139,12 +139,21 @@ def _listed(header: _Row, rows: list[_Row]) -> Iterator[_Entry]:
 
 def _cayley(header: _Row, rows: list[_Row]) -> Iterator[_Entry]:
     columns, labels = header.cells[1:], [row.cells[0] for row in rows]
-    if "" in columns or len(set(columns)) != len(columns) or set(columns) != set(labels):
-        odd = sorted(set(columns) ^ set(labels))[:5]
+    known, corner = set(columns), header.cells[0]
+    if len(columns) == 2 and known.isdisjoint(labels):
+        raise InputError(f"line {header.line}: name the columns a,b,result, not {header.cells}")
+    if "" in known or len(known) != len(columns) or known != set(labels):
+        odd = [f"{row.cells[0]!r} on line {row.line}" for row in rows if row.cells[0] not in known]
+        odd += [f"column {symbol!r}" for symbol in sorted(known - set(labels))]
         raise InputError(
             f"line {header.line} is neither the header a,b,result nor the top of a square Cayley "
             "table, whose columns and rows carry the same symbols once each"
-            + (f" (only on one side: {', '.join(map(repr, odd))})" if odd else "")
+            + (f" (without a match: {', '.join(odd[:3])})" if odd else "")
+        )
+    if corner and corner not in known and any(corner in row.cells for row in rows):
+        raise InputError(
+            f"line {header.line}: the corner, {corner!r}, is also a result, so the table seems to "
+            "lack its labels; put the symbols along the top and down the side"
         )
     for row in rows:
         if len(row.cells) > len(header.cells):

@@ -29,11 +29,15 @@ def fork_points(target: Target, runs: Runs) -> list[tuple[int, StoredRun]]:
     return sorted(points, key=lambda point: (-point[0], point[1].tags["arm"] != "baseline"))
 
 
-def fork(target: Target, runs: Runs) -> tuple[Snapshot, StoredRun | None]:
-    """Where a new run begins, and from which run; without a relative, at initialisation."""
+def fork(target: Target, runs: Runs, engine: str | None) -> tuple[Snapshot, StoredRun | None]:
+    """Where a new run begins, and from which run; without a relative, at initialisation.
+
+    Given an `engine`, only a prefix that it trained will do.
+    """
     for step, parent in fork_points(target, runs):
         found = parent.checkpoint(step)
-        if found and found.state and found.state.optimizer:  # an archive may hold weights alone
+        whole = found and found.state and found.state.optimizer  # an archive may hold weights alone
+        if found and whole and engine in (None, found.history.engine):
             # The row at `step` is made again, since λ may already differ there.
             begun = dataclasses.replace(found, curve=found.curve.until(step - 1))
             kept = tuple(c for c in found.history.checkpoints if c[0] in _INHERITED and c[1] < step)

@@ -34,7 +34,8 @@ def find_record(
             matches.append((imported, differences, record.label))
     if not matches:
         asked = " ".join([str(study), *(f"{key}={value}" for key, value in overrides.items())])
-        raise InputError(f"the store has no study `{asked}`; it has {', '.join(records) or 'none'}")
+        known = ", ".join(records) or "none"
+        raise InputError(f"the store {store.location} has no study `{asked}`; it has {known}")
     _, differences, label = min(matches)
     changes = {key.removeprefix(CRITERION): value for key, value in _criterion(overrides).items()}
     return (records[label].rescored(changes), changes) if differences else (records[label], {})

@@ -16,6 +16,7 @@ from grokops.training.messages import Compute
 
 @dataclass(frozen=True)
 class StudyRequest:
+    source: str  # a bundled study's name, or a file's without its folder
     study: StudySpec
     label: str
     overrides: Document
@@ -43,9 +44,8 @@ class StudyRequest:
             _check_confirm(spec, chosen)
         flags = [f"--stage={name}" for name in stages]
         flags += ["--paper"] * paper + ["--confirm"] * confirm + ["--race"] * race
-        return cls(
-            spec, study_label(document, changes), changes, chosen, confirm, race, tuple(flags)
-        )
+        label = study_label(document, changes)
+        return cls(Path(study).name, spec, label, changes, chosen, confirm, race, tuple(flags))
 
     def command(self, compute: Compute) -> str:
         """As it would be typed, without the store, whose address may hold a password."""
@@ -53,7 +53,7 @@ class StudyRequest:
         words += self.flags
         words += [f"--engine={compute.engine}"] * (compute.engine != "auto")
         words += [f"--device={compute.device}"] * (compute.device != "cpu")
-        return shlex.join(["grokops", "study", self.study.name, *words])
+        return shlex.join(["grokops", "study", self.source, *words])
 
 
 def _with_ancestors(study: StudySpec, names: list[str]) -> tuple[str, ...]:

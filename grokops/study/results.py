@@ -227,12 +227,13 @@ class Standing:
         return [t for trial in trials if trial for t in (trial, trial.plain) if t]
 
     def groups(self) -> Iterator[tuple[str, Trial]]:
-        """Every trial, under the name of its stage, `baseline` or `confirm`."""
+        """Every trial, under its stage's name or `baseline`; on fresh seeds, after `confirm`."""
         yield "baseline", self.baseline
         named = [(name, trial) for name, stage in self.stages.items() for trial in stage.trials]
         if self.fresh_baseline:
-            named.append(("confirm", self.fresh_baseline))
-        for name, trial in (*named, *(("confirm", t) for t in self.confirmation.values())):
+            named.append(("confirm baseline", self.fresh_baseline))
+        named += [(f"confirm {name}", trial) for name, trial in self.confirmation.items()]
+        for name, trial in named:
             yield name, trial
             if trial.plain:
                 yield name, trial.plain

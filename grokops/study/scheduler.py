@@ -115,9 +115,11 @@ class Scheduler:
         ):
             log.info(f"{run.name} was imported without its state, so it is trained anew.")
             run, before = None, Snapshot()
+        engine = choose_engine(target.spec, self.compute)
         if not before.curve:
-            before, parent = fork(target, self.runs)
-        earlier, engine = before.history.engine, choose_engine(target.spec, self.compute)
+            demanded = None if self.compute.engine == "auto" else engine
+            before, parent = fork(target, self.runs, demanded)
+        earlier = before.history.engine
         if earlier not in (None, engine) and target.hash not in self._announced:
             self._announced.add(target.hash)
             log.info(
@@ -159,8 +161,8 @@ class Scheduler:
             before = inherit(run, before, flight.parent)
         if isinstance(result, Failure):
             run.save(before.noting(error=result.traceback))
-            last = result.traceback.strip().rpartition("\n")[2]
-            log.warning(f"{run.name} failed: {last} (see traceback.txt of run {run.id})")
+            ending = "".join(result.traceback.rpartition('  File "')[1:]).rstrip()
+            log.warning(f"{run.name} failed; MLflow has traceback.txt in run {run.id}:\n{ending}")
         else:
             run.append(before, result)
             self.steps_trained += result.state.step - before.history.step

@@ -48,8 +48,13 @@ class Location:
         if not uri:
             return cls(root, None)
         if uri.startswith("sqlite:///"):
-            own = Path(unquote(uri.removeprefix("sqlite:///"))).resolve() == root / "mlflow.db"
-            return cls(root, None if own else uri)
+            database = Path(unquote(uri.removeprefix("sqlite:///"))).resolve()
+            own = database == root / "mlflow.db"
+            foreign = database.name == "mlflow.db" and database.with_name("store.json").exists()
+            if foreign and not own and tracking_uri:
+                raise InputError(f"tracking URI {uri!r} is a store: use --store {database.parent}")
+            # `mlflow.set_tracking_uri` on one store sets the variable, and must not capture others.
+            return cls(root, None if own or foreign else uri)
         parts = urlsplit(uri)
         if parts.scheme in ("", "file") or (parts.scheme.startswith("http") and not parts.hostname):
             raise InputError(

@@ -41,7 +41,7 @@ class History:
 
     @property
     def engine(self) -> str | None:
-        return "+".join(dict.fromkeys(stretch.engine for stretch in self.stretches)) or None
+        return "+".join(sorted({stretch.engine for stretch in self.stretches})) or None
 
 
 _HISTORY = TypeAdapter(History)

@@ -47,7 +47,7 @@ class Arm:
     def typical(self) -> Scored:
         """The seed with the median grok step."""
         ordered = sorted(self.started, key=lambda s: s.at_least(s.outcome.grok_step))
-        return ordered[len(ordered) // 2]
+        return ordered[(len(ordered) - 1) // 2]
 
 
 def wrapped(text: str, width: int = 48) -> str:

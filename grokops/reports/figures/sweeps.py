@@ -27,7 +27,8 @@ def sweep(standing: Standing, stage: Stage, number: int) -> Plot:
         _points(standing, axes, stage)
         figure.legend(loc="outside lower center", ncols=3)
         caption = (
-            "Grok steps, a point a seed. A run that did not grok is a triangle, as far as it got."
+            "Grok steps, a point a seed. A run that did not grok is a triangle, as far as it got, "
+            "and makes its mean a lower bound."
         )
     return Plot(f"stage-{number}", caption, figure)
 
@@ -72,10 +73,12 @@ def _points(standing: Standing, axes: Axes, stage: Stage) -> None:
     _scatter(axes, censored, "did not grok", facecolors="none", edgecolors=GREY, marker="^", s=26)
     _scatter(axes, published, "paper's mean", c="black", marker="*", s=60)
     if stage.spec.ranges or len(keys) > 1:
-        labels, title = [str(i + 1) for i in range(len(trials))], "trial, in the table's order"
+        labels, title = [str(i + 1) for i in range(len(trials))], "trial, as numbered in the table"
     else:
         labels = [wrapped(show(t.configuration.params[keys[0]]), 14) for t in trials]
         title = short_key(keys[0])
+    if not stage.spec.control:
+        labels = [text + "\nwinner" * (trials[i] is stage.winner) for i, text in enumerate(labels)]
     every = -(-len(trials) // _MOST_LABELS)
     axes.set_xticks(range(0, len(trials), every), labels[::every])
     axes.set(xlabel=title, ylabel="steps to grok", xlim=(-0.5, len(trials) - 0.5))
