@@ -63,12 +63,16 @@ class Meter(Executor):
 def metered_study(folder: Path, workers: int) -> dict[str, float]:
     """Totals from the end of the workers' first, cold jobs to the end of the last."""
     meter, began = Meter(workers), time.process_time()
-    store = folder / f"store-{workers}"
+    store = tempfile.mkdtemp(dir=folder)
     grokops.run_study(folder / "bench.toml", store, executor=meter, workers=workers)
     meter.pool.shutdown()
     warm, marks = meter.marks[workers - 1], meter.marks[workers:]
     totals = {key: sum(mark[key] for mark in marks) for key in ("steps", "engine", "worker")}
-    totals["wall"] = marks[-1]["wall"] - min(mark["submitted"] for mark in marks)
+    # The rate counts until a worker has nothing left to do, which in so short a study is soon.
+    start, end = min(mark["submitted"] for mark in marks), marks[-workers]["wall"]
+    shares = (min(1, (end - m["submitted"]) / (m["wall"] - m["submitted"])) for m in marks)
+    steps = sum(share * mark["steps"] for share, mark in zip(shares, marks, strict=True))
+    totals["rate"] = steps / (end - start)
     totals["coordinator"] = marks[-1]["coordinator"] - warm["coordinator"]
     return totals | {"once": time.process_time() - began - totals["coordinator"]}
 
@@ -108,11 +112,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "bench.toml").write_text(STUDY)
-        one, two = metered_study(folder, 1), metered_study(folder, 2)
+        rounds = [(metered_study(folder, 1), metered_study(folder, 2)) for _ in range(3)]
         for number in (signal.SIGINT, signal.SIGTERM):
             print(f"{number.name} stops a study in {stop_seconds(folder, number):.1f} s")
-    rates = [totals["steps"] / totals["wall"] for totals in (one, two)]
-    print(f"one worker {rates[0]:.0f} steps/s, two {rates[1]:.0f}: {rates[1] / rates[0]:.2f}×")
+    for one, two in rounds:
+        gain = two["rate"] / one["rate"]
+        print(f"one worker {one['rate']:.0f} steps/s, two {two['rate']:.0f}: {gain:.2f}×")
+    one, two = rounds[0]  # only the first pays for loading the libraries
     running = (two["coordinator"] + two["worker"]) / two["engine"] - 1
     first, later = export_seconds()
     print(f"while training: {running:.2%} on top of the engine's CPU time")

@@ -83,6 +83,12 @@ def main() -> None:
         measure_worker(f"{kind} div {modulus}", document, engine)
     for kind, engine in dict.fromkeys((kind, engine) for kind, _, engine in WORKERS):
         measure_worker(f"{kind} perm", {"model": {"kind": kind}, "task": {"name": "perm"}}, engine)
+    # A child's peak memory starts at its parent's, so the commands get a small, new parent.
+    with loky.ProcessPoolExecutor(1) as pool:
+        pool.submit(grow_study).result()
+
+
+def grow_study() -> None:
     print("\nOne study, grown to more and more runs (`study` trains only those added)")
     with tempfile.TemporaryDirectory() as name:
         file, store = Path(name, "many.toml"), Path(name, "store")
