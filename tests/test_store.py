@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 import torch
 from mlflow import MlflowClient
+from mlflow.entities import Metric
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 import grokops
 from grokops.api import chores
 from grokops.study import scheduler
 from grokops.tasks import splits
+from grokops.tracking.database import append_metrics
 from grokops.tracking.location import Location
 from grokops.tracking.store import writing
 from tests import lab
@@ -43,7 +45,9 @@ def folder_of(store, run_id):
     return folder
 
 
-def test_mlflow_has_the_params_curve_and_outcomes(store):
+@pytest.mark.parametrize("batch", [900, 5], ids=["through the client", "in bulk"])
+def test_mlflow_has_the_params_curve_and_outcomes(store, batch, monkeypatch):
+    monkeypatch.setattr("grokops.tracking.mirror._BATCH", batch)
     result = lab.run(lab.tiny(regularizer=lab.GEOMDR), store)
     client = client_of(store)
     run = client.get_run(result.run_id)
@@ -60,6 +64,24 @@ def test_mlflow_has_the_params_curve_and_outcomes(store):
         assert logged == set(result.curve[["step", key]].dropna().itertuples(index=False))
     censored = client.get_run(lab.run(lab.tiny(seed=5, steps=10), store).run_id)
     assert not {"grok_step", "lag", "relapses"} & censored.data.metrics.keys()
+
+
+def test_metrics_written_in_bulk_are_those_that_mlflow_would_write(store):
+    client = client_of(store)
+    values = [("a", 1.0), ("a", float("inf")), ("b", -float("inf")), ("a", 0.25), ("b", 3)]
+    first, *rest = [Metric(key, value, 1000, step) for step, (key, value) in enumerate(values)]
+    ours, theirs = (client.create_run("0").info.run_id for _ in range(2))
+    client.log_batch(theirs, [first, *rest])
+    client.log_batch(ours, [first])
+    append_metrics(Location.of(store), ours, rest)
+    for table, count in (("metrics", 5), ("latest_metrics", 2)):
+        rows = lab.sql(store / "mlflow.db", f"SELECT * FROM {table} ORDER BY step")
+        found, expected = (
+            [[cell for cell in row if cell != run] for row in rows if run in row]
+            for run in (ours, theirs)
+        )
+        assert found == expected
+        assert len(found) == count
 
 
 def test_any_checkpoint_comes_back_as_a_module(reference):

@@ -1,12 +1,14 @@
-"""The embedded SQLite databases: creating one safely, and following a store that has moved."""
+"""What the embedded SQLite databases need and MLflow lacks: safe creation, moves, bulk metrics."""
 
 import logging
 import sqlite3
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
 from filelock import FileLock
+from mlflow.entities import Metric
 
 from grokops.tracking.location import Location, sqlite_uri
 
@@ -51,6 +53,22 @@ def prepare(location: Location) -> None:
         location.mark_format()
     create_once(location.database, create)
     _follow_move(location)
+
+
+def append_metrics(location: Location, run_id: str, metrics: Sequence[Metric]) -> None:
+    """What `log_batch` would write, in one transaction and without an ORM object for each row.
+
+    No value is NaN, and each key's steps rise from beyond those already logged.
+    """
+    largest = sys.float_info.max  # MLflow's stand-in for infinity
+    rows = [
+        (run_id, m.key, min(max(m.value, -largest), largest), m.timestamp, m.step) for m in metrics
+    ]
+    latest = {row[1]: row for row in rows}
+    values = "(run_uuid, key, value, timestamp, step, is_nan) VALUES (?, ?, ?, ?, ?, 0)"
+    with closing(sqlite3.connect(location.database, timeout=60)) as database, database:
+        database.executemany(f"INSERT INTO metrics {values}", rows)
+        database.executemany(f"REPLACE INTO latest_metrics {values}", latest.values())
 
 
 def _follow_move(location: Location) -> None:

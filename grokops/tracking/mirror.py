@@ -13,6 +13,7 @@ from mlflow.entities import Metric, Param, RunTag
 
 from grokops.outcomes import Outcome
 from grokops.specs.naming import parameters
+from grokops.tracking.database import append_metrics
 from grokops.tracking.runs import StoredRun
 from grokops.tracking.snapshot import spectra_arrays
 
@@ -42,8 +43,11 @@ def mirror(run: StoredRun, study: str | None = None, active: bool = False) -> bo
         return False
     latest = {metric.key: metric for metric in entity.data.to_proto().metrics}
     metrics = list(_new_metrics(run, outcome, {k: (m.step, m.value) for k, m in latest.items()}))
-    for first in range(0, len(metrics), _BATCH):
-        client.log_batch(run.id, metrics[first : first + _BATCH])
+    if len(metrics) > _BATCH and run.store.location.server is None:  # an import, or a late fork
+        append_metrics(run.store.location, run.id, metrics)
+    else:
+        for first in range(0, len(metrics), _BATCH):
+            client.log_batch(run.id, metrics[first : first + _BATCH])
     # Params can never change, so `steps` stays the first budget; the tag `budget` follows it.
     params = [
         Param(k, str(v)) for k, v in parameters(run.spec).items() if k not in entity.data.params
