@@ -16,7 +16,7 @@ def blocks(page, language):
 
 
 def test_the_spec_reference_is_up_to_date():
-    page = runpy.run_path(ROOT / "docs/spec_reference.py")["page"]()
+    page = runpy.run_path(str(ROOT / "docs/spec_reference.py"))["page"]()
     assert (ROOT / "docs/spec-reference.md").read_text() == page + "\n", "run `make docs`"
 
 

@@ -9,7 +9,7 @@ EXAMPLES = lab.ROOT / "examples"
 
 
 def test_own_loop(capsys):
-    runpy.run_path(EXAMPLES / "own_loop.py")
+    runpy.run_path(str(EXAMPLES / "own_loop.py"))
     tails = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
     assert tails[-1] < tails[1] / 100
 
