@@ -16,14 +16,13 @@ def replay_grok_step(
 ) -> bool:
     """Needed when the checkpoint is damaged, or another criterion has moved the grok step.
 
-    `run` is one that was trained in this store. The weights are kept only if the replay
-    reproduces the stored evaluation exactly.
+    The weights are kept only if the replay reproduces the stored evaluation exactly.
     """
     if compute.device != "cpu" or run.history.engine != choose_engine(spec, compute):
         return False
     kept = (run.checkpoint(earlier) for earlier in run.kept_steps() if earlier < step)
     start = next((found.state for found in kept if found and found.state), None)
-    if start is None:
+    if start is None or run.tags["origin"] != "local":
         return False
     log.info(f"Replaying {run.name} from step {start.step:,} for its weights at step {step:,}.")
     future = pool.submit(Job((Segment(spec, start, evaluated=True, until=step),), compute))

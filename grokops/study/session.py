@@ -102,8 +102,7 @@ class Session:
             return None
         self._interrupts.deliver()
         version = model.register(run, spec, step)
-        local = run.tags["origin"] == "local"  # an import warns of its own missing weights
-        if version is None and replay and local and run.checkpoint(step) is None:
+        if version is None and replay and run.checkpoint(step) is None:
             if replay_grok_step(run, spec, step, self.pool, self.compute):
                 return model.register(run, spec, step)
             log.warning(
