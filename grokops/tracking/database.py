@@ -4,7 +4,7 @@ import logging
 import sqlite3
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 
 from filelock import FileLock
@@ -55,6 +55,10 @@ def prepare(location: Location) -> None:
     _follow_move(location)
 
 
+def _connect(location: Location) -> AbstractContextManager[sqlite3.Connection]:
+    return closing(sqlite3.connect(location.database, timeout=60))
+
+
 def append_metrics(location: Location, run_id: str, metrics: Sequence[Metric]) -> None:
     """What `log_batch` would write, in one transaction and without an ORM object for each row.
 
@@ -66,7 +70,7 @@ def append_metrics(location: Location, run_id: str, metrics: Sequence[Metric]) -
     ]
     latest = {row[1]: row for row in rows}
     values = "(run_uuid, key, value, timestamp, step, is_nan) VALUES (?, ?, ?, ?, ?, 0)"
-    with closing(sqlite3.connect(location.database, timeout=60)) as database, database:
+    with _connect(location) as database, database:
         database.executemany(f"INSERT INTO metrics {values}", rows)
         database.executemany(f"REPLACE INTO latest_metrics {values}", latest.values())
 
@@ -74,7 +78,7 @@ def append_metrics(location: Location, run_id: str, metrics: Sequence[Metric]) -
 def _follow_move(location: Location) -> None:
     """The default experiment's folder, `<artifacts>/0`, says where the store last was."""
     here = location.artifacts.as_uri()
-    with closing(sqlite3.connect(location.database, timeout=60)) as database:
+    with _connect(location) as database:
         query = "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
         there = database.execute(query).fetchone()[0].removesuffix("/0")
         if there == here:
