@@ -84,6 +84,17 @@ def test_a_slim_archive_has_weights_for_winners_and_baselines_only(
     assert "get no model version" in caplog.text
 
 
+def test_a_study_warns_once_of_adopted_runs_without_weights(
+    reference, store, study_file, tmp_path, caplog
+):
+    done = import_(store, export(reference[0], tmp_path / "slim.zip", slim=True), adopt=True)
+    caplog.clear()
+    lab.study(study_file, store, lab.Inline())
+    (warning,) = [r.message for r in caplog.records if "No model version" in r.message]
+    assert warning.count("seed=") == 3
+    assert warning.endswith(f"and {done['without_weights'] - 3} more.")
+
+
 def test_a_slim_archive_of_an_unfinished_study_keeps_whatever_could_win(
     store, study_file, tmp_path
 ):

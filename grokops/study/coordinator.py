@@ -41,7 +41,8 @@ def train_run(spec: RunSpec, session: Session, watch: Watcher) -> tuple[Scored, 
             continue
         if not todo:
             model = RegisteredModel(session.store, f"{experiment_name(spec)}-runs")
-            return scored, session.register(model, scored, replay=True) if scored.finished else None
+            versions = session.register_all(model, [scored] if scored.finished else [])
+            return scored, next(iter(versions), None)
         watch(
             Progress(
                 [scored],
@@ -82,12 +83,11 @@ def train_study(
         slots = session.pool.slots
         while not session.collect(0):
             if scored := next(pending, None):
-                if not session.register(publisher.model, scored, replay=False):
+                if not session.register(publisher.model, scored):
                     deferred.add(scored.target.hash)
             elif session.collect(_POLL_SECONDS) or session.scheduler.has_room(slots):
                 break
-    for scored in list(publisher.unregistered(whole)):
-        session.register(publisher.model, scored, replay=True)
+    session.register_all(publisher.model, list(publisher.unregistered(whole)))
     publisher.show(whole, final=True)
     publisher.set_aliases(whole)
     return standing

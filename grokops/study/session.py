@@ -18,6 +18,7 @@ from grokops.training.choice import choose_engine
 from grokops.training.messages import Compute
 
 log = logging.getLogger("grokops")
+_NAMES_SHOWN = 3
 
 
 class Session:
@@ -96,16 +97,31 @@ class Session:
             self._met[run.id] = self._unmirrored[run.id] = run
         return changed
 
-    def register(self, model: RegisteredModel, scored: Scored, replay: bool) -> Version | None:
-        run, spec, step = scored.run, scored.target.spec, scored.outcome.grok_step
+    def register(self, model: RegisteredModel, scored: Scored) -> Version | None:
+        """From the stored weights of the run's grok step, if it has both."""
+        run, step = scored.run, scored.outcome.grok_step
         if run is None or step is None:
             return None
         self._interrupts.deliver()
-        version = model.register(run, spec, step)
-        if version is None and replay and run.checkpoint(step) is None:
-            if replay_grok_step(run, spec, step, self.pool, self.compute):
-                return model.register(run, spec, step)
+        return model.register(run, scored.target.spec, step)
+
+    def register_all(self, model: RegisteredModel, scored_runs: Iterable[Scored]) -> list[Version]:
+        """Replays the runs whose weights are missing, and warns once of those where it cannot."""
+        versions, weightless = [], []
+        for scored in scored_runs:
+            run, step = scored.run, scored.outcome.grok_step
+            version = self.register(model, scored)
+            if version is None and run and step is not None and run.checkpoint(step) is None:
+                if replay_grok_step(run, scored.target.spec, step, self.pool, self.compute):
+                    version = self.register(model, scored)
+                else:
+                    weightless.append(run.name)
+            versions += [version] if version else []
+        if weightless:
+            more = len(weightless) - _NAMES_SHOWN
             log.warning(
-                f"{run.name} gets no model version: its weights of step {step:,} are not stored."
+                "No model version, as the weights of the grok step are not stored, for "
+                + "; ".join(weightless[:_NAMES_SHOWN])
+                + (f"; and {more} more." if more > 0 else ".")
             )
-        return version
+        return versions
