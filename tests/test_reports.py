@@ -79,6 +79,13 @@ def test_rescoring_trains_nothing_and_names_the_runs_that_need_more(reference, t
         grokops.load_study("tiny", store, overrides={"run.steps": 9})
 
 
+def test_the_dagger_is_explained_only_where_it_is_used(reference, tmp_path):
+    assert "†" not in report(reference[0], tmp_path)[1]
+    _, text = report(reference[0], tmp_path, **{"run.grok.threshold": 0.01})
+    assert "0†" in text
+    assert "† grokked before its regulariser started" in text
+
+
 def test_unfinished_and_winnerless_studies_say_so(store, study_file, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         lab.study(study_file, store, lab.Inline(interrupt_after=0))

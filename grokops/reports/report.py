@@ -12,7 +12,7 @@ from grokops.reports.documents import study_document
 from grokops.reports.figures import plots
 from grokops.reports.figures.style import STYLE
 from grokops.reports.frames import runs_frame, trials_frame
-from grokops.reports.tables import LEGEND, lag_table, study_tables, unfinished_table
+from grokops.reports.tables import lag_table, legend, study_tables, unfinished_table
 from grokops.specs.dotted import Document, digest
 from grokops.specs.naming import settings_label
 from grokops.study.results import Standing
@@ -42,7 +42,7 @@ def report_files(standing: Standing, rescored: Document) -> dict[str, bytes]:
         "label": standing.record.label,
         "summary": _summary(standing, rescored),
         "tables": [headline, *extra, *details, lag_table(standing)],
-        "legend": LEGEND,
+        "legend": legend(standing),
         "figures": figures,
         "provenance": _provenance(standing),
     }

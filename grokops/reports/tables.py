@@ -8,12 +8,12 @@ from grokops.specs.naming import configuration_label, parameters, settings_label
 from grokops.specs.study import PAPER_STAGE, PaperFigure, Range
 from grokops.study.results import Stage, Standing, Trial, best
 
-LEGEND = (
+_LEGEND = (
     "≥ marks a lower bound: a run that did not grok counts at its budget, or as far as it got. "
     "± is the standard deviation over seeds. Brackets are 95% bootstrap intervals, paired by seed; "
-    "with few seeds they are too narrow. † grokked before its regulariser started, and so says "
-    "nothing about the method."
+    "with few seeds they are too narrow."
 )
+_EARLY = " † grokked before its regulariser started, and so says nothing about the method."
 DETAILS = (
     "Sustained step",
     "Kaplan–Meier median",
@@ -37,6 +37,11 @@ class Table:
     @property
     def cells(self) -> list[list[str]]:
         return [[row.get(name, cells.NONE) for name in self.columns] for row in self.rows]
+
+
+def legend(standing: Standing) -> str:
+    early = any(scored.outcome.grokked_before_start for scored in standing.runs.values())
+    return _LEGEND + _EARLY * early
 
 
 def label(trial: Trial) -> str:
