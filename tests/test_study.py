@@ -137,7 +137,10 @@ def test_stage_paper_and_confirm(store, study_file):
     names(stage="dimension")
     remembered = grokops.load_study("tiny", store).to_dict()
     assert [stage["name"] for stage in remembered["stages"]] == ["dimension", "start", "paper"]
-    assert confirmed in remembered["confirm"]["stages"]
+    assert remembered["confirm"]["stages"] == [confirmed]
+    assert remembered["finished"]
+    (papers,) = names(paper=True, confirm=True)[1]["confirm"]["stages"]
+    assert grokops.load_study("tiny", store).to_dict()["confirm"]["stages"] == [confirmed, papers]
 
 
 def test_controls_pairs_own_seeds_and_divergence(store, study_file):

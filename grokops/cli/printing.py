@@ -12,6 +12,7 @@ from rich.text import Text
 from grokops.cli.progress import active_run
 from grokops.reports.tables import DETAILS, Table, study_tables
 from grokops.specs.dotted import Document
+from grokops.specs.study import PAPER_STAGE
 from grokops.study.forecast import duration
 from grokops.study.results import Standing
 from grokops.tracking.location import Location
@@ -49,6 +50,8 @@ def study(standing: Standing, url: str | None, location: Location) -> View:
     yield from _tables(study_tables(standing))
     if standing.winner and standing.finished:
         yield f"\nThe winner's fastest seed: models:/{record.label}@champion"
+        if standing.contest[0].spec.name == PAPER_STAGE:
+            yield "The paper's setting holds that alias only until the study has its own winner."
     if url:
         yield _link(url, location)
 

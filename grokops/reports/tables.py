@@ -254,7 +254,7 @@ def ranking_table(standing: Standing) -> Table | None:
     unconfirmed = [
         name
         for name in (confirm.stages if confirm else ())
-        if name in standing.stages and name not in standing.confirmation
+        if name in standing.stages and not standing.stages[name].winner
     ]
     if unconfirmed:
         notes.append(f"No winner to confirm in: {', '.join(unconfirmed)}.")

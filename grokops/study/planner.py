@@ -41,6 +41,10 @@ class Planner:
         scorer = Standing(record, lookup)
         bases: dict[str | None, Document] = {None: study.run}
         stages: dict[str, Stage] = {}
+        # `--confirm` holds for the stages that it was given with, not for those of other commands.
+        to_confirm = set(self.blank.trials if self.blank.confirming else ())
+        to_confirm |= set(also.confirmed if also else ())
+        to_confirm &= {*study.confirm.stages, PAPER_STAGE} if study.confirm else set()
         confirmed = {}
         for spec in record.stages:
             if spec.after not in bases:
@@ -51,10 +55,7 @@ class Planner:
             guessed = best(stage.trials) or stage.trials[0] if guess and not stage.decided else None
             if carried := stage.carried or guessed:
                 bases[spec.name] = override(base, carried.configuration.params)
-            confirms = (
-                (*study.confirm.stages, PAPER_STAGE) if study.confirm and record.confirming else ()
-            )
-            if spec.name in confirms and (winner := stage.winner or guessed):
+            if spec.name in to_confirm and (winner := stage.winner or guessed):
                 confirmed[spec.name] = winner.configuration
         trials = {
             name: tuple(t.configuration for t in stage.trials) for name, stage in stages.items()
