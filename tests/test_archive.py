@@ -155,3 +155,13 @@ def test_a_study_names_the_commands_behind_the_runs_it_adopted(archive, store, s
     with reading(Location.of(store)) as opened:
         calls = stored_records(opened)["tiny"].invocations
     assert ["--paper" in call.command for call in calls] == ([False, True] if adopt else [True])
+
+
+def test_an_adopted_study_keeps_the_stages_that_the_next_command_leaves_out(
+    archive, reference, store, study_file
+):
+    import_(store, archive, adopt=True)
+    lab.study(study_file, store, lab.Inline(), paper=True)
+    with reading(Location.of(reference[0])) as there, reading(Location.of(store)) as here:
+        before, after = (stored_records(opened)["tiny"] for opened in (there, here))
+    assert after.trials == before.trials | {"paper": after.trials["paper"]}

@@ -60,8 +60,8 @@ def train_study(
     """Returns the standing of the stages that this command asked for."""
     label, find = planner.blank.label, session.runs.find
     earlier = stored_records(session.store, label).get(label)
-    past = earlier or _adopted_record(planner.standing(find), session)
-    planner.blank = _invoked(planner.blank, past, invocation)
+    earlier = earlier or _adopted_record(planner.standing(find), session)
+    planner.blank = _invoked(planner.blank, earlier, invocation)
     publisher, clock = Publisher(session.store, label), _Clock()
     publisher.show(planner.standing(find, also=earlier))
     _announce_duration(planner.standing(find, guess=True), session)
@@ -94,7 +94,7 @@ def train_study(
 
 
 def _adopted_record(standing: Standing, session: Session) -> StudyRecord | None:
-    """The imported study that this one continues, whose commands are part of its history."""
+    """The imported study that this one continues, whose stages and commands become its own."""
     if not any(s.run and s.run.tags["origin"] == "adopted" for s in standing.runs.values()):
         return None
     label = IMPORTED + standing.record.label
