@@ -4,11 +4,12 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.image import imread
 from scipy import stats
 
 import grokops
 from grokops.api import chores
-from grokops.reports import escaping, statistics
+from grokops.reports import escaping, figures, statistics
 from grokops.reports.statistics import Sample
 from grokops.tracking.location import Location
 from tests import lab
@@ -64,6 +65,15 @@ def test_a_report_has_every_format_and_the_stores_numbers(reference, tmp_path):
         } == names
     page = (tmp_path / "report.html").read_text()
     assert page.count("src=") == page.count('src="data:image/png') == len(names)
+
+
+def test_long_labels_are_not_cut_off_at_a_figures_edge(reference, tmp_path, monkeypatch):
+    label = "geomdr d*=16 λ=0.333 t_s=16000 ramp=10000 wd=0.3 lr=0.0003"
+    monkeypatch.setattr(figures, "method_label", lambda *_: label)
+    report(reference[0], tmp_path)
+    for name in ("collapse", "fraction-grokked", "dynamics", "spectrum"):
+        pixels = imread(tmp_path / "figures" / f"{name}.png")
+        assert (pixels[:, [0, 1, -2, -1]] == 1).all(), name
 
 
 def test_rescoring_trains_nothing_and_names_the_runs_that_need_more(reference, tmp_path):

@@ -23,6 +23,7 @@ STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
     "savefig.dpi": 130,
+    "savefig.bbox": "tight",  # a legend wider than the figure widens the image
     "pdf.fonttype": 42,
 }
 
