@@ -23,7 +23,7 @@ _PROGRAM = "data/model.pt2"
 @functools.lru_cache(maxsize=8)
 def _template(
     task: TaskSpec, model: ModelSpec
-) -> tuple[dict[str, bytes], torch.export.ExportedProgram]:
+) -> tuple[dict[str, bytes], torch.export.ExportedProgram, torch.nn.Module]:
     """Tracing takes seconds, so each architecture is traced once and then given other weights."""
     inputs = Schema([TensorSpec(np.dtype(np.int64), (-1, 2))])
     outputs = Schema([TensorSpec(np.dtype(np.float32), (-1, task.vocabulary))])
@@ -40,18 +40,18 @@ def _template(
         )
         paths = [path for path in Path(folder).rglob("*") if path.is_file()]
         files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-        return files, torch.export.load(Path(folder, _PROGRAM))
+        program = torch.export.load(Path(folder, _PROGRAM))
+    return files, program, program.module()  # which shares the program's parameters
 
 
 def export_model(spec: RunSpec, weights: Arrays) -> tuple[dict[str, bytes], float]:
     """The model's files, and the exported program's accuracy on the test set."""
-    files, program = _template(spec.task, spec.model)
+    files, program, module = _template(spec.task, spec.model)
     pairs, labels = map(torch.tensor, splits(spec.task)["test"])
     with torch.no_grad(), tempfile.TemporaryDirectory() as folder:
         for name, parameter in program.named_parameters():
             parameter.copy_(torch.tensor(weights[name]))
         torch.export.save(program, Path(folder, "model.pt2"))
-        module = program.module()
         predictions = torch.cat([module(part).argmax(-1) for part in pairs.split(20_000)])
         accuracy = (predictions == labels).double().mean().item()
         return files | {_PROGRAM: Path(folder, "model.pt2").read_bytes()}, accuracy
