@@ -43,8 +43,7 @@ def mirror(run: StoredRun, study: str | None = None, active: bool = False) -> bo
         return False
     latest = {metric.key: metric for metric in entity.data.to_proto().metrics}
     metrics = list(_new_metrics(run, outcome, {k: (m.step, m.value) for k, m in latest.items()}))
-    bulk = len(metrics) > _BATCH or not (latest or active)  # a long or a whole curve
-    if bulk and run.store.location.server is None:
+    if run.store.location.server is None:
         append_metrics(run.store.location, run.id, metrics)
     else:
         for first in range(0, len(metrics), _BATCH):
