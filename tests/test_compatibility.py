@@ -1,7 +1,10 @@
 """What a released version wrote. The fixtures are never regenerated: only added to."""
 
 import json
+import tarfile
 
+import mlflow
+import numpy as np
 import pytest
 
 import grokops
@@ -9,15 +12,74 @@ from grokops.api import chores
 from grokops.specs.files import load_run
 from grokops.tracking import snapshot
 from grokops.tracking.location import Location
-from tests import lab
+from tests import lab, pinned
 
 FIXTURES = lab.ROOT / "tests/fixtures"
+PINNED = json.loads((FIXTURES / "pinned.json").read_text())
+STORE_1 = json.loads((FIXTURES / "store-1.json").read_text())
+
+
+@pytest.fixture
+def old_store(tmp_path):
+    """Of format 1: a finished study, a half-trained one, and a lone MLP run of 20 steps."""
+    with tarfile.open(FIXTURES / "store-1.tar.xz") as archive:
+        archive.extractall(tmp_path / "old", filter="data")
+    return tmp_path / "old"
 
 
 @pytest.mark.parametrize("known", json.loads((FIXTURES / "hashes.json").read_text()))
 def test_a_specs_hash_never_changes(known, monkeypatch):
     monkeypatch.chdir(FIXTURES)
     assert load_run(known["spec"], {}).spec_hash == known["hash"]
+
+
+@pytest.mark.parametrize("known", PINNED["weights"], ids=lambda known: str(known["spec"]))
+def test_initial_weights_never_change(known):
+    found = pinned.initial_weights(load_run(known["spec"], {}))
+    assert [row[:2] for row in found] == [row[:2] for row in known["expected"]]
+    # Processors may round a normal draw differently.
+    expected = [row[2:] for row in known["expected"]]
+    np.testing.assert_allclose([row[2:] for row in found], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("known", PINNED["splits"], ids=lambda known: str(known["spec"]))
+def test_splits_never_change(known):
+    assert pinned.split_digests(load_run(known["spec"], {})) == known["expected"]
+
+
+@pytest.mark.parametrize("engine", ["auto", "torch"])
+@pytest.mark.parametrize("known", PINNED["curves"])
+def test_the_first_steps_never_change(known, engine):
+    for key, found in pinned.curve(load_run(known["spec"], {}), engine).items():
+        assert found == pytest.approx(known["expected"][key], rel=2e-4), key
+
+
+def test_a_store_of_format_1_opens_whole(old_store):
+    for name, expected in STORE_1["studies"].items():
+        study = grokops.load_study(name, old_store)
+        runs = study.runs[list(expected["runs"][0])]
+        assert json.loads(runs.to_json(orient="records")) == expected["runs"]
+        assert study.winner == expected["winner"]
+        assert study.to_dict()["finished"] == expected["finished"]
+    listed = json.loads(json.dumps(chores.list_models(Location.of(old_store))["models"]))
+    keys = STORE_1["models"][0]
+    assert [{key: version[key] for key in keys} for version in listed] == STORE_1["models"]
+    assert grokops.load_run(STORE_1["mlp"], old_store).model("last") is not None
+    client = mlflow.MlflowClient(Location.of(old_store).uri, Location.of(old_store).uri)
+    source = client.get_model_version_by_alias("finished", "champion").source
+    answer = mlflow.pyfunc.load_model(source).predict(np.array([[1, 2], [3, 1]]))
+    assert answer.argmax(1).tolist() == [5, 10]  # x² + y²
+
+
+def test_a_store_of_format_1_goes_on(old_store):
+    lab.study(FIXTURES / "store-1-finished.toml", old_store, idle := lab.Inline())
+    assert idle.jobs == 0
+    resumed = lab.study(FIXTURES / "store-1-halfway.toml", old_store)
+    assert resumed.to_dict()["finished"]
+    begun = {run["run_id"] for run in STORE_1["studies"]["halfway"]["runs"]} - {None}
+    assert begun < set(resumed.runs["run_id"])
+    assert lab.optuna_trials(old_store).keys() == STORE_1["optuna"].keys()
+    lab.assert_tidy(old_store)
 
 
 def test_an_archive_of_format_1_opens_and_goes_on(store, study_file):
