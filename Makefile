@@ -6,14 +6,14 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 STUDIES := $(addprefix study-,$(basename $(notdir $(wildcard studies/*.toml))))
 BENCHMARKS ?= steps overhead scale gpu
 
-.PHONY: help install demo ui results test test-faults lint bench docs $(STUDIES)
+.PHONY: help install demo ui results test test-faults lint bench gpu-check docs $(STUDIES)
 
 help:
 	@echo "make demo          a small study through all three stages, in a few minutes"
 	@echo "make study-NAME    one of: $(STUDIES:study-%=%)"
 	@echo "make results       import the published results"
 	@echo "make ui            MLflow on ./mlruns"
-	@echo "make test, test-faults, lint, bench, docs"
+	@echo "make test, test-faults, lint, bench, gpu-check, docs"
 
 .venv/installed: pyproject.toml setup.py constraints.txt $(wildcard grokops/training/native/src/*)
 	@echo "Setting up .venv and compiling the native engine; this takes a few minutes." >&2
@@ -54,6 +54,10 @@ lint: .venv/dev-installed
 
 bench: .venv/dev-installed
 	@$(BIN)/python -m benchmarks $(BENCHMARKS)
+
+# Installs nothing: PYTHON needs only torch, NumPy and pydantic.
+gpu-check:
+	@$(PYTHON) -m benchmarks.gpu
 
 docs: .venv/installed
 	$(BIN)/python docs/spec_reference.py > docs/spec-reference.md

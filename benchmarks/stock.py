@@ -32,6 +32,20 @@ class StockTransformer(nn.Module):
         return self.classifier(self.norm(h.mean(1))), hidden
 
 
+class StockBlock(nn.Module):
+    def __init__(self, kind: str, width: int, inner: int) -> None:
+        super().__init__()
+        self.norm_first = kind in ("pre", "pre-single")
+        self.norm = nn.LayerNorm(width)
+        if kind in ("pre", "post"):
+            self.branch = nn.Sequential(nn.Linear(width, inner), nn.GELU(), nn.Linear(inner, width))
+        else:
+            self.branch = nn.Sequential(nn.Linear(width, width), nn.GELU())
+
+    def forward(self, h: Tensor) -> Tensor:
+        return h + self.branch(self.norm(h)) if self.norm_first else self.norm(h + self.branch(h))
+
+
 class StockMLP(nn.Module):
     def __init__(self, spec: RunSpec) -> None:
         super().__init__()
@@ -39,20 +53,14 @@ class StockMLP(nn.Module):
         self.embedding = nn.Embedding(vocabulary, model.embedding)
         self.project = nn.Linear(2 * model.embedding, model.width)
         self.blocks = nn.ModuleList(
-            nn.Sequential(
-                nn.LayerNorm(model.width),
-                nn.Linear(model.width, model.feedforward),
-                nn.GELU(),
-                nn.Linear(model.feedforward, model.width),
-            )
-            for _ in range(model.depth)
+            StockBlock(model.block, model.width, model.feedforward) for _ in range(model.depth)
         )
         self.classifier = nn.Linear(model.width, vocabulary)
 
     def forward(self, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
         hidden = [self.project(self.embedding(pairs).flatten(1))]
         for block in self.blocks:
-            hidden.append(hidden[-1] + block(hidden[-1]))
+            hidden.append(block(hidden[-1]))
         return self.classifier(hidden[-1]), hidden
 
 
@@ -60,17 +68,17 @@ def stock_model(spec: RunSpec) -> nn.Module:
     return StockTransformer(spec) if spec.model.kind == "transformer" else StockMLP(spec)
 
 
-def stock_penalty(rows: Tensor, d_star: int) -> Tensor:
-    return torch.linalg.eigvalsh(torch.cov(rows.T))[: rows.shape[1] - d_star].sum()
+def stock_penalty(rows: Tensor, d_star: int, normalize: bool = False) -> Tensor:
+    values = torch.linalg.eigvalsh(torch.cov(rows.T))
+    tail = values[: rows.shape[1] - d_star].sum()
+    return tail / values.sum() if normalize else tail
 
 
 def stock_trainer(
     spec: RunSpec, device: str = "cpu", compiled: bool = False
 ) -> Callable[[int], None]:
-    """A function that takes so many steps, with GeomDR at full strength."""
-    assert spec.regularizer
-    d_star, strength = spec.regularizer.d_star, spec.regularizer.lambda_max
-    model = stock_model(spec).to(device)
+    """A function that takes so many steps, with GeomDR at full strength if the spec has it."""
+    method, model = spec.regularizer, stock_model(spec).to(device)
     optimizer = torch.optim.AdamW(
         model.parameters(), lr=spec.optimizer.lr, weight_decay=spec.optimizer.weight_decay
     )
@@ -78,8 +86,10 @@ def stock_trainer(
 
     def loss() -> Tensor:
         logits, hidden = model(pairs)
-        penalty = sum(stock_penalty(rows, d_star) for rows in hidden)
-        return F.cross_entropy(logits, labels) + strength * penalty
+        if method is None:
+            return F.cross_entropy(logits, labels)
+        penalty = sum(stock_penalty(rows, method.d_star) for rows in hidden)
+        return F.cross_entropy(logits, labels) + method.lambda_max * penalty
 
     objective = torch.compile(loss) if compiled else loss
 

@@ -5,9 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-# 8 × 8 rounds of purification separate eigenvalues that differ by 1e-7 of the largest, which is
-# as fine as a float32 covariance resolves them.
-_CALLS, _ROUNDS = 8, 8
+# 6 × 8 rounds of purification are as exact as a float32 covariance lets the projector be.
+_CALLS, _ROUNDS = 6, 8
 
 
 def centre(hidden: Tensor) -> Tensor:
@@ -59,12 +58,14 @@ def leading_projector(
 
     Unlike `eigh` this never waits for a GPU's host. Eigenvalues tied across the cut share the
     remaining weight, which is a valid subgradient. `purify` may be a compiled copy of the above.
+    It stays in the input's precision, as consumer GPUs do float64 at 1/64 of their float32 rate.
     """
-    x = covariances.double()
-    x = x + x.mT
-    size = x.square().sum((1, 2), keepdim=True).sqrt().clamp_min(1e-300)
+    tiny = torch.finfo(covariances.dtype).tiny
+    x = covariances + covariances.mT
+    x = x / x.abs().amax((1, 2), keepdim=True).clamp_min(tiny)  # so that the squares stay in range
+    size = x.square().sum((1, 2), keepdim=True).sqrt().clamp_min(1)
     # Rounding can leave a zero eigenvalue just below 0, where 2X − X² would run away with it.
     x = x / size * 0.99 + 1e-5 * torch.eye(x.shape[-1], dtype=x.dtype, device=x.device)
     for _ in range(_CALLS):
         x = purify(x, rank)
-    return x.to(covariances.dtype)
+    return x

@@ -32,16 +32,22 @@ class Network(nn.Module, ABC):
 
 
 class FeedForward(nn.Module):
-    """h + W₂ gelu(W₁ layernorm(h))"""
+    """A residual block. A single one has no W₂.
+
+    pre:  h + W₂ gelu(W₁ layernorm(h))
+    post: layernorm(h + W₂ gelu(W₁ h))
+    """
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
+        self.post_norm = spec.post_norm
         self.norm = LayerNorm(spec.width)
-        self.up = Linear(spec.width, spec.feedforward)
-        self.down = Linear(spec.feedforward, spec.width)
+        self.up = Linear(spec.width, spec.width if spec.single else spec.feedforward)
+        self.down = nn.Identity() if spec.single else Linear(spec.feedforward, spec.width)
 
     def forward(self, h: Tensor) -> Tensor:
-        out: Tensor = h + self.down(F.gelu(self.up(self.norm(h))))
+        total: Tensor = h + self.down(F.gelu(self.up(h if self.post_norm else self.norm(h))))
+        out: Tensor = self.norm(total) if self.post_norm else total
         return out
 
 

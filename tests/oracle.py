@@ -16,7 +16,7 @@ _STOCK_NAMES = {
         (".out.", ".self_attn.out_proj."),
         (".norm.", ".norm1."),
     ],
-    "mlp": [(".norm.", ".0."), (".up.", ".1."), (".down.", ".3.")],
+    "mlp": [(".up.", ".branch.0."), (".down.", ".branch.2.")],
 }
 
 
@@ -40,7 +40,8 @@ def stock_loss(spec, model, strength, split="train"):
         logits = s.log()
     loss = torch.nn.functional.cross_entropy(logits, labels)
     for layer in penalised_layers(spec) if strength else ():
-        loss = loss + strength * stock_penalty(hidden[layer], spec.regularizer.d_star)
+        method = spec.regularizer
+        loss = loss + strength * stock_penalty(hidden[layer], method.d_star, method.normalize)
     return loss
 
 

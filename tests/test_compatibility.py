@@ -12,11 +12,19 @@ from grokops.api import chores
 from grokops.specs.files import load_run
 from grokops.tracking import snapshot
 from grokops.tracking.location import Location
+from grokops.tracking.runs import Runs
+from grokops.tracking.store import reading
+from grokops.training import choice
 from tests import lab, pinned
 
 FIXTURES = lab.ROOT / "tests/fixtures"
 PINNED = json.loads((FIXTURES / "pinned.json").read_text())
 STORE_1 = json.loads((FIXTURES / "store-1.json").read_text())
+
+
+def stored_runs(store):
+    with reading(Location.of(store)) as opened:
+        return Runs(opened).by_id
 
 
 @pytest.fixture
@@ -80,6 +88,22 @@ def test_a_store_of_format_1_goes_on(old_store):
     assert begun < set(resumed.runs["run_id"])
     assert lab.optuna_trials(old_store).keys() == STORE_1["optuna"].keys()
     lab.assert_tidy(old_store)
+    stored = stored_runs(old_store)
+    for run_id in resumed.runs["run_id"]:
+        history = stored[run_id].history
+        assert {s.revision for s in history.stretches} == {1 if run_id in begun else 2}
+        assert run_id in begun or history.forked_from is None
+    mlp = grokops.load_run(STORE_1["mlp"], old_store).spec
+    assert lab.run(mlp, old_store, overrides={"steps": 30}).to_dict()["engine"] == "torch"
+
+
+def test_a_run_of_revision_1_replays_under_it(store, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(choice, "REVISION", 1)
+        first = lab.run(lab.tiny(), store)
+    rescored = lab.run(lab.tiny(grok={"threshold": 0.6, "tail": 0}), store)
+    assert 0 < rescored.grok_step < first.grok_step
+    assert rescored.model_uri not in (None, first.model_uri)
 
 
 def test_an_archive_of_format_1_opens_and_goes_on(store, study_file):

@@ -6,14 +6,12 @@ import pytest
 import torch
 
 from benchmarks.stock import stock_model
-from grokops import InputError, RunSpec
+from grokops import RunSpec
 from grokops.models import build_model
 from grokops.specs.files import load_run
 from grokops.specs.run import strength
 from grokops.tasks import splits
-from grokops.training import choice
-from grokops.training.batched import BatchedEngine
-from grokops.training.messages import Compute, State
+from grokops.training.messages import State
 from grokops.training.native.engine import NativeEngine
 from grokops.training.native.library import instruction_sets
 from grokops.training.onednn import OneDnnLinears
@@ -23,18 +21,20 @@ from tests.lab import GEOMDR, tiny
 
 ON = {"start": 0, "ramp": 0}
 ENGINES = ["torch", *instruction_sets()]
+BLOCKS = ["pre", "pre-single", "post", "post-single"]
+MLP = {"model.kind": "mlp", "model.heads": None, "model.feedforward": None}
 
 
 def engine_for(name, spec, state=None):
     return TorchEngine(spec, state) if name == "torch" else NativeEngine(spec, state, name)
 
 
-def assert_true_gradient(name, spec, state=None):
+def assert_true_gradient(name, spec, state=None, tolerance=1e-4):
     engine = engine_for(name, spec, state)
     engine.compute_gradient()
     now = engine.state()
     true = oracle.stock_gradients(spec, now.weights, strength(spec, now.step))
-    assert oracle.worst_error(engine.learner.gradients, true) < 1e-4
+    assert oracle.worst_error(engine.learner.gradients, true) < tolerance
 
 
 def test_the_native_engine_was_built():
@@ -79,11 +79,19 @@ def test_near_a_minimum_the_gradient_is_as_good_as_float32_allows(name):
         {"loss.kind": "stablemax"},
         {"loss.dtype": "float64"},
         {"loss": {"kind": "stablemax", "dtype": "float64"}},
+        {"regularizer.normalize": True},
+        {"regularizer.normalize": True, "model.init_scale": 0.1, "regularizer.layers": [1]},
+        *(MLP | {"model.block": block, "model.width": 37} for block in BLOCKS),
+        MLP | {"model": {"width": 256, "feedforward": 50, "depth": 1}, "regularizer.d_star": 40},
+        MLP | {"model.embedding": 30, "loss.kind": "stablemax"},
+        MLP | {"regularizer.normalize": True, "loss.dtype": "float64", "model.block": "post"},
+        MLP | {"regularizer": {"normalize": True, "d_star": 8}, "model.embedding": 4},
     ],
     ids=str,
 )
 def test_gradients_and_scores_of_other_shapes_and_losses(name, changes):
-    spec = load_run(tiny(regularizer=ON), changes)
+    document = tiny(regularizer=ON).model_dump(exclude={"model": {"position_std"}})
+    spec = load_run(document, changes)
     engine = engine_for(name, spec)
     engine.train(5)
     assert_true_gradient(name, spec, engine.state())
@@ -98,10 +106,39 @@ def test_gradients_and_scores_of_other_shapes_and_losses(name, changes):
             assert (found.covariances[0, layer] - true).norm() < 1e-4 * true.norm()
 
 
-@pytest.mark.parametrize("d_star", [4, 16, 32])
-def test_the_mlps_gradient(d_star):
-    changes = {"model.kind": "mlp", "task.modulus": 23, "regularizer": ON | {"d_star": d_star}}
-    assert_true_gradient("torch", load_run({}, changes))
+@functools.cache
+def trained_mlp(block):
+    """The paper's size, part of the way into a collapse."""
+    spec = RunSpec(model={"kind": "mlp", "block": block}, task={"modulus": 31}, regularizer=ON)
+    engine = NativeEngine(spec, None)
+    engine.train(60)
+    return engine.state()
+
+
+@pytest.mark.parametrize("name", ENGINES)
+@pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.parametrize("d_star", [None, 4, 16, 64])
+def test_the_mlps_gradient(name, block, d_star):
+    method = d_star and ON | {"d_star": d_star}
+    task = {"modulus": 31, "split_seed": 1}
+    spec = RunSpec(model={"kind": "mlp", "block": block}, task=task, regularizer=method)
+    # So deep in the spectrum, a float32 covariance barely tells neighbouring eigenvalues apart.
+    assert_true_gradient(name, spec, trained_mlp(block), 3e-3 if d_star == 64 else 1e-4)
+
+
+@pytest.mark.parametrize("name", ENGINES)
+def test_the_mlps_gradient_at_the_papers_size(name):
+    assert_true_gradient(name, RunSpec(model={"kind": "mlp"}, task={"name": "add"}, regularizer=ON))
+
+
+@pytest.mark.parametrize("name", ENGINES)
+def test_the_normalised_penalty_of_a_constant_layer_is_zero(name):
+    spec = tiny(regularizer=ON | {"normalize": True})
+    weights = {key: 0 * array for key, array in engine_for(name, spec).state().weights.items()}
+    engine, plain = (engine_for(name, each, State(0, weights)) for each in (spec, tiny()))
+    engine.compute_gradient()
+    plain.compute_gradient()
+    assert torch.allclose(engine.learner.gradient, plain.learner.gradient, atol=1e-7)
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here")
@@ -149,52 +186,3 @@ def test_initial_weights_are_drawn_as_stock_pytorch_draws_them(kind):
         assert found.norm().item() == pytest.approx(true.norm().item(), rel=0.2), name
     scaled = build_model(load_run(spec, {"model.init_scale": 3})).state_dict()
     assert all(torch.equal(scaled[name], 3 * ours[name]) for name in ours)
-
-
-@pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
-@pytest.mark.parametrize("model", [{}, {"kind": "mlp", "heads": None}], ids=["transformer", "mlp"])
-def test_a_batch_follows_its_runs_trained_alone(model, device):
-    task = {"name": "add", "modulus": 31, "train_fraction": 0.79}  # three shards, one padded
-    base = load_run({"task": task, "model": {"width": 24, "heads": 2}}, {"model": model})
-    changes = [
-        {"seed": 0},
-        {"seed": 1, "regularizer": ON | {"d_star": 0}, "optimizer.weight_decay": 3},
-        {"seed": 2, "regularizer": {"d_star": 3, "start": 6, "ramp": 4, "lambda_max": 5}},
-        {"seed": 3, "regularizer": ON | {"d_star": 18, "layers": [0]}, "optimizer.lr": 3e-3},
-    ]
-    specs = [load_run(base, change) for change in changes]
-    assert len({choice.batch_key(spec) for spec in specs}) == 1
-    alone = [TorchEngine(spec, None) for spec in specs]
-    for steps, engine in enumerate(alone):
-        engine.train(2 * steps)  # each joins the batch at a step of its own
-    batch = BatchedEngine(specs, [engine.state() for engine in alone], device)
-    batch.train(8)
-    together = batch.evaluate()
-    for run, engine in enumerate(alone):
-        engine.train(8)
-        assert batch.state(run).step == engine.state().step
-        first = engine.learner.packed[1]
-        assert (batch.packed[1, run].cpu() - first).norm() < 1e-3 * first.norm()
-        own = engine.evaluate()
-        assert torch.allclose(together.covariances[run].cpu(), own.covariances[0], atol=1e-4)
-        for key, score in own.scores.items():
-            assert together.scores[key][run].item() == pytest.approx(score.item(), abs=5e-3)
-
-
-def test_one_diverging_run_leaves_its_batch_alone():
-    spec = tiny(regularizer=ON)
-    sound = TorchEngine(spec, None).state()
-    broken = State(0, {name: array * np.nan for name, array in sound.weights.items()})
-    batch = BatchedEngine([spec, spec], [broken, sound], "cpu")
-    batch.train(2)
-    assert batch.evaluate().scores["train/loss"].isnan().tolist() == [True, False]
-
-
-def test_the_choice_of_engine(monkeypatch):
-    assert choice.choose_engine(tiny(regularizer={"kind": "grokfast"}), Compute()) == "native"
-    assert choice.choose_engine(RunSpec(model={"kind": "mlp"}), Compute()) == "torch"
-    assert choice.choose_engine(tiny(), Compute(threads=2)) == "torch"
-    monkeypatch.setattr(choice, "instruction_sets", tuple)
-    assert choice.choose_engine(tiny(), Compute()) == "torch"
-    with pytest.raises(InputError, match=r"C\+\+ compiler"):
-        choice.choose_engine(tiny(), Compute("native"))

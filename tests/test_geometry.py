@@ -17,6 +17,9 @@ def test_the_penalty_is_the_tail_of_the_spectrum(shape, d_star):
     values = np.linalg.eigvalsh(np.cov(hidden.detach().numpy().reshape(-1, shape[-1]).T))[::-1]
     assert geomdr_penalty(hidden, d_star).item() == pytest.approx(values[d_star:].sum())
     assert torch.autograd.gradcheck(lambda h: 2 * geomdr_penalty(h, d_star), hidden)
+    share = values[d_star:].sum() / values.sum()
+    assert geomdr_penalty(hidden / 30, d_star, normalize=True).item() == pytest.approx(share)
+    assert torch.autograd.gradcheck(lambda h: 2 * geomdr_penalty(h, d_star, normalize=True), hidden)
 
 
 @pytest.mark.parametrize("count", [1, 3])
@@ -57,6 +60,18 @@ def test_purification_finds_the_leading_subspace(smallest):
     found = geometry.leading_projector(matrix.expand(32, -1, -1), torch.arange(32.0))
     for rank, projector in enumerate(found):
         assert (projector - basis[:, :rank] @ basis[:, :rank].T).abs().max() < 1e-3, rank
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1, 1e25])
+def test_purification_in_float32_is_as_good_as_its_input(scale):
+    """On a slowly falling spectrum like a wide layer's, whose neighbours differ by 7%."""
+    basis, ranks = torch.linalg.qr(rows(128, 128).detach()).Q, [0, 4, 16, 48, 64]
+    matrix = basis * torch.logspace(0, -4, 128) @ basis.T
+    given = (scale * matrix).float().expand(5, -1, -1)
+    for rank, found in zip(
+        ranks, geometry.leading_projector(given, torch.tensor(ranks)), strict=True
+    ):
+        assert (found - basis[:, :rank] @ basis[:, :rank].T).abs().max() < 1e-4, rank
 
 
 def test_the_schedule():

@@ -6,13 +6,13 @@ import os
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from grokops import RunSpec
 from grokops.specs.run import LossSpec, ModelSpec, OptimizerSpec
 from grokops.tasks import Examples, splits
-from grokops.training.native.library import Kernel, declare, instruction_sets, load
+from grokops.training.native.library import Kernel, Penalty, declare, instruction_sets, load
 from grokops.training.torch_engine import TorchEngine
 
 SANITIZED = os.environ.get("GROKOPS_TEST_LIBRARY")
@@ -22,33 +22,44 @@ LIBRARIES = [declare(ctypes.CDLL(SANITIZED))] if SANITIZED else list(map(load, i
 @st.composite
 def specs(draw):
     modulus, heads = draw(st.integers(2, 37)), draw(st.integers(1, 4))
-    examples = min(draw(st.sampled_from([1, 2, 3, 7, 8, 9, 31, 32, 33, 65, 600])), modulus**2 - 1)
+    examples = min(
+        draw(st.sampled_from([1, 2, 3, 7, 8, 9, 31, 32, 33, 48, 49, 65, 600])), modulus**2 - 1
+    )
     width = heads * draw(st.integers(5, 18))
     model = {"width": width, "heads": heads, "feedforward": draw(st.integers(1, 70))}
-    method = {"start": 0, "ramp": 0, "d_star": draw(st.integers(0, min(width - 1, 4)))}
+    if block := draw(st.sampled_from([None] * 3 + ["pre", "pre-single", "post", "post-single"])):
+        inner = {} if block.endswith("single") else {"feedforward": model["feedforward"]}
+        embedding = draw(st.sampled_from([1, 3, 8, 25]))
+        model = {"kind": "mlp", "block": block, "width": width, "embedding": embedding} | inner
+    d_star = draw(st.integers(0, min(width - 1, 4)))
+    normalize = d_star > 0 and draw(st.booleans())
+    method = {"start": 0, "ramp": 0, "d_star": d_star, "normalize": normalize}
     return RunSpec(
         seed=draw(st.integers(0, 9)),
         task={"name": "cubic", "modulus": modulus, "train_fraction": (examples + 0.5) / modulus**2},
         model=model | {"depth": draw(st.integers(1, 3))},
-        loss={"kind": draw(st.sampled_from(["softmax", "stablemax"]))},
+        loss={
+            "kind": draw(st.sampled_from(["softmax", "stablemax"])),
+            "dtype": draw(st.sampled_from(["float32", "float64"])),
+        },
         regularizer=draw(st.sampled_from([None, method])),
     )
 
 
-@given(specs())
-def test_any_shape_agrees_with_the_torch_engine(spec):
+@settings(max_examples=100)
+@given(specs(), st.sampled_from([2, 2, 1]))
+def test_any_shape_agrees_with_the_torch_engine(spec, revision):
     engine = TorchEngine(spec, None)
     engine.compute_gradient()
     expected, train = engine.learner.gradient.numpy(), splits(spec.task)["train"]
-    penalty = (
-        (1.0, spec.regularizer.d_star, tuple(range(spec.model.depth))) if spec.regularizer else ()
-    )
+    method, layers = spec.regularizer, tuple(range(spec.model.hidden_layers))
+    penalty = method and Penalty(1.0, method.d_star, layers, method.normalize)
     for library in LIBRARIES:
-        kernel = Kernel(spec.model, spec.task.vocabulary, spec.loss, library)
+        kernel = Kernel(spec.model, spec.task.vocabulary, spec.loss, library, revision)
         packed, found = engine.learner.packed.numpy().copy(), np.full_like(expected, np.nan)
-        kernel.gradient(packed[0], train, found, *penalty)
+        kernel.gradient(packed[0], train, found, penalty)
         assert np.linalg.norm(found - expected) < 1e-3 * np.linalg.norm(expected)
-        covariances = np.empty((spec.model.depth, spec.model.width, spec.model.width))
+        covariances = np.empty((len(layers), spec.model.width, spec.model.width))
         loss, _ = kernel.evaluate(packed[0], train, covariances)
         assert loss == pytest.approx(engine.evaluate().scores["train/loss"].item(), rel=1e-4)
         kernel.adamw(packed, found, spec.optimizer, 1)
@@ -57,13 +68,14 @@ def test_any_shape_agrees_with_the_torch_engine(spec):
 
 @pytest.mark.parametrize("library", LIBRARIES)
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e30])
-def test_weights_that_are_not_numbers_give_a_loss_that_is_none(library, value):
-    kernel = Kernel(ModelSpec(), 5, LossSpec(), library)
+@pytest.mark.parametrize("kind", ["transformer", "mlp"])
+def test_weights_that_are_not_numbers_give_a_loss_that_is_none(library, value, kind):
+    kernel = Kernel(ModelSpec(kind=kind), 5, LossSpec(), library)
     weights = torch.randn(kernel.parameters, generator=torch.manual_seed(0)).numpy() * np.float32(
         value
     )
     examples = Examples(np.array([[0, 1], [4, 2], [3, 3]]), np.array([1, 2, 3]))
-    kernel.gradient(weights, examples, np.empty_like(weights), 1.0, 4, (0, 1))
+    kernel.gradient(weights, examples, np.empty_like(weights), Penalty(1.0, 4, (0, 1)))
     assert not np.isfinite(kernel.evaluate(weights, examples)[0])
 
 
@@ -90,4 +102,4 @@ def test_wrong_buffers_raise():
     with pytest.raises(ValueError, match="expected"):
         kernel.evaluate(good, Examples(pairs, labels), np.empty((1, 32, 32)))
     with pytest.raises(ValueError, match="does not fit"):
-        kernel.gradient(good, Examples(pairs, labels), good.copy(), 1.0, 32, (0,))
+        kernel.gradient(good, Examples(pairs, labels), good.copy(), Penalty(1.0, 32, (0,)))

@@ -34,14 +34,16 @@ def fingerprint(snapshot):
     "changes",
     [
         {"regularizer": GEOMDR},
+        {"regularizer": GEOMDR | {"normalize": True}},
         {"regularizer": {"kind": "grokfast", "start": 4}},
         {"regularizer": {"kind": "orthograd", "ramp": 9}},
         {"optimizer.kind": "muon"},
     ],
-    ids=["geomdr", "grokfast", "orthograd", "muon"],
+    ids=["geomdr", "normalised", "grokfast", "orthograd", "muon"],
 )
-def test_a_run_is_bit_identical_wherever_it_is_cut(engine, changes):
-    spec = tiny(steps=65, **changes)
+@pytest.mark.parametrize("model", [{}, {"kind": "mlp", "heads": None}], ids=["transformer", "mlp"])
+def test_a_run_is_bit_identical_wherever_it_is_cut(engine, changes, model):
+    spec = tiny(steps=65, model=model, **changes)
     assert fingerprint(train(spec, engine)) == fingerprint(train(spec, engine, (1, 10, 15, 33)))
 
 
@@ -62,6 +64,9 @@ def test_the_penalty_is_recorded_only_where_it_acts():
     assert snapshot.curve["reg/lambda"].tolist() == [0, 0, 0.05, 0.1]
     assert np.isnan(snapshot.curve["reg/penalty"][:2]).all()
     assert snapshot.curve.at(30, "reg/penalty") == pytest.approx(snapshot.spectra[30][:, 4:].sum())
+    snapshot = train(tiny(steps=30, regularizer=GEOMDR | {"normalize": True}))
+    shares = [layer[4:].sum() / layer.sum() for layer in snapshot.spectra[30]]
+    assert snapshot.curve.at(30, "reg/penalty") == pytest.approx(sum(shares))
 
 
 @pytest.mark.parametrize("engine", ["native", "torch"])

@@ -216,13 +216,6 @@ def test_a_study_in_batches_matches_one_run_at_a_time(store, study_file, tmp_pat
     )
 
 
-def test_a_demanded_engine_forks_only_from_its_own_states(store):
-    spec = lab.tiny(steps=30, regularizer=lab.GEOMDR)
-    lab.run(spec, store, engine="native")
-    result = lab.run(spec, store, overrides={"regularizer.d_star": 2}, engine="torch")
-    assert result.to_dict()["engine"] == "torch"
-
-
 def test_a_smaller_budget_counts_only_its_own_seconds(store):
     whole, part = (lab.run(lab.tiny(steps=steps), store) for steps in (40, 20))
     seconds = whole.curve.set_index("step")["seconds"]
@@ -232,12 +225,3 @@ def test_a_smaller_budget_counts_only_its_own_seconds(store):
 def test_a_regulariser_that_starts_too_late_is_announced(store, caplog):
     lab.run(lab.tiny(steps=10, regularizer=lab.GEOMDR), store)
     assert "never acts" in caplog.text
-
-
-def test_another_engines_run_is_announced(store, caplog):
-    caplog.set_level("INFO", "grokops")
-    lab.run(lab.tiny(steps=10), store, engine="native")
-    lab.run(lab.tiny(steps=10), store, engine="torch")
-    assert "Reusing 1 run(s) of the native engine" in caplog.text
-    assert lab.run(lab.tiny(steps=20), store, engine="torch").to_dict()["engine"] == "native+torch"
-    assert "goes on with the torch engine from step 10" in caplog.text

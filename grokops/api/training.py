@@ -22,7 +22,8 @@ from grokops.study.session import Session
 from grokops.tracking.location import Location
 from grokops.tracking.provenance import commit, version_tags
 from grokops.tracking.store import writing
-from grokops.training.choice import announce_engines, check_device
+from grokops.training.choice import announce_engines
+from grokops.training.devices import working_devices
 from grokops.training.messages import Compute, EngineName
 
 log = logging.getLogger("grokops")
@@ -86,11 +87,9 @@ def open_pool(compute: Compute, workers: int | None, remote: str | Executor | No
         from grokops.study.cluster import DaskPool
 
         return DaskPool(remote)
-    slots = workers or (usable_cores() if compute.device == "cpu" else 1)
-    if remote:
-        return ExecutorPool(remote, slots)
-    check_device(compute.device)
-    return LocalPool(slots, compute.threads)
+    devices = [compute.device] if remote else working_devices(compute.device)
+    slots = workers or (usable_cores() if compute.device == "cpu" else len(devices))
+    return ExecutorPool(remote, slots) if remote else LocalPool(slots, compute.threads, devices)
 
 
 def watched_run(
@@ -115,6 +114,11 @@ def plan_for(request: StudyRequest, compute: Compute) -> Planner:
 
 def _announce(specs: list[RunSpec], compute: Compute) -> None:
     announce_engines(specs, compute)
+    if any((s.loss.kind, s.loss.dtype) == ("stablemax", "float32") for s in specs):
+        log.warning(
+            "StableMax's authors compute it in float64: add loss.dtype=float64. In float32 its "
+            "gradient is far off at logits of 1e4, and zero at 1e5."
+        )
     late = {(s.regularizer.start, s.steps) for s in specs if s.regularizer}
     for start, steps in sorted(pair for pair in late if pair[0] >= pair[1]):
         log.warning(f"regularizer.start = {start} is not below the budget, {steps}: it never acts.")

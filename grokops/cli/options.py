@@ -24,10 +24,10 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothi
 Engine = Annotated[
     Literal["auto", "torch", "native"], Option(help="auto: the faster one that fits the run.")
 ]
-Device = Annotated[str, Option(help="cpu, cuda, cuda:N or mps.")]
+Device = Annotated[str, Option(help="cpu, cuda (every GPU), cuda:N or mps.")]
 Workers = Annotated[
     int | None,
-    Option(min=1, help="Processes. Default: one a core, or one on a GPU.", show_default=False),
+    Option(min=1, help="Processes. Default: one a core, or one a GPU.", show_default=False),
 ]
 Stages = Annotated[
     list[str] | None,

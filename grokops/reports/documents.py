@@ -84,6 +84,7 @@ def winner_settings(standing: Standing) -> Document | None:
         parameters(standing.record.baseline.spec),
         parameters(standing.winner.configuration.spec),
     )
+    base["regularizer.normalize"] = False  # plain GeomDR goes without saying
     return {key: value for key, value in won.items() if base.get(key) != value}
 
 

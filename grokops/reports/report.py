@@ -86,8 +86,8 @@ def _provenance(standing: Standing) -> list[str]:
         versions = ", ".join(f"{name} {number}" for name, number in call.versions.items())
         lines.append(f"{call.command} (commit {call.commit or 'unknown'}; {versions})")
     runs = [scored.run for scored in standing.runs.values() if scored.run]
-    used = {(s.engine, s.hardware) for run in runs for s in run.history.stretches}
-    lines += [f"Trained by the {engine} engine on {hardware}" for engine, hardware in sorted(used)]
+    used = {(str(s.arithmetic), s.hardware) for run in runs for s in run.history.stretches}
+    lines += [f"Trained by the {engine} on {hardware}" for engine, hardware in sorted(used)]
     return [*lines, f"Report by grokops {VERSION}"]
 
 

@@ -62,8 +62,8 @@ def seconds(trial: Trial) -> Sample:
 def clock(*trials: Trial) -> str | None:
     """The one engine, on one kind of processor, that trained all these runs, if there is one."""
     runs = [scored.run for trial in trials for scored in trial.runs if scored.run]
-    used = {(s.engine, s.hardware) for run in runs for s in run.history.stretches}
-    return used.pop()[0] if len(used) == 1 else None
+    used = {(s.arithmetic, s.hardware) for run in runs for s in run.history.stretches}
+    return used.pop()[0].engine if len(used) == 1 else None
 
 
 def fraction_grokked(sample: Sample) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

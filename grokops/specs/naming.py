@@ -51,7 +51,7 @@ def configuration_label(spec: RunSpec) -> str:
     """The arm, and whatever sets this run's curve apart from the paper's baseline, seed aside."""
     task = {"name": "add" if spec.task.table else spec.task.name}
     plain = parameters(RunSpec.model_validate({"task": task, "model": {"kind": spec.model.kind}}))
-    plain["regularizer.ramp_shape"] = "linear"
+    plain |= {"regularizer.ramp_shape": "linear", "regularizer.normalize": False}
     if arm(spec) != "geomdr":
         plain |= {"regularizer.lambda_max": 1.0, "regularizer.start": 0, "regularizer.ramp": 0}
     hidden = ("seed", "steps", "grok.", "task.name", "task.path", "regularizer.kind")

@@ -1,7 +1,7 @@
 """The `[regularizer]` section: the method under study, and its schedule."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_validator
 
@@ -19,6 +19,10 @@ class RegularizerSpec(Section):
     )
     d_star: Int = Field(
         4, ge=0, description="GeomDR's d*: the leading eigenvalues left alone. MLP: 16."
+    )
+    normalize: bool = Field(
+        False,
+        description="GeomDR on the tail's share of the variance, which shrinking cannot lower.",
     )
     lambda_max: Float = Field(1.0, ge=0, description="The strength λ after the ramp.")
     start: Int = Field(
@@ -66,7 +70,18 @@ class RegularizerSpec(Section):
     def unused(self) -> dict[str, str]:
         if self.kind == "geomdr":
             return {"params": "kinds other than geomdr", "source": "your own method"}
-        return {"d_star": "geomdr; other methods take regularizer.params"}
+        return dict.fromkeys(
+            ("d_star", "normalize"), "geomdr; other methods take regularizer.params"
+        )
+
+    @model_validator(mode="after")
+    def _normalised_spares_something(self) -> Self:
+        if self.normalize and self.d_star == 0:
+            reason = (
+                "with normalize = true the tail is then all the variance, a share of 1 for ever"
+            )
+            raise Refusal("d_star", self.d_star, reason)
+        return self
 
     @field_validator("layers")
     @classmethod

@@ -14,6 +14,9 @@ from grokops.specs.task import TaskSpec
 
 Seed = Annotated[Int, Field(ge=0, le=limits.SEED)]
 Beta = Annotated[Float, Field(ge=0, lt=1)]
+# Keys newer than the first release, at the values that keep its behaviour. There they stay out of
+# every digest, since stored hashes and the names of Optuna's studies may never change.
+_ADDED_KEYS = {"model.block": "pre", "regularizer.normalize": False}
 
 
 class ModelSpec(Section):
@@ -29,7 +32,10 @@ class ModelSpec(Section):
         64,
         ge=1,
         le=limits.FEEDFORWARD,
-        description="Inner width of a feed-forward block. On `perm` tasks 128; MLP: its width.",
+        description="Inner width of a two-matrix block. On `perm` tasks 128; MLP: its width.",
+    )
+    block: Literal["pre", "pre-single", "post", "post-single"] = Field(
+        "pre", description="The MLP's block: LayerNorm first or last, and two matrices or one."
     )
     embedding: Int = Field(8, ge=1, le=limits.WIDTH, description="The MLP's embedding width.")
     position_std: Float = Field(
@@ -41,10 +47,24 @@ class ModelSpec(Section):
     def hidden_layers(self) -> int:
         return self.depth + (self.kind == "mlp")
 
+    @property
+    def rows_per_example(self) -> int:
+        """In a hidden layer."""
+        return 2 if self.kind == "transformer" else 1
+
+    @property
+    def post_norm(self) -> bool:
+        return self.block.startswith("post")
+
+    @property
+    def single(self) -> bool:
+        return self.block.endswith("single")
+
     def unused(self) -> dict[str, str]:
-        if self.kind == "mlp":
-            return dict.fromkeys(("heads", "position_std"), "the transformer")
-        return {"embedding": "the mlp"}
+        if self.kind == "transformer":
+            return dict.fromkeys(("embedding", "block"), "the mlp")
+        unused = dict.fromkeys(("heads", "position_std"), "the transformer")
+        return unused | ({"feedforward": "blocks with two matrices"} if self.single else {})
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -79,7 +99,9 @@ class LossSpec(Frozen):
         "softmax", description="What turns logits into probabilities for the cross-entropy."
     )
     dtype: Literal["float32", "float64"] = Field(
-        "float32", description="Precision of the loss alone; the network stays in float32."
+        "float32",
+        description="Precision of the loss alone; the network stays in float32. In float32 the "
+        "label's gradient rounds to zero at losses near 1e-7.",
     )
 
 
@@ -125,24 +147,7 @@ class RunSpec(Frozen):
     @property
     def spec_hash(self) -> str:
         """Identifies the curve: runs with equal hashes are the same run."""
-        return digest(self._identity())
-
-    def _identity(self) -> Document:
-        # A field added later must be None by default, or be dropped here at the value that
-        # keeps the old behaviour: stored hashes may never change.
-        identity = self.model_dump(
-            mode="json",
-            exclude_none=True,
-            exclude={"name": True, "steps": True, "grok": True, "task": {"path"}},
-        )
-        if self.regularizer:
-            method = identity["regularizer"]
-            if self.regularizer.source is not None:
-                method["kind"] = self.regularizer.arm
-                method["source"] = source_digest(self.regularizer.source)
-            if self.regularizer.layers == tuple(range(self.model.hidden_layers)):
-                del method["layers"]
-        return identity
+        return digest(identity(self))
 
     @model_validator(mode="before")
     @classmethod
@@ -180,6 +185,30 @@ class RunSpec(Frozen):
         return self
 
 
+def without_added_keys(document: Document) -> Document:
+    """A dumped spec as the first release would have dumped it, if that could express it."""
+    for key, neutral in _ADDED_KEYS.items():
+        section, _, leaf = key.rpartition(".")
+        table = (document.get(section) or {}) if section else document
+        if table.get(leaf, neutral) == neutral:
+            table.pop(leaf, None)
+    return document
+
+
+def identity(spec: RunSpec) -> Document:
+    """What decides a run's curve, and so its hash."""
+    unhashed: Any = {"name": True, "steps": True, "grok": True, "task": {"path"}}
+    document = without_added_keys(spec.model_dump(mode="json", exclude_none=True, exclude=unhashed))
+    if spec.regularizer:
+        method = document["regularizer"]
+        if spec.regularizer.source is not None:
+            method["kind"] = spec.regularizer.arm
+            method["source"] = source_digest(spec.regularizer.source)
+        if spec.regularizer.layers == tuple(range(spec.model.hidden_layers)):
+            del method["layers"]
+    return document
+
+
 def _dependent_defaults(data: Mapping[str, Any]) -> Document:
     def given(section: str, key: str, default: object) -> object:
         table = data.get(section)
@@ -188,8 +217,9 @@ def _dependent_defaults(data: Mapping[str, Any]) -> Document:
     defaults: Document = {}
     geomdr = {"start": 1000, "ramp": 1000}
     if given("model", "kind", "transformer") == "mlp":
-        width = given("model", "width", 128)
-        defaults = {"steps": 500_000, "model": {"width": 128, "depth": 3, "feedforward": width}}
+        defaults = {"steps": 500_000, "model": {"width": 128, "depth": 3}}
+        if not str(given("model", "block", "pre")).endswith("single"):
+            defaults["model"]["feedforward"] = given("model", "width", 128)
         geomdr = {"d_star": 16, "start": 2000, "ramp": 333}
     elif str(given("task", "name", "div")).startswith("perm"):
         defaults = {
@@ -209,6 +239,15 @@ def without_regularizer(spec: RunSpec) -> RunSpec:
 def penalised_layers(spec: RunSpec) -> tuple[int, ...]:
     chosen = spec.regularizer and spec.regularizer.layers
     return chosen or tuple(range(spec.model.hidden_layers))
+
+
+def layers_with_a_tail(spec: RunSpec) -> tuple[int, ...]:
+    """The layers on which GeomDR acts. The MLP's h₀ is linear in two embeddings: with no more
+    dimensions than d*, its penalty and gradient are exactly zero."""
+    model, method, layers = spec.model, spec.regularizer, penalised_layers(spec)
+    if method and model.kind == "mlp" and 2 * model.embedding <= method.d_star:
+        return tuple(layer for layer in layers if layer > 0)
+    return layers
 
 
 def strength(spec: RunSpec, step: int) -> float:

@@ -7,6 +7,7 @@ from grokops.outcomes import end_step
 from grokops.specs.run import RunSpec
 from grokops.tracking.runs import Runs, StoredRun, Target
 from grokops.tracking.snapshot import Snapshot
+from grokops.training.messages import Arithmetic
 
 _INHERITED = ("init", "collapse", "grok")
 
@@ -29,15 +30,17 @@ def fork_points(target: Target, runs: Runs) -> list[tuple[int, StoredRun]]:
     return sorted(points, key=lambda point: (-point[0], point[1].tags["arm"] != "baseline"))
 
 
-def fork(target: Target, runs: Runs, engine: str | None) -> tuple[Snapshot, StoredRun | None]:
+def fork(target: Target, runs: Runs, arithmetic: Arithmetic) -> tuple[Snapshot, StoredRun | None]:
     """Where a new run begins, and from which run; without a relative, at initialisation.
 
-    Given an `engine`, only a prefix that it trained will do.
+    Only a prefix trained with the run's own `arithmetic` will do: from any other it would end
+    elsewhere than in an empty store.
     """
     for step, parent in fork_points(target, runs):
-        found = parent.checkpoint(step)
+        own = parent.history.trained_only_by(arithmetic, until=step)
+        found = parent.checkpoint(step) if own else None
         whole = found and found.state and found.state.optimizer  # an archive may hold weights alone
-        if found and whole and engine in (None, found.history.engine):
+        if found and whole:
             # The row at `step` is made again, since λ may already differ there.
             begun = dataclasses.replace(found, curve=found.curve.until(step - 1))
             kept = tuple(c for c in found.history.checkpoints if c[0] in _INHERITED and c[1] < step)

@@ -12,6 +12,7 @@ from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from grokops.specs.dotted import digest
+from grokops.specs.run import without_added_keys
 from grokops.study.record import StudyRecord
 from grokops.study.results import Stage
 from grokops.study.search import as_choice, distributions
@@ -21,7 +22,8 @@ from grokops.tracking.location import sqlite_uri
 
 def study_name(record: StudyRecord, stage: Stage) -> str:
     """Another base, seed list, budget or criterion makes another study."""
-    base = stage.trials[0].configuration.spec.model_dump(mode="json", exclude={"task": {"path"}})
+    spec = stage.trials[0].configuration.spec
+    base = without_added_keys(spec.model_dump(mode="json", exclude={"task": {"path"}}))
     for key in stage.spec.axes:
         *sections, leaf = key.split(".")
         table = base

@@ -1,8 +1,12 @@
 """Where jobs run: local processes, or any `concurrent.futures.Executor`."""
 
+import dataclasses
+import itertools
 import os
 import signal
+from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
+from contextlib import suppress
 from typing import Protocol
 
 import loky
@@ -35,28 +39,31 @@ class LocalPool:
     """An executor for each process, so that a worker's death costs only its own segment.
 
     They are loky's, which unlike the standard library's do not run the user's script again.
+    The slots take the `devices` in turn.
     """
 
-    def __init__(self, slots: int, threads: int) -> None:
-        self.slots, self._threads = slots, threads
-        self._last: dict[loky.ProcessPoolExecutor, Future[Results]] = {}
+    def __init__(self, slots: int, threads: int, devices: Sequence[str] = ("cpu",)) -> None:
+        self.slots, self._threads, self._devices = slots, threads, devices
+        self._last: dict[int, tuple[loky.ProcessPoolExecutor, Future[Results]]] = {}
 
     def submit(self, job: Job) -> Future[Results]:
-        for executor in [executor for executor, last in self._last.items() if last.done()]:
-            try:
-                return self._submit(executor, job)
-            except BrokenExecutor:
-                del self._last[executor]
+        slot = next(i for i in itertools.count() if i not in self._last or self._last[i][1].done())
+        if job.compute.device == "cuda":
+            device = self._devices[slot % len(self._devices)]
+            job = dataclasses.replace(job, compute=dataclasses.replace(job.compute, device=device))
+        if slot in self._last:
+            with suppress(BrokenExecutor):
+                return self._submit(slot, self._last[slot][0], job)
         environment = worker.environment(self._threads)
         start = {"initializer": worker.start, "initargs": (os.getpid(),)}
-        return self._submit(loky.ProcessPoolExecutor(1, env=environment, **start), job)
+        return self._submit(slot, loky.ProcessPoolExecutor(1, env=environment, **start), job)
 
-    def _submit(self, executor: loky.ProcessPoolExecutor, job: Job) -> Future[Results]:
+    def _submit(self, slot: int, executor: loky.ProcessPoolExecutor, job: Job) -> Future[Results]:
         # A new process inherits the mask, so Ctrl-C cannot hit it before it ignores that.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
             future: Future[Results] = executor.submit(worker.work, job)
-            self._last[executor] = future
+            self._last[slot] = (executor, future)
             return future
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -65,7 +72,7 @@ class LocalPool:
         return isinstance(error, BrokenExecutor)
 
     def close(self) -> None:
-        for executor in self._last:
+        for executor, _ in self._last.values():
             executor.shutdown(wait=True, kill_workers=True)
 
 

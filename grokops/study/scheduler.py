@@ -13,7 +13,7 @@ from grokops.study.forks import fork, inherit, prefix_end
 from grokops.study.pools import Pool, Results
 from grokops.study.priorities import Want
 from grokops.tracking.runs import Runs, StoredRun, Target
-from grokops.tracking.snapshot import Snapshot
+from grokops.tracking.snapshot import History, Snapshot
 from grokops.training.choice import batch_key, batch_limit, choose_engine
 from grokops.training.messages import Advance, Compute, Failure, Job, Segment
 
@@ -35,6 +35,7 @@ class Scheduler:
         self.runs, self.pool, self.compute = runs, pool, compute
         self._flights: dict[Future[Results], list[_Flight]] = {}
         self._deaths: Counter[str] = Counter()
+        self._batch_deaths: Counter[str | None] = Counter()
         self._announced: set[str] = set()
         self._jobs = self._flown = self.steps_trained = 0
 
@@ -80,29 +81,34 @@ class Scheduler:
             target, run = want.scored.target, want.scored.run
             if target.spec.regularizer and not (run and run.curve) and target.hash not in busy:
                 start = min(target.spec.regularizer.start, target.spec.steps)
-                leaders = (
-                    other
-                    for other in families[target.family]
-                    if other is not want
-                    and other.step < start <= prefix_end(other.scored.target.spec)
-                    and (
-                        other.step
-                        or other.scored.target.hash in busy
-                        or not other.scored.target.spec.regularizer
-                    )
-                )
+                relatives = families[target.family]
+                leaders = (other for other in relatives if self._leads(other, want, start, busy))
                 if leader := next(leaders, None):
                     want = replace(leader, until=start)
             if want.scored.target.hash not in busy:
                 busy.add(want.scored.target.hash)
                 yield want
 
+    def _leads(self, relative: Want, want: Want, start: int, busy: set[str]) -> bool:
+        """Whether the relative is on its way to a state at `start` that `want` could fork from."""
+        target, run = relative.scored.target, relative.scored.run
+        if relative is want or not relative.step < start <= prefix_end(target.spec):
+            return False
+        if target.spec.regularizer and not relative.step and target.hash not in busy:
+            return False
+        needed = choose_engine(want.scored.target.spec, self.compute)
+        history = run.history if run else History()
+        coming = choose_engine(target.spec, self.compute, history.arithmetic_at(history.step))
+        return coming == needed and history.trained_only_by(needed, until=start)
+
     def _batch(self, queue: list[Want], free: int) -> list[Want]:
         spec = queue[0].scored.target.spec
         if not self.batched or (key := batch_key(spec)) is None:
             return queue[:1]
         alike = [want for want in queue if batch_key(want.scored.target.spec) == key]
-        return alike[: min(batch_limit(spec), -(-len(alike) // free))]
+        size = min(batch_limit(spec), -(-len(alike) // free))
+        # A batch whose worker died is halved, until the run at fault is alone.
+        return alike[: max(1, size >> self._batch_deaths[key])]
 
     def _begin(self, want: Want) -> _Flight:
         target, run, parent = want.scored.target, want.scored.run, None
@@ -115,17 +121,8 @@ class Scheduler:
         ):
             log.info(f"{run.name} was imported without its state, so it is trained anew.")
             run, before = None, Snapshot()
-        engine = choose_engine(target.spec, self.compute)
         if not before.curve:
-            demanded = None if self.compute.engine == "auto" else engine
-            before, parent = fork(target, self.runs, demanded)
-        earlier = before.history.engine
-        if earlier not in (None, engine) and target.hash not in self._announced:
-            self._announced.add(target.hash)
-            log.info(
-                f"Run {target.hash} goes on with the {engine} engine from step "
-                f"{before.history.step:,}, which the {earlier} engine reached."
-            )
+            before, parent = fork(target, self.runs, choose_engine(target.spec, self.compute))
         return _Flight(target, run, before, parent)
 
     def collect(self, timeout: float) -> list[StoredRun]:
@@ -147,12 +144,15 @@ class Scheduler:
             return future.result()
         if not self.pool.lost_worker(error):
             raise GrokopsError(f"the executor failed: {error!r}") from error
-        self._deaths[key] += 1
+        if len(flights) > 1:
+            self._batch_deaths[batch_key(flights[0].target.spec)] += 1
+        else:
+            self._deaths[key] += 1
         if self._deaths[key] < _DEATHS_ALLOWED:
             log.warning("A worker died; it is replaced, and its segment redone.")
             return []
         reason = f"{error}\nIts worker died {_DEATHS_ALLOWED} times in a row; is memory short?"
-        return [Failure(reason)] * len(flights)
+        return [Failure(reason)]
 
     def _store(self, flight: _Flight, result: Advance | Failure) -> StoredRun:
         run, before = flight.run or self.runs.create(flight.target), flight.before
@@ -164,9 +164,28 @@ class Scheduler:
             ending = "".join(result.traceback.rpartition('  File "')[1:]).rstrip()
             log.warning(f"{run.name} failed; MLflow has traceback.txt in run {run.id}:\n{ending}")
         else:
+            self._announce(run, before.history, result)
             run.append(before, result)
             self.steps_trained += result.state.step - before.history.step
         return run
+
+    def _announce(self, run: StoredRun, before: History, result: Advance) -> None:
+        """Each thing once: a change of engine, and one that a new run would not have got."""
+        used, earlier = result.arithmetic, before.arithmetic_at(before.step)
+        if earlier not in (None, used):
+            log.info(
+                f"{run.name} goes on with the {used} from step {before.step:,}, "
+                f"which the {earlier} reached."
+            )
+        notices = list(result.notices)
+        if earlier == used != choose_engine(run.spec, self.compute):
+            notices.append(
+                f"Runs begun on the {used} go on with it; raise `replica` to start anew."
+            )
+        for notice in notices:
+            if notice not in self._announced:
+                self._announced.add(notice)
+                log.warning(notice)
 
 
 def _segment(want: Want, flight: _Flight) -> Segment:
@@ -182,4 +201,5 @@ def _segment(want: Want, flight: _Flight) -> Segment:
         evaluated=step in before.curve["step"][-1:],
         until=min(limits, default=None),
         keep=want.keep,
+        begun=before.history.arithmetic_at(step),
     )

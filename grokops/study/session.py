@@ -62,12 +62,11 @@ class Session:
                 log.info(f"{run.name} failed before, and gets another try.")
                 run.save(run.load().noting(error=None))
                 retried = True
-            elif scored.finished and run.history.engine != choose_engine(spec, self.compute):
-                foreign[str(run.history.engine)] += 1
+            elif scored.finished:
+                used = {stretch.arithmetic for stretch in run.history.stretches}
+                foreign.update(map(str, used - {choose_engine(spec, self.compute)}))
         for engine, count in foreign.items():
-            log.info(
-                f"Reusing {count} run(s) of the {engine} engine; raise `replica` to train anew."
-            )
+            log.info(f"Reusing {count} run(s) of the {engine}; raise `replica` to train anew.")
         return retried
 
     def advance(self, wants: Sequence[Want]) -> bool:
@@ -112,7 +111,7 @@ class Session:
             run, step = scored.run, scored.outcome.grok_step
             version = self.register(model, scored)
             if version is None and run and step is not None and run.checkpoint(step) is None:
-                if replay_grok_step(run, scored.target.spec, step, self.pool, self.compute):
+                if replay_grok_step(run, scored.target.spec, step, self.pool):
                     version = self.register(model, scored)
                 else:
                     weightless.append(run.name)

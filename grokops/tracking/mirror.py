@@ -85,6 +85,7 @@ def _tags(run: StoredRun, outcome: Outcome, study: str | None) -> dict[str, str]
         "budget": str(run.spec.steps),
         "train_seconds": f"{history.seconds:.1f}",
         "engine": history.engine,
+        "engine_revision": "+".join(dict.fromkeys(str(s.revision) for s in history.stretches)),
         "hardware": "; ".join(dict.fromkeys(stretch.hardware for stretch in history.stretches)),
         "studies": " ".join(sorted(studies))[:5000],
         "forked_from": history.forked_from,

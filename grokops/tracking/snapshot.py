@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from grokops.outcomes import Curve
 from grokops.tracking.location import STORE_FORMAT, check_format
-from grokops.training.messages import Advance, Arrays, Spectra, State
+from grokops.training.messages import Advance, Arithmetic, Arrays, Spectra, State
 
 
 class DamagedSnapshot(Exception):
@@ -26,6 +26,12 @@ class Stretch:
     hardware: str
     start: int
     end: int
+    revision: int = 1  # the first release recorded neither of these
+    threads: int = 1
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return Arithmetic(self.engine, self.revision, self.threads)
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,13 @@ class History:
     @property
     def engine(self) -> str | None:
         return "+".join(sorted({stretch.engine for stretch in self.stretches})) or None
+
+    def arithmetic_at(self, step: int) -> Arithmetic | None:
+        """What took the run to `step`."""
+        return next((s.arithmetic for s in self.stretches if s.start < step <= s.end), None)
+
+    def trained_only_by(self, arithmetic: Arithmetic, until: int) -> bool:
+        return all(s.arithmetic == arithmetic for s in self.stretches if s.start < until)
 
 
 _HISTORY = TypeAdapter(History)
@@ -63,12 +76,10 @@ class Snapshot:
         past, rows = self.history, advance.curve
         if rows:  # a segment's clock starts at zero
             rows = Curve({**rows.columns, "seconds": rows["seconds"] + past.seconds})
-        stretch = Stretch(advance.engine, advance.hardware, past.step, advance.state.step)
-        earlier = past.stretches
-        if earlier and (earlier[-1].engine, earlier[-1].hardware) == (
-            stretch.engine,
-            stretch.hardware,
-        ):
+        how, hardware, earlier = advance.arithmetic, advance.hardware, past.stretches
+        span = (past.step, advance.state.step)
+        stretch = Stretch(how.engine, hardware, *span, how.revision, how.threads)
+        if earlier and (earlier[-1].arithmetic, earlier[-1].hardware) == (how, hardware):
             earlier, stretch = earlier[:-1], dataclasses.replace(stretch, start=earlier[-1].start)
         kept = [(checkpoint.label, checkpoint.state.step) for checkpoint in advance.checkpoints]
         whole = Snapshot(

@@ -1,5 +1,6 @@
 """What the segment loop asks of an engine, and the flat parameter layout that all three share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -23,6 +24,7 @@ class Evaluation:
 
 class Engine(Protocol):
     hardware: str
+    notices: Sequence[str]  # for the user
 
     def train(self, steps: int) -> None: ...
 

@@ -26,6 +26,20 @@ class State:
 
 
 @dataclass(frozen=True)
+class Arithmetic:
+    """What decides, beside the processor, how a step rounds, and so where a chaotic run goes."""
+
+    engine: str  # `native`, `torch`, `torch-cuda` or `torch-mps`
+    revision: int = 1
+    threads: int = 1
+
+    def __str__(self) -> str:
+        details = [f"revision {self.revision}"] if self.engine == "native" else []
+        details += [f"{self.threads} threads"] if self.threads > 1 else []
+        return f"{self.engine} engine" + "".join(f" ({detail})" for detail in details)
+
+
+@dataclass(frozen=True)
 class Segment:
     spec: RunSpec
     state: State | None = None  # None: from initialisation
@@ -33,6 +47,7 @@ class Segment:
     evaluated: bool = False  # whether the curve has its row for the state's step
     until: int | None = None  # stop here, if the run has not ended before
     keep: frozenset[int] = frozenset()  # steps at which other runs will fork from this one
+    begun: Arithmetic | None = None  # what trained `state`
 
 
 @dataclass(frozen=True)
@@ -70,8 +85,9 @@ class Advance:
     checkpoints: tuple[Checkpoint, ...]
     seconds: float
     diverged: bool
-    engine: str
+    arithmetic: Arithmetic
     hardware: str
+    notices: tuple[str, ...] = ()  # for the user
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,15 @@ from grokops.outcomes import Curve, collapse_step, end_step, grok_step, mileston
 from grokops.specs.run import penalised_layers, strength
 from grokops.training.choice import batch_key, choose_engine
 from grokops.training.engine import Engine, Evaluation
-from grokops.training.messages import Advance, Checkpoint, Failure, Job, Segment
+from grokops.training.messages import Advance, Arithmetic, Checkpoint, Failure, Job, Segment
 from grokops.training.native.engine import NativeEngine
 from grokops.training.torch_engine import TorchEngine
 
 Row = dict[str, float]
+
+
+# By batch key: the most runs that a batch here may hold, once a larger one ran out of memory.
+_fitting: dict[str | None, int] = {}
 
 
 def advance(job: Job) -> list[Advance | Failure]:
@@ -24,16 +28,40 @@ def advance(job: Job) -> list[Advance | Failure]:
     torch.set_num_threads(job.compute.threads)
     torch.set_flush_denormal(True)  # losses reach 1e-5, and denormal gradients are very slow
     try:
-        return [*_advance(job)]
-    except (Exception, SystemExit):  # a user's method may raise anything
-        return [Failure(traceback.format_exc())] * len(job.segments)
+        return _advance_or_split(job)
     finally:
         torch.set_flush_denormal(False)
 
 
+def _advance_or_split(job: Job) -> list[Advance | Failure]:
+    """A batch that raises goes again as two halves, so an exception fails only its own run."""
+    count, key = len(job.segments), batch_key(job.segments[0].spec)
+    batched = _is_batch(job)
+    if count <= _fitting.get(key, count):
+        try:
+            return [*_advance(job)]
+        except (Exception, SystemExit) as error:  # a user's method may raise anything
+            if batched and isinstance(error, torch.OutOfMemoryError):
+                _fitting[key] = max(1, count // 2)
+            elif count == 1:
+                return [Failure(traceback.format_exc())]
+    halves = (job.segments[: count // 2], job.segments[count // 2 :])
+    parts = (Job(half, job.compute, job.seconds * len(half) / count) for half in halves if half)
+    return [result for part in parts for result in _advance_or_split(part)]
+
+
+def _is_batch(job: Job) -> bool:
+    """On a GPU even a lone run is one, unless a batch of two has run out of memory."""
+    if len(job.segments) > 1:
+        return True
+    key = batch_key(job.segments[0].spec)
+    return job.compute.device.startswith("cuda") and key is not None and _fitting.get(key) != 1
+
+
 def _advance(job: Job) -> list[Advance]:
-    name = choose_engine(job.segments[0].spec, job.compute)
-    engine = _start_engine(name, job)
+    first = job.segments[0]
+    arithmetic = choose_engine(first.spec, job.compute, first.begun)
+    engine = _start_engine(arithmetic, job)
     # One thread is timed by the CPU time it gets, so that a busy or suspended machine does not
     # count against a method.
     alone = job.compute.device == "cpu" and job.compute.threads == 1
@@ -50,7 +78,7 @@ def _advance(job: Job) -> list[Advance]:
         for recorder in recorders:
             recorder.record(measured, share)
         if any(r.stopped for r in recorders) or (trained and elapsed >= job.seconds):
-            return [recorder.result(name, share) for recorder in recorders]
+            return [recorder.result(arithmetic, share) for recorder in recorders]
         steps = min(stride, *(recorder.next_stop() - recorder.step for recorder in recorders))
         engine.train(steps)
         trained = True
@@ -58,16 +86,18 @@ def _advance(job: Job) -> list[Advance]:
             recorder.moved(steps)
 
 
-def _start_engine(name: str, job: Job) -> Engine:
-    first = job.segments[0]
-    if name == "native":
-        return NativeEngine(first.spec, first.state)
-    if len(job.segments) > 1 or (name == "torch-cuda" and batch_key(first.spec)):
-        from grokops.training.batched import BatchedEngine
+def _start_engine(arithmetic: Arithmetic, job: Job) -> Engine:
+    first, device = job.segments[0], job.compute.device
+    if arithmetic.engine == "native":
+        return NativeEngine(first.spec, first.state, revision=arithmetic.revision)
+    if device.startswith("cuda:"):
+        torch.cuda.set_device(device)  # or the first GPU would get a context from every worker
+    if _is_batch(job):
+        from grokops.training.batched.engine import BatchedEngine
 
         specs, states = zip(*((s.spec, s.state) for s in job.segments), strict=True)
-        return BatchedEngine(specs, states, job.compute.device)
-    return TorchEngine(first.spec, first.state, job.compute.device)
+        return BatchedEngine(specs, states, device)
+    return TorchEngine(first.spec, first.state, device)
 
 
 def _measure(evaluation: Evaluation) -> list[tuple[Row, np.ndarray]]:
@@ -143,18 +173,22 @@ class _Recorder:
         spec, method = self.spec, self.spec.regularizer
         row["reg/lambda"] = strength(spec, self.step)
         if method and method.kind == "geomdr" and row["reg/lambda"]:
-            tails = spectra[list(penalised_layers(spec)), method.d_star :]
+            values = spectra[list(penalised_layers(spec))]
+            tails = values[:, method.d_star :]
+            if method.normalize:
+                tails = tails / values.sum(1, keepdims=True).clip(min=np.finfo(float).tiny)
             row["reg/penalty"] = float(np.float32(tails.sum()))
         self.rows.append(row)
         # Evaluations 1 to 99, then every tenth, then every hundredth: even on a log axis.
-        if len(str(self.step // spec.eval_every).rstrip("0")) <= 2:
+        significant_digits = str(self.step // spec.eval_every).rstrip("0")
+        if len(significant_digits) <= 2:
             self.spectra[self.step] = spectra.astype(np.float32)
         self.milestones = curve = milestones(self.milestones + Curve.from_rows([row]), spec)
         self.end = end_step(curve, spec)
         events = {"init": 0, "collapse": collapse_step(curve, spec), "grok": grok_step(curve, spec)}
         return [label for label, step in events.items() if step == self.step]
 
-    def result(self, engine: str, seconds: float) -> Advance:
+    def result(self, arithmetic: Arithmetic, seconds: float) -> Advance:
         state = self.engine.state(self.run)
         if self.step >= self.end:  # which may lie between two evaluations
             self.diverged |= not all(np.isfinite(array).all() for array in state.weights.values())
@@ -165,6 +199,7 @@ class _Recorder:
             checkpoints=tuple(self.checkpoints),
             seconds=seconds,
             diverged=self.diverged,
-            engine=engine,
+            arithmetic=arithmetic,
             hardware=self.engine.hardware,
+            notices=tuple(self.engine.notices),
         )

@@ -1,6 +1,7 @@
 """The torch engine: the definition of a training step, for any run on any device."""
 
 import copy
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ from grokops.geometry import centre, covariance
 from grokops.losses import cross_entropy
 from grokops.regularizers.geomdr import geomdr_penalty
 from grokops.specs.methods import Regularizer
-from grokops.specs.run import RunSpec, penalised_layers, strength
+from grokops.specs.run import RunSpec, layers_with_a_tail, penalised_layers, strength
 from grokops.tasks import splits
 from grokops.training.engine import Evaluation
 from grokops.training.hardware import processor
@@ -19,6 +20,8 @@ from grokops.training.updates import Learner
 
 
 class TorchEngine:
+    notices: Sequence[str] = ()
+
     def __init__(self, spec: RunSpec, state: State | None, device: str = "cpu") -> None:
         self.spec = spec
         self.hardware = processor(device)
@@ -49,22 +52,16 @@ class TorchEngine:
             self.learner.update()
 
     def _penalty(self, hidden: list[Tensor], state: dict[str, Tensor]) -> Tensor | float:
-        chosen = [hidden[layer] for layer in penalised_layers(self.spec)]
         method, section = self.learner.method, self.spec.regularizer
         if section and section.kind == "geomdr":
-            # The MLP's h₀ is linear in two embeddings. With no more dimensions than d*, it has
-            # no tail: its penalty and gradient are exactly zero.
-            model = self.spec.model
-            spared = (
-                hidden[0] if model.kind == "mlp" and 2 * model.embedding <= section.d_star else None
-            )
             return sum(
-                geomdr_penalty(rows, section.d_star) for rows in chosen if rows is not spared
+                geomdr_penalty(hidden[layer], section.d_star, normalize=section.normalize)
+                for layer in layers_with_a_tail(self.spec)
             )
         if not isinstance(method, Regularizer):
             return 0.0
         self.learner.seed_method()
-        penalty = method.penalty(chosen, state)
+        penalty = method.penalty([hidden[i] for i in penalised_layers(self.spec)], state)
         if not isinstance(penalty, Tensor) or penalty.numel() != 1:
             raise TypeError(f"{type(method).__name__}.penalty must return a scalar tensor")
         # What the method keeps must not hold on to this step's graph.

@@ -1,1 +1,1 @@
-"""The native engine: the built-in Transformer's step, fused in C++."""
+"""The native engine: the built-in networks' steps, fused in C++."""

@@ -1,36 +1,44 @@
 """The native engine: C++ supplies the gradient and AdamW, and torch any other kind of update."""
 
+from collections.abc import Sequence
+
 import torch
 
-from grokops.specs.run import RunSpec, penalised_layers, strength
+from grokops.specs.run import RunSpec, layers_with_a_tail
 from grokops.tasks import splits
 from grokops.training.engine import Evaluation
 from grokops.training.hardware import processor
 from grokops.training.messages import State
-from grokops.training.native.library import Kernel, instruction_sets, load
+from grokops.training.native.library import REVISION, Kernel, Penalty, instruction_sets, load
 from grokops.training.updates import Learner
 
 
 class NativeEngine:
-    def __init__(self, spec: RunSpec, state: State | None, instruction_set: str = "") -> None:
+    notices: Sequence[str] = ()
+
+    def __init__(
+        self,
+        spec: RunSpec,
+        state: State | None,
+        instruction_set: str = "",
+        revision: int = REVISION,
+    ) -> None:
         instruction_set = instruction_set or instruction_sets()[0]
         self.spec = spec
         self.hardware = f"{processor()}, {instruction_set}"
         self.learner = Learner(spec, state, "cpu")
-        self.kernel = Kernel(spec.model, spec.task.vocabulary, spec.loss, load(instruction_set))
+        library = load(instruction_set)
+        self.kernel = Kernel(spec.model, spec.task.vocabulary, spec.loss, library, revision)
         self.data = splits(spec.task)
         # The learner's own memory.
         self.packed, self.gradient = self.learner.packed.numpy(), self.learner.gradient.numpy()
 
     def compute_gradient(self) -> None:
-        spec, arguments = self.spec, (self.packed[0], self.data["train"], self.gradient)
-        if spec.regularizer and spec.regularizer.kind == "geomdr":
-            weight = strength(spec, self.learner.step)
-            self.kernel.gradient(
-                *arguments, weight, spec.regularizer.d_star, penalised_layers(spec)
-            )
-        else:
-            self.kernel.gradient(*arguments)
+        method, penalty = self.spec.regularizer, None
+        if method and method.kind == "geomdr":
+            weight, layers = method.strength(self.learner.step), layers_with_a_tail(self.spec)
+            penalty = Penalty(weight, method.d_star, layers, method.normalize)
+        self.kernel.gradient(self.packed[0], self.data["train"], self.gradient, penalty)
 
     def train(self, steps: int) -> None:
         learner, optimizer = self.learner, self.spec.optimizer
@@ -44,8 +52,8 @@ class NativeEngine:
                 learner.update()
 
     def evaluate(self) -> Evaluation:
-        model = self.spec.model
-        covariances = torch.empty(1, model.depth, model.width, model.width, dtype=torch.float64)
+        layers, width = self.spec.model.hidden_layers, self.spec.model.width
+        covariances = torch.empty(1, layers, width, width, dtype=torch.float64)
         scores = {}
         for name, examples in self.data.items():
             wanted = covariances[0].numpy() if name == "train" else None

@@ -4,7 +4,8 @@ import ctypes
 import functools
 import importlib.util
 import weakref
-from ctypes import POINTER, byref, c_bool, c_double, c_int, c_int32, c_int64, c_uint32, c_void_p
+from ctypes import POINTER, byref, c_bool, c_double, c_float, c_int32, c_int64, c_uint32, c_void_p
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +14,32 @@ from grokops.specs.run import LossSpec, ModelSpec, OptimizerSpec
 from grokops.tasks import Examples
 
 Floats = NDArray[np.float32]
+# Raised whenever a step rounds differently. Every earlier one stays, for the runs begun under it.
+# 1: the float32 loss kept digits that torch's loses. 2: it rounds as torch's does.
+REVISION = 2
 _BY_CPU_LEVEL = ("baseline", "avx2", "avx512")
 
 
 class _Examples(ctypes.Structure):
     _fields_ = (("pairs", c_void_p), ("labels", c_void_p), ("count", c_int64))
+
+
+class Penalty(NamedTuple):
+    """GeomDR, as it weighs on one step."""
+
+    strength: float = 0.0
+    d_star: int = 0
+    layers: tuple[int, ...] = ()
+    normalize: bool = False
+
+
+class _Penalty(ctypes.Structure):
+    _fields_ = (
+        ("strength", c_float),
+        ("d_star", c_int32),
+        ("layers", c_uint32),  # a bit each
+        ("normalize", c_int32),
+    )
 
 
 def _path(instruction_set: str) -> str | None:
@@ -46,7 +68,7 @@ def declare(library: ctypes.CDLL) -> ctypes.CDLL:
         ("create", pointer, [POINTER(c_int32)]),
         ("destroy", None, [pointer]),
         ("parameters", c_int64, [pointer]),
-        ("gradient", c_bool, [pointer, pointer, examples, c_double, c_int, c_uint32, pointer]),
+        ("gradient", c_bool, [pointer, pointer, examples, POINTER(_Penalty), pointer]),
         ("adamw", None, [pointer, POINTER(c_double), c_int64, *[pointer] * 4]),
         ("evaluate", None, [pointer, pointer, examples, pointer, pointer]),
     ):
@@ -64,17 +86,33 @@ def _address(array: NDArray[np.generic], dtype: type, shape: tuple[int, ...]) ->
 
 
 class Kernel:
-    """The working memory for one shape of Transformer."""
+    """The working memory for one shape of network."""
 
     def __init__(
-        self, model: ModelSpec, vocabulary: int, loss: LossSpec, library: ctypes.CDLL
+        self,
+        model: ModelSpec,
+        vocabulary: int,
+        loss: LossSpec,
+        library: ctypes.CDLL,
+        revision: int = REVISION,
     ) -> None:
-        shape = (vocabulary, model.width, model.feedforward, model.heads, model.depth)
-        if min(shape) < 1 or model.width % model.heads:
-            raise ValueError(f"no Transformer has the shape {shape}")
+        mlp = model.kind == "mlp"
+        sizes = (
+            vocabulary,
+            model.width,
+            model.feedforward,
+            model.depth,
+            model.heads,
+            model.embedding,
+        )
+        if min(sizes) < 1 or (model.width % model.heads and not mlp):
+            raise ValueError(f"no {model.kind} has the sizes {sizes}")
+        if not 1 <= revision <= REVISION:
+            raise ValueError(f"the native engine has no revision {revision}; upgrade grokops")
         self._library, self._model, self._vocabulary = library, model, vocabulary
-        options = (loss.kind == "stablemax", loss.dtype == "float64")
-        self._handle = library.grokops_create((c_int32 * 7)(*shape, *options))
+        losses = (loss.kind == "stablemax", loss.dtype == "float64")
+        shape = (mlp, *sizes, model.post_norm, model.single, *losses, revision)  # see network.h
+        self._handle = library.grokops_create((c_int32 * len(shape))(*shape))
         if not self._handle:
             raise MemoryError("the native engine could not allocate its buffers")
         weakref.finalize(self, library.grokops_destroy, self._handle)
@@ -93,20 +131,16 @@ class Kernel:
         return _Examples(pairs, labels, count)
 
     def gradient(
-        self,
-        weights: Floats,
-        examples: Examples,
-        out: Floats,
-        strength: float = 0.0,
-        d_star: int = 0,
-        layers: tuple[int, ...] = (),
+        self, weights: Floats, examples: Examples, out: Floats, penalty: Penalty | None = None
     ) -> None:
-        """Of the mean cross-entropy + strength · GeomDR on `layers`."""
-        if not 0 <= d_star < self._model.width or not set(layers) <= set(range(self._model.depth)):
+        """Of the mean cross-entropy + the penalty."""
+        strength, d_star, layers, normalize = penalty or Penalty()
+        known = set(range(self._model.hidden_layers))
+        if not 0 <= d_star < self._model.width or not set(layers) <= known:
             raise ValueError(f"d* = {d_star} on layers {layers} does not fit the model")
         mask = sum(1 << layer for layer in set(layers))
-        data = byref(self._examples(examples))
-        arguments = (self._vector(weights), data, strength, d_star, mask, self._vector(out))
+        data, terms = self._examples(examples), _Penalty(strength, d_star, mask, normalize)
+        arguments = (self._vector(weights), byref(data), byref(terms), self._vector(out))
         if not self._library.grokops_gradient(self._handle, *arguments):
             raise MemoryError("the native engine could not hold a full batch's activations")
 
@@ -120,8 +154,8 @@ class Kernel:
     def evaluate(
         self, weights: Floats, examples: Examples, covariances: NDArray[np.float64] | None = None
     ) -> tuple[float, float]:
-        """Mean loss and accuracy. Fills `covariances`, (depth, width, width), if given."""
-        shape = (self._model.depth, self._model.width, self._model.width)
+        """Mean loss and accuracy. Fills `covariances`, (layers, width, width), if given."""
+        shape = (self._model.hidden_layers, self._model.width, self._model.width)
         out = None if covariances is None else _address(covariances, np.float64, shape)
         score = (c_double * 2)()
         data = byref(self._examples(examples))

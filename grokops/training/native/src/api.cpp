@@ -3,6 +3,7 @@
 #include <new>
 
 #include "adamw.h"
+#include "mlp.h"
 #include "transformer.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
@@ -19,33 +20,34 @@ EXPORT int grokops_cpu_level() {
 }
 
 // Null if memory ran out.
-EXPORT Transformer* grokops_create(const Shape* shape) try {
+EXPORT Network* grokops_create(const Shape* shape) try {
+    if (shape->mlp) return new Mlp(*shape);
     return new Transformer(*shape);
 } catch (const std::bad_alloc&) {
     return nullptr;
 }
 
-EXPORT void grokops_destroy(Transformer* model) { delete model; }
+EXPORT void grokops_destroy(Network* model) { delete model; }
 
-EXPORT int64_t grokops_parameters(const Transformer* model) { return model->parameters(); }
+EXPORT int64_t grokops_parameters(const Network* model) { return model->parameters(); }
 
 // False if memory ran out.
-EXPORT bool grokops_gradient(Transformer* model, const float* weights, const Examples* data,
-                             double strength, int d_star, uint32_t layers, float* gradient) try {
+EXPORT bool grokops_gradient(Network* model, const float* weights, const Examples* data,
+                             const Penalty* penalty, float* gradient) try {
     [[maybe_unused]] FlushDenormals flush;
-    model->gradient(weights, *data, float(strength), d_star, layers, gradient);
+    model->gradient(weights, *data, *penalty, gradient);
     return true;
 } catch (const std::bad_alloc&) {
     return false;
 }
 
-EXPORT void grokops_adamw(const Transformer* model, const AdamW* settings, int64_t step,
+EXPORT void grokops_adamw(const Network* model, const AdamW* settings, int64_t step,
                           float* weights, const float* gradient, float* first, float* second) {
     [[maybe_unused]] FlushDenormals flush;
     adamw(*settings, step, model->parameters(), weights, gradient, first, second);
 }
 
-EXPORT void grokops_evaluate(Transformer* model, const float* weights, const Examples* data,
+EXPORT void grokops_evaluate(Network* model, const float* weights, const Examples* data,
                              double* score, double* covariances) {
     [[maybe_unused]] FlushDenormals flush;
     model->evaluate(weights, *data, score, covariances);

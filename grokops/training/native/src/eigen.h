@@ -1,97 +1,105 @@
-// Eigenvectors of a small symmetric matrix: Householder reduction, then implicit QL.
+// The leading eigenvectors alone: their values by bisection, then inverse iteration.
 #pragma once
 
 #include <numeric>
 
-#include "simd.h"
+#include "tridiagonal.h"
 
-class SymmetricEigen {
-    int n;
-    std::vector<double> diagonal, below, u, work, basis;  // `basis` has an eigenvector a row
+class LeadingEigen {
+    // With the spectrum scaled into [−1, 1]. A float32 covariance resolves gaps of 1e-7, and each
+    // solve shrinks a neighbour's share by the value's error, 3e-11, over its gap.
+    static constexpr int BISECTIONS = 36, SOLVES = 3;
+    static constexpr double CLOSE = 1e-6, TINY = 1e-18;
 
-    // m ← (I − u uᵀ) m on rows and columns from `row` and `column` on; leaves uᵀ m in `work`.
-    void reflect_rows(double* m, int row, int column) {
-        combine_rows(m, row, column);
-        for (int i = row; i < n; i++)
-            for (int j = column; j < n; j++) m[i * n + j] -= u[i] * work[j];
-    }
+    const int n;
+    Tridiagonal reduced;
+    std::vector<double> values, pivots, counts;
+    Rows vectors;
+    // A row of the pivoted LU factors of T − shift.
+    struct Factor { double inverse, next, after, multiplier; bool swapped; };
+    std::vector<Factor> factors;
 
-    void combine_rows(const double* m, int row, int column) {
-        std::fill(work.begin(), work.end(), 0.0);
-        for (int i = row; i < n; i++)
-            for (int j = column; j < n; j++) work[j] += u[i] * m[i * n + j];
-    }
+    static double nonzero(double x) { return std::abs(x) < TINY ? -TINY : x; }
 
-    void tridiagonalise(double* a) {
-        for (int k = 0; k < n; k++) {
-            const int rest = k + 1;
-            double length = 0;
-            for (int i = rest; i < n; i++) u[i] = a[k * n + i], length += u[i] * u[i];
-            length = std::sqrt(length);
-            diagonal[k] = a[k * n + k], below[k] = 0;
-            if (length < 1e-150) continue;
-            below[k] = -std::copysign(length, u[rest]);
-            const double scale = 1 / std::sqrt(length * (length + std::abs(u[rest])));  // |u|² = 2
-            u[rest] -= below[k];
-            for (int i = rest; i < n; i++) u[i] *= scale;
-            // a ← (I − u uᵀ) a (I − u uᵀ) = a − u wᵀ − w uᵀ, with w = a u − (uᵀ a u / 2) u
-            combine_rows(a, rest, rest);
-            const double half = std::inner_product(&u[rest], u.data() + n, &work[rest], 0.0) / 2;
-            for (int i = rest; i < n; i++) work[i] -= half * u[i];
-            for (int i = rest; i < n; i++)
-                for (int j = rest; j < n; j++) a[i * n + j] -= u[i] * work[j] + work[i] * u[j];
-            reflect_rows(basis.data(), rest, 0);
+    // T − x has as many positive pivots as there are eigenvalues above x. All values go at once.
+    void bisect(int count) {
+        const auto &diagonal = reduced.diagonal, &below = reduced.below;
+        double *__restrict x = values.data(), *__restrict q = pivots.data(), *__restrict above = counts.data();
+        std::fill_n(x, count, 0.0);
+        for (int round = 1; round <= BISECTIONS; round++) {
+            std::fill_n(q, count, 1.0), std::fill_n(above, count, 0.0);
+            for (int i = 0; i < n; i++) {
+                const double centre = diagonal[i], square = i ? below[i - 1] * below[i - 1] : 0;
+                for (int k = 0; k < count; k++) {
+                    q[k] = nonzero(centre - x[k] - square / q[k]);
+                    above[k] += std::copysign(0.5, q[k]) + 0.5;
+                }
+            }
+            const double step = std::ldexp(1.0, -round);
+            for (int k = 0; k < count; k++) x[k] += above[k] > k ? step : -step;
         }
     }
 
-    // One sweep of rotations over the unreduced block [first, last], shifted by Wilkinson's rule.
-    void sweep(int first, int last) {
-        auto &d = diagonal, &e = below;
-        double g = (d[first + 1] - d[first]) / (2 * e[first]);
-        g = d[last] - d[first] + e[first] / (g + std::copysign(std::sqrt(g * g + 1), g));
-        double sine = 1, cosine = 1, moved = 0;
-        for (int i = last - 1; i >= first; i--) {
-            const double f = sine * e[i], b = cosine * e[i], length = std::sqrt(f * f + g * g);
-            e[i + 1] = length;
-            if (length == 0) {
-                d[i + 1] -= moved, e[last] = 0;
-                return;
-            }
-            sine = f / length, cosine = g / length;
-            g = d[i + 1] - moved;
-            const double r = (d[i] - g) * sine + 2 * cosine * b;
-            moved = sine * r;
-            d[i + 1] = g + moved;
-            g = cosine * r - b;
-            double *__restrict x = &basis[i * n], *__restrict y = x + n;
-            for (int j = 0; j < n; j++) {
-                const double old = y[j];
-                y[j] = sine * x[j] + cosine * old, x[j] = cosine * x[j] - sine * old;
-            }
+    void factorise(double shift) {
+        const auto &diagonal = reduced.diagonal, &below = reduced.below;
+        double pivot = diagonal[0] - shift, next = below[0];
+        for (int i = 0; i + 1 < n; i++) {
+            const double left = below[i], centre = diagonal[i + 1] - shift, right = below[i + 1];
+            const bool swapped = std::abs(left) > std::abs(pivot);
+            const double inverse = 1 / nonzero(swapped ? left : pivot), m = (swapped ? pivot : left) * inverse;
+            factors[i] = {inverse, swapped ? centre : next, swapped ? right : 0, m, swapped};
+            pivot = swapped ? next - m * centre : centre - m * next;
+            next = swapped ? -m * right : right;
         }
-        d[first] -= moved, e[first] = g, e[last] = 0;
+        factors[n - 1] = {1 / nonzero(pivot), 0, 0, 0, false};
+    }
+
+    void solve(double* x) const {
+        for (int i = 0; i + 1 < n; i++) {
+            if (factors[i].swapped) std::swap(x[i], x[i + 1]);
+            x[i + 1] -= factors[i].multiplier * x[i];
+        }
+        double next = 0, after = 0;
+        for (int i = n - 1; i >= 0; i--) {
+            x[i] = (x[i] - factors[i].after * after - factors[i].next * next) * factors[i].inverse;
+            after = std::exchange(next, x[i]);
+        }
+    }
+
+    // The k-th eigenvector of T, orthogonal to those before it.
+    void iterate(int k, uint32_t& random) {
+        double* x = vectors[k];
+        Doubles* whole = vectors.vectors(k);
+        std::fill_n(whole, vectors.stride, Doubles{});
+        for (int i = 0; i < n; i++) x[i] = int32_t(random = random * 1664525u + 1013904223u) * 0x1p-31;
+        factorise(values[k]);
+        for (int round = 0; round < SOLVES; round++) {
+            solve(x);
+            for (int j = k - 1; j >= 0 && values[j] - values[k] < CLOSE; j--)
+                subtract_along(vectors.vectors(j), whole, 0, vectors.stride);
+            const double scale = 1 / std::sqrt(dot(whole, whole, 0, vectors.stride));
+            for (int i = 0; i < n; i++) x[i] *= scale;
+        }
     }
 
 public:
-    explicit SymmetricEigen(int n) : n(n), diagonal(n), below(n), u(n), work(n), basis(n * n) {}
+    explicit LeadingEigen(int n)
+        : n(n), reduced(n), values(n), pivots(n), counts(n), vectors(n, n), factors(n) {}
 
-    // Writes the eigenvectors of the `count` largest eigenvalues as rows. Destroys `matrix`.
-    void leading(double* matrix, int count, float* rows) {
-        std::fill(basis.begin(), basis.end(), 0.0);
-        double trace = 0;
-        for (int i = 0; i < n; i++) basis[i * n + i] = 1, trace += std::abs(matrix[i * n + i]);
-        tridiagonalise(matrix);
-        // The bound on sweeps, and the comparison's direction, end the loop on NaN too.
-        for (int first = 0, sweeps = 0; first < n && sweeps < 60 * n; sweeps++) {
-            int last = first;
-            while (last < n - 1 && std::abs(below[last]) > 1e-15 * trace) last++;
-            if (last == first) first++;
-            else sweep(first, last);
-        }
-        for (int k = 0; k < count; k++) {
-            const auto top = std::max_element(diagonal.begin(), diagonal.end());
-            std::copy_n(&basis[(top - diagonal.begin()) * n], n, rows + k * n);
-            *top = -INFINITY;
-        }
+    // Writes the eigenvectors of the `count` largest eigenvalues as rows, and returns the sum of those.
+    double leading(const double* matrix, int count, float* rows) {
+        if (count == 0) return 0;
+        reduced.reduce(matrix);
+        auto &diagonal = reduced.diagonal, &below = reduced.below;
+        double bound = 1e-300;  // Gershgorin's
+        for (int i = 0; i < n; i++)
+            bound = std::max(bound, std::abs(diagonal[i]) + std::abs(below[i]) + (i ? std::abs(below[i - 1]) : 0));
+        for (int i = 0; i < n; i++) diagonal[i] /= bound, below[i] /= bound;
+        bisect(count);
+        uint32_t random = 1;
+        for (int k = 0; k < count; k++) iterate(k, random);
+        reduced.restore(vectors, count);
+        for (int k = 0; k < count; k++) std::copy_n(vectors[k], n, rows + k * n);
+        return std::accumulate(values.data(), values.data() + count, 0.0) * bound;
     }
 };

@@ -1,19 +1,31 @@
 // One hidden layer's covariance, and GeomDR's gradient 2λ/(n − 1) · (H − mean)(I − U Uᵀ).
+// Normalised, the penalty is the tail's share s of the total variance V, and the gradient is
+// 2λ/((n − 1) V) · (H − mean)((1 − s) I − U Uᵀ).
 #pragma once
 
+#include <variant>
+
 #include "eigen.h"
+#include "eigen_ql.h"
 #include "matmul.h"
 #include "transpose.h"
 
+struct Penalty { float strength; int32_t d_star; uint32_t layers; int32_t normalize; };
+
+// A block of the layer has COLUMNS vectors for each of an example's TOKENS rows.
+template <int COLUMNS, int TOKENS>
 class Geometry {
+    static constexpr int C = COLUMNS * TOKENS;
+
     int width, stride, rank = 0, tiles = 0;
     double rows = 0;
+    float scale = 0, kept = 1;  // the gradient is scale · (H − mean)(kept · I − U Uᵀ)
     // Moments are taken about `centre`, at first the first tile's mean, so that float32 sums do
     // not cancel; every few tiles they move on into float64.
-    std::vector<float> centre, leading, transposed;  // [width], Uᵀ [rank][width], U [width][rank]
+    std::vector<float> centre, leading, onto, back;  // [width], Uᵀ [rank][width], Uᵀ and U packed
     Buffer sums, products;
     std::vector<double> all_sums, all_products;
-    SymmetricEigen eigen;
+    std::variant<LeadingEigen, RotatingEigen> eigen;
 
     void flush() {
         for (int i = 0; i < width; i++) {
@@ -25,17 +37,19 @@ class Geometry {
     }
 
     // (h − centre) · weight; the weight is zero in the lanes that pad the last tile.
-    void deviations(const Vec* h, const Vec* weight, Vec* out) const {
-        for (int i = 0; i < width; i++)
-            UNROLL for (int c = 0; c < BOTH; c++)
-                out[i * BOTH + c] = (h[i * BOTH + c] - centre[i]) * weight[c % HALF];
+    void deviations(const Vec* __restrict h, const Vec* __restrict weight, Vec* __restrict out) const {
+        const float* mean = centre.data();
+        for (int i = 0, end = width; i < end; i++)
+            UNROLL for (int c = 0; c < C; c++) out[i * C + c] = (h[i * C + c] - mean[i]) * weight[c % COLUMNS];
     }
 
 public:
-    explicit Geometry(int width)
+    Geometry(int width, int revision)
         : width(width), stride(vectors_for(width)), centre(width), leading(width * width),
-          transposed(width * width), sums(width), products(width * stride),
-          all_sums(width), all_products(width * width), eigen(width) {}
+          onto(width * width), back(width * width), sums(width), products(width * stride),
+          all_sums(width), all_products(width * width), eigen(LeadingEigen(width)) {
+        if (revision == 1) eigen.template emplace<RotatingEigen>(width);
+    }
 
     void reset() {
         rows = tiles = 0;
@@ -46,48 +60,60 @@ public:
     void observe(const Vec* h, const Vec* real, int examples, Vec* block, Vec* as_rows, Prefetch& ahead) {
         for (int i = 0; tiles == 0 && i < width; i++) {
             Vec sum = {};
-            for (int c = 0; c < BOTH; c++) sum += h[i * BOTH + c] * real[c % HALF];
-            centre[i] = float(total(sum) / (2 * examples));
+            for (int c = 0; c < C; c++) sum += h[i * C + c] * real[c % COLUMNS];
+            centre[i] = float(total(sum) / (TOKENS * examples));
         }
         deviations(h, real, block);
-        for (int i = 0; i < width; i++)
-            UNROLL for (int c = 0; c < BOTH; c++) sums[i] += block[i * BOTH + c];
-        transpose_block<BOTH>(block, width, as_rows);
-        add_outer_products<BOTH>(block, width, as_rows, stride, products, ahead, true);
-        rows += 2 * examples;
+        Vec* all = sums;
+        for (int i = 0, end = width; i < end; i++) {
+            Vec sum = all[i];
+            UNROLL for (int c = 0; c < C; c++) sum += block[i * C + c];
+            all[i] = sum;
+        }
+        transpose_block<C>(block, width, as_rows);
+        add_outer_products<C, 2>(block, width, as_rows, stride, products, ahead, true);
+        rows += TOKENS * examples;
         if (++tiles % 16 == 0) flush();
     }
 
     // Once after the last tile: the covariance, [width][width].
     double* finish() {
         flush();
+        const double freedom = std::max(rows - 1, 1.0);
         for (int i = 0; i < width; i++) {
             centre[i] += float(all_sums[i] / rows);
-            for (int j = 0; j <= i; j++)
-                all_products[i * width + j] = all_products[j * width + i] =
-                    (all_products[i * width + j] - all_sums[i] * all_sums[j] / rows) / (rows - 1);
+            double* row = &all_products[i * width];
+            for (int j = 0; j <= i; j++) row[j] = (row[j] - all_sums[i] * all_sums[j] / rows) / freedom;
+            for (int j = 0; j < i; j++) all_products[j * width + i] = row[j];
         }
         return all_products.data();
     }
 
-    void find_leading(int d_star) {
-        eigen.leading(finish(), rank = d_star, leading.data());
-        for (int k = 0; k < rank; k++)
-            for (int i = 0; i < width; i++) transposed[i * rank + k] = leading[k * width + i];
+    // In place of `finish`, ahead of `add_gradient`.
+    void find_leading(const Penalty& penalty) {
+        double *covariance = finish(), variance = 0;
+        for (int i = 0; i < width; i++) variance += covariance[i * width + i];
+        rank = penalty.d_star;
+        auto solve = [&](auto& solver) { return solver.leading(covariance, rank, leading.data()); };
+        const double spared = std::visit(solve, eigen);
+        pack(rank, width, C, onto.data(), [&](int k, int i) { return leading[k * width + i]; });
+        pack(width, rank, C, back.data(), [&](int i, int k) { return leading[k * width + i]; });
+        const double plain = 2 * penalty.strength / std::max(rows - 1, 1.0);
+        if (!penalty.normalize) scale = float(plain), kept = 1;
+        else if (variance == 0) scale = 0, kept = 1;
+        else scale = float(plain / variance), kept = float(spared / variance);
     }
 
-    void add_gradient(const Vec* h, const Vec* real, float strength, Vec* dh, Vec* block, Vec* along,
-                      Prefetch& ahead) const {
-        Vec weight[HALF];
-        for (int c = 0; c < HALF; c++) weight[c] = real[c] * float(2 * strength / (rows - 1));
+    void add_gradient(const Vec* h, const Vec* real, Vec* dh, Vec* block, Vec* along, Prefetch& ahead) const {
+        Vec weight[COLUMNS];
+        for (int c = 0; c < COLUMNS; c++) weight[c] = real[c] * scale;
         deviations(h, weight, block);
-        product<BOTH, 1>(
-            0, rank, width, transposed.data(), rank, block, BOTH, ahead,
-            [](int, int) LAMBDA { return Vec{}; },
-            [=](int k, int c, Vec sum) LAMBDA { along[k * BOTH + c] = sum; });
-        product<BOTH, 1>(
-            0, width, rank, leading.data(), width, along, BOTH, ahead,
-            [=](int i, int c) LAMBDA { return -block[i * BOTH + c]; },
-            [=](int i, int c, Vec sum) LAMBDA { dh[i * BOTH + c] -= sum; });
+        product<C, PACKED>(
+            0, rank, width, onto.data(), block, C, ahead, [](int, int) LAMBDA { return Vec{}; },
+            [=](int k, int c, Vec sum) LAMBDA { along[k * C + c] = sum; });
+        product<C, PACKED>(
+            0, width, rank, back.data(), along, C, ahead,
+            [=, minus = -kept](int i, int c) LAMBDA { return block[i * C + c] * minus; },
+            [=](int i, int c, Vec sum) LAMBDA { dh[i * C + c] -= sum; });
     }
 };

@@ -1,6 +1,8 @@
-// y = (x − mean) / √(variance + ε). Scale and shift belong to the Linear that follows.
+// y = (x − mean) / √(variance + ε). Scale and shift belong to the Linear that follows, or else
+// to a ScaleShift.
 #pragma once
 
+#include "parameters.h"
 #include "simd.h"
 
 // sums[c] = Σ_i term(i · C + c, c), on several accumulators so that additions overlap.
@@ -45,3 +47,43 @@ void layernorm_backward(const Vec* y, const Vec* dy, int width, Finish finish) {
         UNROLL for (int c = 0; c < C; c++)
             finish(i * C + c, (dy[i * C + c] - mean[c] - y[i * C + c] * along[c]) * scale[c]);
 }
+
+// h = γ y + β, for a LayerNorm whose output is wanted itself.
+template <int C>
+class ScaleShift {
+    int width;
+    Affine at;
+    Buffer scale_gradient, shift_gradient;  // [width], over lanes
+
+public:
+    ScaleShift(int width, Affine at) : width(width), at(at), scale_gradient(width), shift_gradient(width) {}
+
+    void load() { scale_gradient.clear(), shift_gradient.clear(); }
+
+    void unload(float* g) const {
+        for (int i = 0; i < width; i++) {
+            g[at.weight + i] += float(total(scale_gradient[i]));
+            g[at.bias + i] += float(total(shift_gradient[i]));
+        }
+    }
+
+    void forward(const float* p, const Vec* y, Vec* h) const {
+        for (int i = 0; i < width; i++) {
+            const float scale = p[at.weight + i], shift = p[at.bias + i];
+            UNROLL for (int c = 0; c < C; c++) h[i * C + c] = y[i * C + c] * scale + shift;
+        }
+    }
+
+    void backward(const float* p, const Vec* y, const Vec* dh, Vec* dy) {
+        for (int i = 0; i < width; i++) {
+            const float scale = p[at.weight + i];
+            Vec dscale = {}, dshift = {};
+            UNROLL for (int c = 0; c < C; c++) {
+                const Vec upstream = dh[i * C + c];
+                dscale += upstream * y[i * C + c], dshift += upstream;
+                dy[i * C + c] = upstream * scale;
+            }
+            scale_gradient[i] += dscale, shift_gradient[i] += dshift;
+        }
+    }
+};

@@ -2,38 +2,41 @@
 #pragma once
 
 #include "matmul.h"
+#include "parameters.h"
 
-// Where a layer's tensors lie in the flat parameter vector.
-struct Affine { size_t weight, bias; };
 constexpr Affine NO_NORM = {SIZE_MAX, SIZE_MAX};
 
 class Linear {
-    int in, out;
+    int in, out, columns;
     Affine at, norm;
-    std::vector<float> weight, transposed, bias;  // [out][in], [in][out], [out]
+    std::vector<float> weight, transposed, bias;  // W' and W'ᵀ, packed; b'
     Buffer weight_gradient, bias_gradient;        // [out][vectors_for(in)], [out] over lanes
 
     bool normed() const { return norm.weight != NO_NORM.weight; }
 
 public:
-    Linear(int in, int out, Affine at, Affine norm = NO_NORM)
-        : in(in), out(out), at(at), norm(norm), weight(in * out), transposed(in * out), bias(out),
+    // `columns` is the C of every later call.
+    Linear(int in, int out, int columns, Affine at, Affine norm = NO_NORM)
+        : in(in), out(out), columns(columns), at(at), norm(norm), weight(in * out), transposed(in * out), bias(out),
           weight_gradient(out * vectors_for(in)), bias_gradient(out) {}
 
     // W' = W diag(γ), b' = b + W β.
     void load(const float* p) {
+        const float *w = p + at.weight, *scale = normed() ? p + norm.weight : nullptr;
+        auto folded = [=, in = in](int o, int i) LAMBDA { return w[o * in + i] * (scale ? scale[i] : 1); };
+        pack(out, in, columns, weight.data(), folded);
+        pack(in, out, columns, transposed.data(), [=](int i, int o) LAMBDA { return folded(o, i); });
         for (int o = 0; o < out; o++) {
-            const float* row = p + at.weight + o * in;
             double shift = p[at.bias + o];  // every example would share its rounding errors
-            for (int i = 0; i < in; i++) {
-                if (normed()) shift += double(row[i]) * p[norm.bias + i];
-                float w = normed() ? row[i] * p[norm.weight + i] : row[i];
-                weight[o * in + i] = transposed[i * out + o] = w;
-            }
+            for (int i = 0; normed() && i < in; i++) shift += double(w[o * in + i]) * p[norm.bias + i];
             bias[o] = float(shift);
         }
         weight_gradient.clear(), bias_gradient.clear();
     }
+
+    // For a caller that adds b' itself.
+    float folded_bias(int o) const { return bias[o]; }
+    void add_bias_gradient(int o, float amount) { bias_gradient[o][0] += amount; }
 
     // Adds the gradients of W, b, γ and β, from those gathered for W' and b'.
     void unload(const float* p, float* g) const {
@@ -56,8 +59,8 @@ public:
     template <int C, bool BIAS = true, bool RESIDUAL = false>
     void forward(const Vec* x, Vec* y, Prefetch& ahead, const Vec* residual = nullptr) const {
         const float* b = bias.data();
-        product<C, 1>(
-            0, out, in, transposed.data(), out, x, C, ahead,
+        product<C, PACKED>(
+            0, out, in, weight.data(), x, C, ahead,
             [=](int o, int) LAMBDA { return BIAS ? splat(b[o]) : Vec{}; },
             [=](int o, int c, Vec sum) LAMBDA { y[o * C + c] = RESIDUAL ? sum + residual[o * C + c] : sum; });
     }
@@ -72,8 +75,8 @@ public:
             UNROLL for (int c = 1; c < C; c++) sum += dy[o * C + c];
             db[o] += sum;
         }
-        product<C, 1>(
-            0, in, out, weight.data(), in, dy, C, ahead, [](int, int) LAMBDA { return Vec{}; },
+        product<C, PACKED>(
+            0, in, out, transposed.data(), dy, C, ahead, [](int, int) LAMBDA { return Vec{}; },
             [=](int i, int c, Vec sum) LAMBDA { finish(i * C + c, sum); });
     }
 };

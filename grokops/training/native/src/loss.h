@@ -1,46 +1,94 @@
-// Cross-entropy. Each function turns one column of logits, [classes][HALF], into their gradient
-// times `weight`, and returns the unnormalised probabilities that give the loss.
-// The label's gradient is minus the sum of the others': p − 1 would keep two digits at loss 1e-5.
+// Cross-entropy. Each function turns one column of logits, [classes][C], into their gradient times
+// `weight`, and if `losses` is given writes each lane's loss there.
 #pragma once
 
 #include "simd.h"
 
-struct Odds { Vec against, log_label; };  // loss = ln(label + against) − log_label
+// StableMax's s(x), in place of exp: x + 1 for x ≥ 0, else 1 / (1 − x). Its s'/s is 1 / (1 + |x|).
+INLINE Vec stable(Vec x) { return select(x >= 0.0f, 1.0f + x, 1.0f / (1.0f - x)); }
 
-inline Odds softmax_loss(Vec* z, int classes, Ints label, Vec weight) {
-    Vec top = z[0], chosen = {}, others = {};
+// `loss.dtype = float32`, rounded as torch rounds it. The label's gradient is p − 1, which is zero
+// once the other classes vanish beside 1 in the sum, at a loss near 1e-7, while theirs is not.
+// That is softmax collapse, and it sets off slingshots.
+template <int C, bool STABLEMAX>
+void rounded_loss(Vec* z, int classes, Ints label, Vec weight, double* losses) {
+    Vec top = z[0], chosen = {};
     for (int j = 0; j < classes; j++) {
-        top = maximum(z[j * HALF], top);
-        chosen = select(label == j, z[j * HALF], chosen);
+        top = maximum(z[j * C], top);
+        chosen = select(label == j, z[j * C], chosen);
     }
-    for (int j = 0; j < classes; j++)
-        others += z[j * HALF] = select(label == j, Vec{}, exp2_negative((z[j * HALF] - top) * LOG2_E));
-    Vec scale = weight / (others + exp2_negative((chosen - top) * LOG2_E));
-    for (int j = 0; j < classes; j++) z[j * HALF] = select(label == j, -others, z[j * HALF]) * scale;
-    return {others, chosen - top};
+    const Vec largest = stable(top);
+    // As in torch's vectors, eight sums are added pairwise; a single one would drop more terms.
+    Vec partial[8] = {};
+    auto add = [&](int j, Vec& sum) LAMBDA {
+        if (STABLEMAX) sum += stable(z[j * C]) / largest;
+        else sum += z[j * C] = exp2_negative((z[j * C] - top) * LOG2_E);
+    };
+    for (int first = 0; first < classes; first += 8)
+        UNROLL for (int i = 0; i < 8; i++) if (first + i < classes) add(first + i, partial[i]);
+    UNROLL for (int half = 4; half > 0; half /= 2)
+        UNROLL for (int i = 0; i < half; i++) partial[i] += partial[i + half];
+    const Vec inverse = 1.0f / partial[0];
+    for (int j = 0; j < classes; j++) {
+        const Vec p = (STABLEMAX ? stable(z[j * C]) / largest : z[j * C]) * inverse;
+        const Vec gradient = select(label == j, p - 1.0f, p) * weight;
+        z[j * C] = STABLEMAX ? gradient / (1.0f + magnitude(z[j * C])) : gradient;
+    }
+    for (int lane = 0; losses && lane < LANES; lane++) {
+        const double gap = STABLEMAX ? std::log(double(largest[lane]) / stable(chosen)[lane]) : (top - chosen)[lane];
+        losses[lane] = std::log(double(partial[0][lane])) + gap;
+    }
 }
 
-// StableMax: s(x) = x + 1 for x ≥ 0, else 1 / (1 − x), whose s'/s is 1 / (1 + |x|).
-inline Odds stablemax_loss(Vec* z, int classes, Ints label, Vec weight, bool want_loss) {
-    auto s = [](Vec x) LAMBDA { return select(x >= 0.0f, 1.0f + x, 1.0f / (1.0f - x)); };
+// The forms below take the label's gradient as minus the sum of the others', so it keeps its digits.
+
+inline double loss_from(float others, float log_label) {
+    return std::log(std::exp(double(log_label)) + others) - log_label;
+}
+
+// What float64 keeps of `others` beside the label's term: it too collapses, at a loss near 1e-16.
+INLINE Vec kept_in_float64(Vec others, Vec chosen) {
+    for (int lane = 0; lane < LANES; lane++)
+        others[lane] = float(double(chosen[lane]) + others[lane] - chosen[lane]);
+    return others;
+}
+
+// `loss.dtype = float64`, at float32's speed. Without `collapses`: revision 1's float32.
+template <int C>
+void precise_softmax_loss(Vec* z, int classes, Ints label, Vec weight, double* losses, bool collapses) {
+    Vec top = z[0], chosen = {}, others = {};
+    for (int j = 0; j < classes; j++) {
+        top = maximum(z[j * C], top);
+        chosen = select(label == j, z[j * C], chosen);
+    }
+    for (int j = 0; j < classes; j++)
+        others += z[j * C] = select(label == j, Vec{}, exp2_negative((z[j * C] - top) * LOG2_E));
+    const Vec own = exp2_negative((chosen - top) * LOG2_E), scale = weight / (others + own);
+    if (collapses) others = kept_in_float64(others, own);
+    for (int j = 0; j < classes; j++) z[j * C] = select(label == j, -others, z[j * C]) * scale;
+    for (int lane = 0; losses && lane < LANES; lane++) losses[lane] = loss_from(others[lane], (chosen - top)[lane]);
+}
+
+// StableMax grows so slowly that float64 never collapses.
+template <int C>
+void precise_stablemax_loss(Vec* z, int classes, Ints label, Vec weight, double* losses) {
     Vec chosen = {}, others = {};
     for (int j = 0; j < classes; j++) {
-        chosen = select(label == j, s(z[j * HALF]), chosen);
-        others += select(label == j, Vec{}, s(z[j * HALF]));
+        chosen = select(label == j, stable(z[j * C]), chosen);
+        others += select(label == j, Vec{}, stable(z[j * C]));
     }
     Vec scale = weight / (others + chosen);
     for (int j = 0; j < classes; j++)
-        z[j * HALF] = select(label == j, -others, s(z[j * HALF])) * scale / (1.0f + magnitude(z[j * HALF]));
-    for (int lane = 0; want_loss && lane < LANES; lane++) chosen[lane] = std::log(chosen[lane]);
-    return {others, chosen};
+        z[j * C] = select(label == j, -others, stable(z[j * C])) * scale / (1.0f + magnitude(z[j * C]));
+    for (int lane = 0; losses && lane < LANES; lane++) losses[lane] = loss_from(others[lane], std::log(chosen[lane]));
 }
 
-// Either of the two in float64, a lane at a time.
-inline Odds float64_loss(Vec* z, int classes, Ints label, Vec weight, bool stablemax) {
-    Odds odds = {};
+// Revision 1's float64: either loss, a lane at a time.
+template <int C>
+void lanewise_loss(Vec* z, int classes, Ints label, Vec weight, double* losses, bool stablemax) {
     std::vector<double> s(classes);
     for (int lane = 0; lane < LANES; lane++) {
-        auto logit = [&](int j) { return double(z[j * HALF][lane]); };
+        auto logit = [&](int j) { return double(z[j * C][lane]); };
         const int y = label[lane];
         double top = logit(0), others = 0;
         for (int j = 0; j < classes; j++) top = std::max(top, logit(j));
@@ -49,28 +97,23 @@ inline Odds float64_loss(Vec* z, int classes, Ints label, Vec weight, bool stabl
             s[j] = !stablemax ? std::exp(x - top) : x >= 0 ? 1 + x : 1 / (1 - x);
             if (j != y) others += s[j];
         }
-        odds.against[lane] = float(others);
-        odds.log_label[lane] = float(stablemax ? std::log(s[y]) : logit(y) - top);
+        if (losses) losses[lane] = loss_from(float(others), float(stablemax ? std::log(s[y]) : logit(y) - top));
         const double scale = weight[lane] / (others + s[y]);
         for (int j = 0; j < classes; j++) {
             double slope = stablemax ? 1 / (1 + std::abs(logit(j))) : 1;
-            z[j * HALF][lane] = float((j == y ? -others : s[j]) * scale * slope);
+            z[j * C][lane] = float((j == y ? -others : s[j]) * scale * slope);
         }
     }
-    return odds;
-}
-
-inline double loss_of(const Odds& odds, int lane) {
-    return std::log(std::exp(double(odds.log_label[lane])) + odds.against[lane]) - odds.log_label[lane];
 }
 
 // The first of the largest logits, as torch's argmax gives.
-inline Ints predict(const Vec* z, int classes) {
+template <int C>
+Ints predict(const Vec* z, int classes) {
     Vec top = z[0];
     Ints best = {};
     for (int j = 1; j < classes; j++) {
-        best = z[j * HALF] > top ? Ints{} + j : best;
-        top = maximum(z[j * HALF], top);
+        best = z[j * C] > top ? Ints{} + j : best;
+        top = maximum(z[j * C], top);
     }
     return best;
 }

@@ -15,19 +15,21 @@
 #define LAMBDA __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
 
+// ACCUMULATORS is the number of registers that a matrix product may fill with its sums.
 #if defined(__AVX512F__)
-constexpr int LANES = 16, HALF = 2, ACCUMULATORS = 16;
+constexpr int LANES = 16, HALF = 2, MLP_COLUMNS = 3, ACCUMULATORS = 24;
 #elif defined(__AVX2__)
-constexpr int LANES = 8, HALF = 1, ACCUMULATORS = 12;
+constexpr int LANES = 8, HALF = 1, MLP_COLUMNS = 2, ACCUMULATORS = 12;
 #else
-constexpr int LANES = 4, HALF = 1, ACCUMULATORS = 12;
+constexpr int LANES = 4, HALF = 1, MLP_COLUMNS = 2, ACCUMULATORS = 12;
 #endif
 
 typedef float Vec __attribute__((vector_size(4 * LANES), may_alias));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES), may_alias));
 
 // Lanes hold examples, so that every reduction over features is a plain sum of vectors. A block of
-// activations is [feature][column]: HALF vectors of the first token, then HALF of the second.
+// activations is [feature][column]. The MLP has MLP_COLUMNS vectors a feature; the Transformer
+// has HALF vectors of the first token, then HALF of the second.
 constexpr int BOTH = 2 * HALF, TILE = HALF * LANES;
 
 // Zeroed, aligned vectors. (As a template argument, Vec itself would lose its attributes.)

@@ -2,73 +2,42 @@
 #pragma once
 
 #include "gelu.h"
-#include "geomdr.h"
 #include "layernorm.h"
 #include "linear.h"
-#include "loss.h"
+#include "network.h"
 #include "token_table.h"
-
-struct Shape { int32_t vocabulary, width, feedforward, heads, depth, stablemax, float64_loss; };
-struct Examples { const int64_t *pairs, *labels; int64_t count; };
-
-// Hands out consecutive places in the flat parameter vector, in the order of `named_parameters`.
-struct Cursor {
-    size_t next = 0;
-    size_t take(size_t count) { return std::exchange(next, next + count); }
-    Affine norm(int width) { return {take(width), take(width)}; }
-    Affine linear(int in, int out) { return {take(in * out), take(out)}; }
-};
 
 struct Layer {
     Affine norm, qkv;
     Linear q, k, v, out;
     Affine feedforward_norm;
     Linear up, down;
-    Geometry geometry;
 
-    Layer(int d, int f, Cursor& at)
-        : norm(at.norm(d)), qkv(at.linear(d, 3 * d)), q(d, d, qkv, norm),
-          k(d, d, {qkv.weight + d * d, qkv.bias + d}, norm),
-          v(d, d, {qkv.weight + 2 * d * d, qkv.bias + 2 * d}, norm), out(d, d, at.linear(d, d)),
-          feedforward_norm(at.norm(d)), up(d, f, at.linear(d, f), feedforward_norm),
-          down(f, d, at.linear(f, d)), geometry(d) {}
+    // The first layer projects each token's key; a later one only the keys' difference.
+    Layer(int d, int f, Cursor& at, bool first)
+        : norm(at.norm(d)), qkv(at.linear(d, 3 * d)), q(d, d, BOTH, qkv, norm),
+          k(d, d, first ? BOTH : HALF, {qkv.weight + d * d, qkv.bias + d}, norm),
+          v(d, d, BOTH, {qkv.weight + 2 * d * d, qkv.bias + 2 * d}, norm), out(d, d, BOTH, at.linear(d, d)),
+          feedforward_norm(at.norm(d)), up(d, f, BOTH, at.linear(d, f), feedforward_norm),
+          down(f, d, BOTH, at.linear(f, d)) {}
 };
 
-struct Tile {
-    int32_t tokens[2 * TILE] = {};  // [position][example]; padding is token 0
-    Ints labels[HALF] = {};
-    Vec real[HALF] = {};  // 1, or 0 for padding
-    int count;
-
-    Tile(const Examples& data, int64_t index) : count(int(std::min<int64_t>(TILE, data.count - index * TILE))) {
-        for (int i = 0; i < count; i++) {
-            const int64_t example = index * TILE + i;
-            tokens[i] = int32_t(data.pairs[2 * example]);
-            tokens[TILE + i] = int32_t(data.pairs[2 * example + 1]);
-            labels[i / LANES][i % LANES] = int32_t(data.labels[example]);
-            real[i / LANES][i % LANES] = 1;
-        }
-    }
-};
-
-class Transformer {
-    const Shape shape;
+class Transformer final : public TiledNetwork<HALF, 2> {
     const int d, f;
-    Cursor cursor;
     const size_t position, embedding;
     std::vector<Layer> layers;
     const Affine norm;
     Linear classifier;
     TokenTable table, table_gradient;
-    Buffer saved;  // for each tile in flight, what `Saved` lays out
-    Buffer stream, normed, scratch, weights, q, k, v, inner, logits, rows;
-    Prefetch ahead;
+    Buffer stream, normed, scratch, weights, q, k, v, inner, rows;
 
     // What the backward pass needs of a layer and cannot recompute cheaply.
     struct Saved { Vec *normed, *gelu, *slope, *output; Projections qkv; };
     size_t feedforward_size() const { return (2 * d + 1 + 2 * f) * BOTH; }
     size_t projections_size() const { return d * (2 * BOTH + HALF); }
-    size_t tile_size() const { return shape.depth * feedforward_size() + (shape.depth - 1) * projections_size(); }
+    size_t saved_size() const override {
+        return shape.depth * feedforward_size() + (shape.depth - 1) * projections_size();
+    }
 
     Saved saved_in(Vec* tile, int layer) {
         Vec* at = tile + layer * (feedforward_size() + projections_size());
@@ -79,7 +48,7 @@ class Transformer {
 
     std::vector<Layer> make_layers() {
         std::vector<Layer> made;
-        for (int i = 0; i < shape.depth; i++) made.emplace_back(d, f, cursor);
+        for (int i = 0; i < shape.depth; i++) made.emplace_back(d, f, cursor, i == 0);
         return made;
     }
 
@@ -101,7 +70,7 @@ class Transformer {
         layernorm<BOTH>(stream, d, normed);
     }
 
-    void load(const float* p) {
+    void load(const float* p) override {
         each_linear([&](Linear& linear) { linear.load(p); });
         for (int first = 0; first < shape.vocabulary; first += TILE) {
             embed(p, first);
@@ -113,11 +82,9 @@ class Transformer {
             }
         }
         table_gradient.clear();
-        for (Layer& layer : layers) layer.geometry.reset();
     }
 
-    void unload(const float* p, float* g) {
-        std::fill_n(g, parameters(), 0.0f);
+    void unload(const float* p, float* g) override {
         for (int first = 0; first < shape.vocabulary; first += TILE) {
             embed(p, first);
             transpose_block<BOTH>(normed, d, rows);
@@ -149,8 +116,7 @@ class Transformer {
                 inner[i * HALF + c] = normed[i * BOTH + c] - normed[i * BOTH + HALF + c];
     }
 
-    // Observes the layers whose bit is set in `observed`.
-    void forward(const Tile& tile, Vec* memory, uint32_t observed) {
+    void forward(const Tile& tile, Vec* memory, uint32_t observed) override {
         const Vec* x = stream;
         for (int i = 0; i < shape.depth; i++) {
             Layer& layer = layers[i];
@@ -169,12 +135,12 @@ class Transformer {
             layer.up.forward<BOTH>(s.normed, s.gelu, ahead);
             gelu(s.gelu, s.slope, f * BOTH);
             layer.down.forward<BOTH, true, true>(s.gelu, s.output, ahead, stream);
-            if (observed >> i & 1) layer.geometry.observe(s.output, tile.real, tile.count, scratch, rows, ahead);
+            if (observed >> i & 1) observe(i, tile, s.output);
             x = s.output;
         }
     }
 
-    void classify(Vec* memory) {
+    void classify(Vec* memory) override {
         const Vec* h = saved_in(memory, shape.depth - 1).output;
         for (int i = 0; i < d; i++)
             UNROLL for (int c = 0; c < HALF; c++)
@@ -183,18 +149,9 @@ class Transformer {
         classifier.forward<HALF>(normed, logits, ahead);
     }
 
-    Odds loss(const Tile& tile, int c, float weight, bool want_loss) {
-        const Vec w = tile.real[c] * weight;
-        if (shape.float64_loss) return float64_loss(logits + c, shape.vocabulary, tile.labels[c], w, shape.stablemax);
-        if (shape.stablemax) return stablemax_loss(logits + c, shape.vocabulary, tile.labels[c], w, want_loss);
-        return softmax_loss(logits + c, shape.vocabulary, tile.labels[c], w);
-    }
-
     // `stream` carries the residual stream's gradient down through the layers.
-    void backward(const Tile& tile, Vec* memory, float weight, uint32_t penalised, float strength) {
+    void backward(const Tile& tile, Vec* memory, uint32_t penalised) override {
         Vec *dh = stream, *dinner = inner;
-        classify(memory);
-        for (int c = 0; c < HALF; c++) loss(tile, c, weight, false);
         transpose_block<HALF>(normed, d, rows);
         classifier.backward<HALF>(logits, rows, ahead, StoreIn{scratch});
         layernorm_backward<HALF>(normed, scratch, d, [=](int i, Vec dx) LAMBDA {
@@ -203,7 +160,7 @@ class Transformer {
         for (int i = shape.depth - 1; i >= 0; i--) {
             Layer& layer = layers[i];
             const Saved s = saved_in(memory, i);
-            if (penalised >> i & 1) layer.geometry.add_gradient(s.output, tile.real, strength, dh, scratch, normed, ahead);
+            if (penalised >> i & 1) penalise(i, tile, s.output, dh);
             transpose_block<BOTH>(s.gelu, f, rows);
             layer.down.backward<BOTH>(dh, rows, ahead, [=](int j, Vec dg) LAMBDA { dinner[j] = dg * s.slope[j]; });
             transpose_block<BOTH>(s.normed, d, rows);
@@ -236,63 +193,10 @@ class Transformer {
 
 public:
     explicit Transformer(const Shape& s)
-        : shape(s), d(s.width), f(s.feedforward), position(cursor.take(2 * d)),
+        : TiledNetwork(s, s.depth), d(s.width), f(s.feedforward), position(cursor.take(2 * d)),
           embedding(cursor.take(s.vocabulary * d)), layers(make_layers()), norm(cursor.norm(d)),
-          classifier(d, s.vocabulary, cursor.linear(d, s.vocabulary), norm), table(s.vocabulary, d),
-          table_gradient(s.vocabulary, d), saved(tile_size()), stream(d * BOTH), normed((d + 1) * BOTH),
+          classifier(d, s.vocabulary, HALF, cursor.linear(d, s.vocabulary), norm), table(s.vocabulary, d),
+          table_gradient(s.vocabulary, d), stream(d * BOTH), normed((d + 1) * BOTH),
           scratch(d * BOTH), weights(s.heads * BOTH), q(d * BOTH), k(d * HALF), v(d * BOTH),
-          inner(std::max(d, f) * BOTH), logits(s.vocabulary * HALF),
-          rows(2 * TILE * vectors_for(std::max(d, f))) {}
-
-    size_t parameters() const { return cursor.next; }
-
-    // The gradient of mean cross-entropy + strength · GeomDR on the layers in `penalised`.
-    void gradient(const float* p, const Examples& data, float strength, int d_star, uint32_t penalised, float* g) {
-        load(p);
-        const int64_t tiles = (data.count + TILE - 1) / TILE;
-        const float weight = 1.0f / data.count;
-        const size_t size = tile_size();
-        if (strength == 0 || !penalised) {  // no tile waits for the others, so all stays in cache
-            ahead.aim(saved, 0);
-            for (int64_t t = 0; t < tiles; t++) {
-                const Tile tile(data, t);
-                forward(tile, saved, 0);
-                backward(tile, saved, weight, 0, 0);
-            }
-            return unload(p, g);
-        }
-        if (saved.size() < tiles * size) saved = Buffer(tiles * size);
-        for (int64_t t = 0; t < tiles; t++) {
-            ahead.aim(saved + std::min(t + 1, tiles - 1) * size, size * sizeof(Vec));
-            forward(Tile(data, t), saved + t * size, penalised);
-        }
-        for (int i = 0; i < shape.depth; i++)
-            if (penalised >> i & 1) layers[i].geometry.find_leading(d_star);
-        for (int64_t t = tiles - 1; t >= 0; t--) {  // the last tiles are still in cache
-            ahead.aim(saved + std::max<int64_t>(t - 1, 0) * size, size * sizeof(Vec));
-            backward(Tile(data, t), saved + t * size, weight, penalised, strength);
-        }
-        unload(p, g);
-    }
-
-    // score = {mean loss, accuracy}; covariances, if wanted, is [depth][width][width].
-    void evaluate(const float* p, const Examples& data, double* score, double* covariances) {
-        load(p);
-        ahead.aim(saved, 0);
-        double sum = 0, correct = 0;
-        for (int64_t t = 0; t * TILE < data.count; t++) {
-            const Tile tile(data, t);
-            forward(tile, saved, covariances ? ~0u : 0);
-            classify(saved);
-            for (int c = 0; c < HALF; c++) {
-                const Ints right = predict(logits + c, shape.vocabulary) == tile.labels[c];
-                const Odds odds = loss(tile, c, 0, true);
-                for (int lane = 0; lane < LANES && c * LANES + lane < tile.count; lane++)
-                    sum += loss_of(odds, lane), correct += right[lane] != 0;
-            }
-        }
-        score[0] = sum / data.count, score[1] = correct / data.count;
-        for (int i = 0; covariances && i < shape.depth; i++)
-            std::copy_n(layers[i].geometry.finish(), d * d, covariances + i * d * d);
-    }
+          inner(std::max(d, f) * BOTH), rows(2 * TILE * vectors_for(std::max(d, f))) {}
 };

@@ -1,0 +1,12 @@
+"""The runs that are timed, at the paper's sizes and with GeomDR on from the first step."""
+
+from typing import Any
+
+ON = {"start": 0, "ramp": 0}
+_MLP = {"task": {"name": "add"}, "regularizer": ON}
+CASES: dict[str, dict[str, Any]] = {
+    "transformer-div": {"regularizer": ON},
+    "transformer-perm": {"task": {"name": "perm"}, "regularizer": ON | {"d_star": 16}},
+    "mlp-add, pre": _MLP | {"model": {"kind": "mlp", "block": "pre"}},
+    "mlp-add, pre-single": _MLP | {"model": {"kind": "mlp", "block": "pre-single"}},
+}

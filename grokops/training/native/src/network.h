@@ -1,0 +1,164 @@
+// What the two networks share: a pass over the examples, a tile at a time, with loss and penalty.
+#pragma once
+
+#include "geomdr.h"
+#include "loss.h"
+#include "parameters.h"
+
+// As in library.py.
+struct Shape {
+    int32_t mlp, vocabulary, width, feedforward, depth, heads, embedding, post_norm, single;
+    int32_t stablemax, float64_loss, revision;
+};
+struct Examples { const int64_t *pairs, *labels; int64_t count; };
+
+class Network {
+protected:
+    Cursor cursor;
+
+public:
+    virtual ~Network() = default;
+    size_t parameters() const { return cursor.next; }
+
+    // The gradient of mean cross-entropy + the penalty.
+    virtual void gradient(const float* p, const Examples& data, Penalty penalty, float* g) = 0;
+
+    // score = {mean loss, accuracy}; covariances, if wanted, is [hidden layer][width][width].
+    virtual void evaluate(const float* p, const Examples& data, double* score, double* covariances) = 0;
+};
+
+// A tile is COLUMNS vectors of examples, each of which has TOKENS rows in a hidden layer.
+template <int COLUMNS, int TOKENS>
+class TiledNetwork : public Network {
+protected:
+    static constexpr int EXAMPLES = COLUMNS * LANES;
+
+    struct Tile {
+        int32_t tokens[2 * EXAMPLES] = {};  // [position][example]; padding is token 0
+        Ints labels[COLUMNS] = {};
+        Vec real[COLUMNS] = {};  // 1, or 0 for padding
+        int count;
+
+        Tile(const Examples& data, int64_t index)
+            : count(int(std::min<int64_t>(EXAMPLES, data.count - index * EXAMPLES))) {
+            for (int i = 0; i < count; i++) {
+                const int64_t example = index * EXAMPLES + i;
+                tokens[i] = int32_t(data.pairs[2 * example]);
+                tokens[EXAMPLES + i] = int32_t(data.pairs[2 * example + 1]);
+                labels[i / LANES][i % LANES] = int32_t(data.labels[example]);
+                real[i / LANES][i % LANES] = 1;
+            }
+        }
+    };
+
+    const Shape shape;
+    Buffer logits;
+    Prefetch ahead;
+
+    TiledNetwork(const Shape& s, int hidden_layers)
+        : shape(s), logits(s.vocabulary * COLUMNS), deviations(s.width * COLUMNS * TOKENS),
+          spare(EXAMPLES * TOKENS * vectors_for(s.width)) {
+        for (int i = 0; i < hidden_layers; i++) geometry.emplace_back(s.width, s.revision);
+    }
+
+    // A step is `load`; for each tile `forward`, `classify`, the loss and `backward`; then `unload`.
+    virtual size_t saved_size() const = 0;  // the vectors of a tile's `memory`
+    virtual void load(const float* p) = 0;
+    // Calls `observe` for the hidden layers whose bit is set.
+    virtual void forward(const Tile& tile, Vec* memory, uint32_t observed) = 0;
+    virtual void classify(Vec* memory) = 0;  // fills `logits`
+    // From the gradient in `logits`. Calls `penalise` for the hidden layers whose bit is set.
+    virtual void backward(const Tile& tile, Vec* memory, uint32_t penalised) = 0;
+    virtual void unload(const float* p, float* g) = 0;  // `g` starts at zero
+
+    void observe(int layer, const Tile& tile, const Vec* h) {
+        geometry[layer].observe(h, tile.real, tile.count, deviations, spare, ahead);
+    }
+
+    void penalise(int layer, const Tile& tile, const Vec* h, Vec* dh) {
+        geometry[layer].add_gradient(h, tile.real, dh, deviations, spare, ahead);
+    }
+
+private:
+    std::vector<Geometry<COLUMNS, TOKENS>> geometry;
+    Buffer saved, deviations, spare;  // `saved` is the `memory` of each tile in flight
+
+    void begin(const float* p, uint32_t observed, size_t tiles_in_flight) {
+        if (saved.size() < tiles_in_flight * saved_size()) saved = Buffer(tiles_in_flight * saved_size());
+        ahead.aim(saved, 0);
+        load(p);
+        for (size_t i = 0; i < geometry.size(); i++)
+            if (observed >> i & 1) geometry[i].reset();
+    }
+
+    void loss(const Tile& tile, int c, float weight, double* losses) {
+        Vec *z = logits + c, w = tile.real[c] * weight;
+        const int classes = shape.vocabulary;
+        const Ints label = tile.labels[c];
+        const bool first_revision = shape.revision == 1;
+        if (first_revision && shape.float64_loss)
+            lanewise_loss<COLUMNS>(z, classes, label, w, losses, shape.stablemax);
+        else if (first_revision || shape.float64_loss)
+            shape.stablemax ? precise_stablemax_loss<COLUMNS>(z, classes, label, w, losses)
+                            : precise_softmax_loss<COLUMNS>(z, classes, label, w, losses, !first_revision);
+        else
+            shape.stablemax ? rounded_loss<COLUMNS, true>(z, classes, label, w, losses)
+                            : rounded_loss<COLUMNS, false>(z, classes, label, w, losses);
+    }
+
+    void from_the_loss(const Tile& tile, Vec* memory, float weight, uint32_t penalised) {
+        classify(memory);
+        for (int c = 0; c < COLUMNS; c++) loss(tile, c, weight, nullptr);
+        backward(tile, memory, penalised);
+    }
+
+public:
+    void gradient(const float* p, const Examples& data, Penalty penalty, float* g) override {
+        const int64_t tiles = (data.count + EXAMPLES - 1) / EXAMPLES;
+        const float weight = 1.0f / data.count;
+        const size_t size = saved_size();
+        const uint32_t penalised = penalty.strength == 0 ? 0 : penalty.layers;
+        begin(p, penalised, penalised ? tiles : 1);
+        if (!penalised) {  // no tile waits for the others, so all stays in cache
+            for (int64_t t = 0; t < tiles; t++) {
+                const Tile tile(data, t);
+                forward(tile, saved, 0);
+                from_the_loss(tile, saved, weight, 0);
+            }
+        } else {
+            for (int64_t t = 0; t < tiles; t++) {
+                ahead.aim(saved + std::min(t + 1, tiles - 1) * size, size * sizeof(Vec));
+                forward(Tile(data, t), saved + t * size, penalised);
+            }
+            for (size_t i = 0; i < geometry.size(); i++)
+                if (penalised >> i & 1) geometry[i].find_leading(penalty);
+            for (int64_t t = tiles - 1; t >= 0; t--) {  // the last tiles are still in cache
+                ahead.aim(saved + std::max<int64_t>(t - 1, 0) * size, size * sizeof(Vec));
+                from_the_loss(Tile(data, t), saved + t * size, weight, penalised);
+            }
+        }
+        std::fill_n(g, parameters(), 0.0f);
+        unload(p, g);
+    }
+
+    void evaluate(const float* p, const Examples& data, double* score, double* covariances) override {
+        const uint32_t observed = covariances ? ~0u : 0;
+        begin(p, observed, 1);
+        double sum = 0, correct = 0, losses[LANES];
+        for (int64_t t = 0; t * EXAMPLES < data.count; t++) {
+            const Tile tile(data, t);
+            forward(tile, saved, observed);
+            classify(saved);
+            for (int c = 0; c < COLUMNS; c++) {
+                const Ints right = predict<COLUMNS>(logits + c, shape.vocabulary) == tile.labels[c];
+                loss(tile, c, 0, losses);
+                for (int lane = 0; lane < LANES && c * LANES + lane < tile.count; lane++)
+                    sum += losses[lane], correct += right[lane] != 0;
+            }
+        }
+        score[0] = sum / data.count, score[1] = correct / data.count;
+        const int entries = shape.width * shape.width;
+        for (size_t i = 0; covariances && i < geometry.size(); i++)
+            std::copy_n(geometry[i].finish(), entries, covariances + i * entries);
+    }
+};

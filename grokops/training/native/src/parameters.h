@@ -1,0 +1,15 @@
+// Where tensors lie in the flat parameter vector.
+#pragma once
+
+#include <cstddef>
+#include <utility>
+
+struct Affine { size_t weight, bias; };
+
+// Hands out consecutive places, in the order of `named_parameters`.
+struct Cursor {
+    size_t next = 0;
+    size_t take(size_t count) { return std::exchange(next, next + count); }
+    Affine norm(int width) { return {take(width), take(width)}; }
+    Affine linear(int in, int out) { return {take(in * out), take(out)}; }
+};
