@@ -9,16 +9,18 @@ from pathlib import Path
 
 import loky
 
+from benchmarks.cases import ON
 from grokops import RunSpec
 from grokops.training import worker
 from grokops.training.messages import Advance, Compute, EngineName, Job, Segment
 
-ON = {"start": 0, "ramp": 0}
 WORKERS: list[tuple[str, int, EngineName]] = [
     ("transformer", 97, "native"),
     ("transformer", 307, "native"),
     ("transformer", 97, "torch"),
     ("transformer", 307, "torch"),
+    ("mlp", 97, "native"),
+    ("mlp", 307, "native"),
     ("mlp", 97, "torch"),
     ("mlp", 307, "torch"),
 ]

@@ -1,4 +1,4 @@
-"""One training step with GeomDR on, on one core: each engine beside stock PyTorch."""
+"""One training step on one core: each engine beside stock PyTorch."""
 
 import statistics
 import time
@@ -8,20 +8,23 @@ from contextlib import ExitStack
 import loky
 import torch
 
+from benchmarks.cases import CASES
 from benchmarks.stock import stock_trainer
 from grokops import RunSpec
+from grokops.specs.run import layers_with_a_tail
 from grokops.training import onednn, worker
 from grokops.training.native.engine import NativeEngine
 from grokops.training.native.library import instruction_sets
 from grokops.training.torch_engine import TorchEngine
 
-ON = {"start": 0, "ramp": 0}
-CASES = {
-    "transformer-div": {"regularizer": ON},
-    "transformer-perm": {"task": {"name": "perm"}, "regularizer": ON | {"d_star": 16}},
-    "mlp-add": {"task": {"name": "add"}, "model": {"kind": "mlp"}, "regularizer": ON},
-}
 PLAIN, COMPILED = "stock, plain attention", "stock, torch.compile"
+# Where there is AVX-512, these show what a processor without it would do.
+NARROW, NARROW_PRODUCT = "stock, AVX2 only", "BLAS, AVX2 only"
+ONLY_AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
 # This core's pace is that of the faster library, on square matrices of this side.
 PRODUCTS, SIDE = {"BLAS": torch.mm, "oneDNN": onednn.product}, 1024
 ROUNDS, TURN_SECONDS = 15, 0.25
@@ -35,9 +38,9 @@ def prepare(name: str, spec: RunSpec) -> None:
         # On two tokens, torch's default attention kernel can be far slower than its plain one.
         torch.backends.cuda.enable_flash_sdp(name != PLAIN)  # which governs the CPU's as well
         _train = stock_trainer(spec, compiled=name == COMPILED)
-    elif name in PRODUCTS:
-        matrix = torch.randn(SIDE, SIDE)
-        _train = lambda steps: [PRODUCTS[name](matrix, matrix) for _ in range(steps)]  # noqa: E731
+    elif name in (*PRODUCTS, NARROW_PRODUCT):
+        matrix, product = torch.randn(SIDE, SIDE), PRODUCTS.get(name, torch.mm)
+        _train = lambda steps: [product(matrix, matrix) for _ in range(steps)]  # noqa: E731
     else:
         torch.set_flush_denormal(True)
         isa = name.removeprefix("native ")
@@ -63,6 +66,7 @@ def compare(spec: RunSpec, names: list[str]) -> dict[str, float]:
             # Stock PyTorch gets the stock allocator; the engines get what a worker gets.
             stock = name.startswith("stock")
             environment = {"OMP_NUM_THREADS": "1"} if stock else worker.environment()
+            environment |= ONLY_AVX2 if name in (NARROW, NARROW_PRODUCT) else {}
             pools[name] = stack.enter_context(loky.ProcessPoolExecutor(1, env=environment))
             pools[name].submit(prepare, name, spec).result()
         rounds = [
@@ -72,27 +76,45 @@ def compare(spec: RunSpec, names: list[str]) -> dict[str, float]:
 
 
 def native_operations(spec: RunSpec) -> int:
-    """The floating-point operations in the native step's matrix products."""
-    assert spec.regularizer
-    d, f, depth = spec.model.width, spec.model.feedforward, spec.model.depth
-    network = depth * (2 * d * d + 4 * d * f) + (depth - 1) * 5 * d * d + d * spec.task.vocabulary
-    penalty = depth * 2 * (d * d + 2 * d * spec.regularizer.d_star)
+    """The floating-point operations in the matrix products that the native step really does."""
+    model, method = spec.model, spec.regularizer
+    d, f, depth = model.width, model.width if model.single else model.feedforward, model.depth
+    network = d * spec.task.vocabulary
+    if model.kind == "transformer":
+        network += depth * (2 * d * d + 4 * d * f) + (depth - 1) * 5 * d * d
+    else:  # the first block's first matrix has the rank of the joined embeddings
+        joined, matrices = 2 * model.embedding, depth * (1 if model.single else 2)
+        network += joined * d + (joined + 1) * f + (matrices - 1) * d * f
+    rows = model.rows_per_example * len(layers_with_a_tail(spec))
+    penalty = rows * (d * d // 2 + 2 * d * method.d_star) if method else 0
     return 2 * spec.task.sizes[0] * (3 * network + penalty)
 
 
+def report(case: str, spec: RunSpec) -> None:
+    wide = "avx512" in instruction_sets()
+    stock = ["stock", NARROW] if wide else ["stock"]
+    if spec.regularizer:
+        stock += [PLAIN, COMPILED] if spec.model.kind == "transformer" else [COMPILED]
+    native = [f"native {isa}" for isa in instruction_sets()]
+    products = [*PRODUCTS, NARROW_PRODUCT] if wide else [*PRODUCTS]
+    seconds = compare(spec, [*products, *stock, "torch", *native])
+    rates = {name: 2 * SIDE**3 / seconds.pop(name) for name in products}
+    fastest = max(rates.values())
+    print(f"\n{case}, GeomDR {'on' if spec.regularizer else 'off'}")
+    print(f"  GFLOP/s: {'; '.join(f'{name} {rate / 1e9:.0f}' for name, rate in rates.items())}")
+    print(f"  (times faster than: {'; '.join(stock)})")
+    for name, step in seconds.items():
+        ratios = " ".join(f"{seconds[other] / step:5.2f}×" for other in stock)
+        line = f"  {name:24} {step * 1e3:7.1f} ms  {ratios}"
+        if name in native:
+            rate = rates.get(NARROW_PRODUCT, fastest) if name == "native avx2" else fastest
+            line += f" {native_operations(spec) / step / rate:4.0%} of the product's rate"
+        print(line, flush=True)
+
+
 def main() -> None:
-    for case in CASES:
-        spec = RunSpec.model_validate(CASES[case])
-        transformer = spec.model.kind == "transformer"
-        stock = ["stock", PLAIN, COMPILED] if transformer else ["stock", COMPILED]
-        native = [f"native {isa}" for isa in instruction_sets() if transformer]
-        seconds = compare(spec, [*PRODUCTS, *stock, "torch", *native])
-        rate = 2 * SIDE**3 / min(map(seconds.pop, PRODUCTS))
-        print(f"\n{case}, GeomDR on; this core's matrix product: {rate / 1e9:.0f} GFLOP/s")
-        print(f"  (times faster than: {'; '.join(stock)})")
-        for name, step in seconds.items():
-            ratios = " ".join(f"{seconds[other] / step:5.2f}×" for other in stock)
-            line = f"  {name:24} {step * 1e3:7.1f} ms  {ratios}"
-            if name in native:
-                line += f" {native_operations(spec) / step / rate:4.0%} of the product's rate"
-            print(line, flush=True)
+    for case, document in CASES.items():
+        spec = RunSpec.model_validate(document)
+        report(case, spec)
+        if spec.model.kind == "mlp":
+            report(case, spec.model_copy(update={"regularizer": None}))
