@@ -1,7 +1,7 @@
 """A run's curve, and the outcomes that are pure functions of it and a criterion."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Literal
 
 import numpy as np
@@ -49,6 +49,16 @@ class Curve:
 
 
 @dataclass(frozen=True)
+class Ending:
+    """The accuracies where a run ended between two evaluations. They stay out of its curve, which
+    must not depend on the budget."""
+
+    step: int
+    train_accuracy: float
+    test_accuracy: float
+
+
+@dataclass(frozen=True)
 class Outcome:
     status: Status
     steps: int
@@ -62,6 +72,13 @@ class Outcome:
     grokked_before_start: bool
     train_accuracy: float | None
     test_accuracy: float | None
+    lasting_collapse_step: int | None
+    lasting_lag: int | None
+    crashes: int | None
+
+
+# The outcomes that are steps or counts, and not known until they are reached.
+COUNTS = tuple(item.name for item in fields(Outcome) if item.type == int | None)
 
 
 def dimension_key(spec: RunSpec) -> str:
@@ -84,10 +101,14 @@ def validation_step(curve: Curve, spec: RunSpec) -> int | None:
     return curve.first(_generalised(curve, spec, "val")) if spec.task.validation_fraction else None
 
 
+def _collapsed(curve: Curve, spec: RunSpec) -> NDArray[np.bool_]:
+    dimension = curve[dimension_key(spec)]
+    return dimension < spec.grok.collapse_ratio * dimension[:1]
+
+
 def collapse_step(curve: Curve, spec: RunSpec) -> int | None:
     """The first evaluation whose effective dimension is under a share of that at step 0."""
-    dimension = curve[dimension_key(spec)]
-    return curve.first(dimension < spec.grok.collapse_ratio * dimension[:1])
+    return curve.first(_collapsed(curve, spec))
 
 
 def end_step(curve: Curve, spec: RunSpec) -> int:
@@ -106,7 +127,12 @@ def milestones(curve: Curve, spec: RunSpec) -> Curve:
 
 
 def outcome(
-    curve: Curve, spec: RunSpec, step: int, diverged: bool = False, failed: bool = False
+    curve: Curve,
+    spec: RunSpec,
+    step: int,
+    diverged: bool = False,
+    failed: bool = False,
+    endings: Sequence[Ending] = (),
 ) -> Outcome:
     """Score a run that has reached `step`, and there perhaps diverged or raised.
 
@@ -125,6 +151,9 @@ def outcome(
         status = "diverged" if diverged and step <= end else "censored"
     validation, method = validation_step(curve, spec), spec.regularizer
     crossings = [step for step in (grok, validation) if step is not None]
+    lasting = _first_lasting(curve, _collapsed(curve, spec), spec)
+    before_grok = curve if grok is None else curve.until(grok)
+    final = _final(curve, min(step, end), endings, ended=status not in ("unfinished", "failed"))
     return Outcome(
         status=status,
         steps=min(step, end),
@@ -132,23 +161,33 @@ def outcome(
         collapse_step=collapse,
         grok_step=grok,
         validation_step=validation,
-        sustained_step=_sustained_step(curve, spec),
+        sustained_step=_first_lasting(curve, _generalised(curve, spec, "test"), spec),
         lag=None if grok is None or collapse is None else grok - collapse,
-        relapses=None if grok is None else _relapses(curve, spec, grok),
+        relapses=None if grok is None else _falls(curve["test/acc"][curve["step"] >= grok], spec),
         grokked_before_start=method is not None and any(s <= method.start for s in crossings),
-        train_accuracy=float(curve["train/acc"][-1]) if curve else None,
-        test_accuracy=float(curve["test/acc"][-1]) if curve else None,
+        train_accuracy=final.train_accuracy if final else None,
+        test_accuracy=final.test_accuracy if final else None,
+        lasting_collapse_step=lasting,
+        lasting_lag=None if grok is None or lasting is None else grok - lasting,
+        crashes=_falls(before_grok["train/acc"], spec) if curve else None,
     )
 
 
-def _sustained_step(curve: Curve, spec: RunSpec) -> int | None:
-    """The first of `sustain` successive evaluations that all meet the grok criterion."""
-    met, window = _generalised(curve, spec, "test"), spec.grok.sustain
+def _final(curve: Curve, step: int, endings: Sequence[Ending], ended: bool) -> Ending | None:
+    """Of a run that has ended, those at that very step; of any other, the latest."""
+    if curve and (not ended or curve["step"][-1] == step):
+        return Ending(step, float(curve["train/acc"][-1]), float(curve["test/acc"][-1]))
+    return next((ending for ending in endings if ending.step == step), None)
+
+
+def _first_lasting(curve: Curve, met: NDArray[np.bool_], spec: RunSpec) -> int | None:
+    """The first of `sustain` successive evaluations that all meet a condition."""
+    window = spec.grok.sustain
     if len(met) < window:
         return None
     return curve.first(np.convolve(met, np.ones(window), "valid") == window)
 
 
-def _relapses(curve: Curve, spec: RunSpec, grok: int) -> int:
-    high = curve["test/acc"][curve["step"] >= grok] >= spec.grok.relapse_below
+def _falls(accuracy: Column, spec: RunSpec) -> int:
+    high = accuracy >= spec.grok.relapse_below
     return int((high[:-1] & ~high[1:]).sum())

@@ -79,6 +79,8 @@ def splits(task: TaskSpec) -> dict[str, Examples]:
     pairs = np.argwhere(table >= 0)
     # RandomState's stream is frozen across NumPy versions; Generator's is not.
     order = np.random.RandomState(task.split_seed).permutation(len(pairs))
+    if task.table and (own := task.table.in_train()) is not None:
+        order = order[np.argsort(~own[table >= 0][order], kind="stable")]
     train, validation, _ = task.sizes
     parts = np.split(order, [train, train + validation])
     chosen = {

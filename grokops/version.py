@@ -1,1 +1,14 @@
+import functools
+import hashlib
+from pathlib import Path
+
 VERSION = "0.1.0"
+
+
+@functools.cache
+def build() -> str:
+    """The version, with a digest of the Python code that tells its commits apart."""
+    package, found = Path(__file__).parent, hashlib.sha256()
+    for path in sorted(package.rglob("*.py")):
+        found.update(path.read_text(encoding="utf-8").encode())
+    return f"{VERSION} (code {found.hexdigest()[:8]})"

@@ -19,6 +19,9 @@ TINY_RUN = ["task.name=squares", "task.modulus=11", "task.train_fraction=0.8", "
         (["study", "demo", "--stage", "end"], "dimension, strength, start"),
         (["study", "demo", "--workers", "0"], "--workers"),
         (["report", "demo"], "no store"),
+        (["run", "--lr", "1e-3"], "as in optimizer.lr=1e-3"),
+        (["study", "demo", "--epochs=5"], "as in run.steps=5"),
+        (["study", "demo", "--worker", "2"], "--workers"),
     ],
 )
 def test_bad_input_exits_with_2_and_writes_nothing(tmp_path, words, message):

@@ -72,7 +72,8 @@ ENGINES = {
 def hashed_keys():
     keys = {".".join(key.split(".")[:2]) for key in keys_of(RunSpec)}
     leaves = {key for key in keys if not any(other.startswith(f"{key}.") for other in keys)}
-    return {key for key in leaves if not key.startswith(("name", "steps", "grok.", "task.path"))}
+    unhashed = ("name", "steps", "grok.", "task.path", "task.layout", "task.split_column")
+    return {key for key in leaves if not key.startswith(unhashed)}
 
 
 @pytest.mark.parametrize("name", ENGINES)

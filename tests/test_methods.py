@@ -123,7 +123,6 @@ def test_an_exception_fails_its_run_alone_and_reading_needs_no_code(own, store, 
     assert client.get_run(failed).info.status == "FAILED"
     with open(client.download_artifacts(failed, "traceback.txt", str(tmp_path))) as file:  # noqa: PTH123
         assert 'raise ZeroDivisionError("as asked")' in file.read()
-    assert "forked_from" in client.get_run(stage["trials"][1]["run_ids"][0]).data.tags
 
     own.with_suffix(".ran").unlink()
     lab.command("export", tmp_path / "s.toml", tmp_path / "a.zip", "--store", store)

@@ -44,3 +44,9 @@ def test_a_run_waits_for_both_crossings():
 def test_grokking_before_the_regulariser_is_flagged():
     specs = [RunSpec(regularizer={"start": start}) for start in (300, 400)]
     assert [outcome(CURVE, spec, 1100).grokked_before_start for spec in specs] == [False, True]
+
+
+def test_a_passing_dip_is_no_lasting_collapse_and_crashes_are_counted():
+    found = outcome(CURVE, RunSpec(grok={"tail": 700, "sustain": 3, "threshold": 1}), 1100)
+    assert (found.collapse_step, found.lasting_collapse_step, found.grok_step) == (200, 400, 700)
+    assert (found.lag, found.lasting_lag, found.crashes) == (500, 300, 1)

@@ -1,7 +1,6 @@
 import csv
 import io
 
-import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.image import imread
@@ -9,8 +8,9 @@ from scipy import stats
 
 import grokops
 from grokops.api import chores
-from grokops.reports import escaping, figures, statistics
+from grokops.reports import escaping, statistics
 from grokops.reports.statistics import Sample
+from grokops.study.results import Standing
 from grokops.tracking.location import Location
 from tests import lab
 
@@ -29,25 +29,6 @@ def test_kaplan_meier_agrees_with_scipy():
     assert fraction == pytest.approx(stats.ecdf(censored).cdf.evaluate(times))
     assert statistics.median(sample) == 9
     assert statistics.median(Sample.of([1, 9, 9], [1, 0, 0])) is None
-
-
-def test_the_speed_up_is_paired_by_seed_and_honest_about_censoring():
-    values, grokked = np.array([10.0, 40, 90, 20, 60]), [True] * 5
-    exact, short = Sample.of(values, grokked), Sample.of(values, [False, *grokked[1:]])
-    assert statistics.speed_up(exact, Sample.of(values / 2, grokked)).interval == pytest.approx(
-        (2, 2)
-    )
-    other = np.array([9.0, 11, 50, 30, 20])
-    theirs = stats.bootstrap(
-        (values, other), lambda a, b: a.mean() / b.mean(), paired=True, method="percentile", rng=0
-    )
-    ours = statistics.speed_up(exact, Sample.of(other, grokked))
-    assert ours.interval == pytest.approx(theirs.confidence_interval, rel=0.05)
-    assert [statistics.speed_up(*pair).bound for pair in ((short, exact), (exact, short))] == [
-        "≥",
-        "≤",
-    ]
-    assert statistics.speed_up(short, short) is None
 
 
 def test_a_report_has_every_format_and_the_stores_numbers(reference, tmp_path):
@@ -69,7 +50,7 @@ def test_a_report_has_every_format_and_the_stores_numbers(reference, tmp_path):
 
 def test_long_labels_are_not_cut_off_at_a_figures_edge(reference, tmp_path, monkeypatch):
     label = "geomdr d*=16 λ=0.333 t_s=16000 ramp=10000 wd=0.3 lr=0.0003"
-    monkeypatch.setattr(figures, "method_label", lambda *_: label)
+    monkeypatch.setattr(Standing, "label", lambda *_: label)
     report(reference[0], tmp_path)
     for name in ("collapse", "fraction-grokked", "dynamics", "spectrum"):
         pixels = imread(tmp_path / "figures" / f"{name}.png")
@@ -147,3 +128,19 @@ def test_grids_pairs_and_rankings_with_names_that_stay_text(store, study_file, t
 def test_negative_numbers_stay_numbers_in_csv():
     frame = pd.DataFrame({"lag": [-100], "name": ["-x"]})
     assert escaping.spreadsheet_csv(frame) == b"lag,name\n-100,'-x\n"
+
+
+def test_a_report_opens_with_findings_and_explains_each_term_and_dash(reference, tmp_path):
+    _, text = report(reference[0], tmp_path)
+    last = reference[1].to_dict()["stages"][-1]
+    (winner,) = (trial for trial in last["trials"] if trial["params"] == last["winner"])
+    opening = text.split("\n\n")[1]
+    assert f"{winner['mean_steps']:,.0f} steps" in opening
+    assert f"{winner['speed_up']['value']:.2f}× it is not told apart" in opening
+    for section in text.split("\n## ")[1:]:
+        rows = [line.strip("| ").split(" | ") for line in section.splitlines() if line[:2] == "| "]
+        key = section.strip().rpartition("\n")[2]
+        for name, *column in zip(*rows, strict=True):
+            assert "–" not in column or name in key.partition("– under")[2], name
+            assert name not in ("Sustained step", "Lag", "Relapses") or f"{name}: " in key
+    assert text.count("grokops study") == 1

@@ -40,6 +40,19 @@ def spec(*words):
         ("regularizer.kind=grokfast regularizer.params.alfa=1", ["regularizer.params.alpha"]),
         ("regularizer.kind=missing.py:Thing", ["regularizer.kind", "missing.py"]),
         ("seed", ["key=value"]),
+        ("epochs=5", ["did you mean steps?"]),
+        ("model.num_layers=2", ["did you mean model.depth?"]),
+        ("model.d_model=64", ["did you mean model.width?"]),
+        ("banana=1", ["unknown key; (allowed here"]),
+        (
+            "task.name=add task.modulus=1024 task.train_fraction=0.9 model.kind=mlp model.width=8 "
+            "model.depth=1",
+            ["task.train_fraction = 0.9", "GB of logits"],
+        ),
+        (
+            "task.modulus=5 model.width=2048 model.feedforward=8192 model.depth=24",
+            ["model.width = 2048", "GB of weights"],
+        ),
     ],
 )
 def test_a_bad_run_is_refused_with_key_value_and_reason(words, parts):
@@ -63,6 +76,10 @@ def test_a_bad_run_is_refused_with_key_value_and_reason(words, parts):
         ("stages.end.after=start", "no stage 'end'"),
         ("stages.start.trials=3", "go together"),
         ("stages.start.grid.grok.threshold=[0.5,0.9]", "one criterion"),
+        ("stages.start.set.steps=35", "steps = 35: every trial is measured as the baseline is"),
+        ("stages.start.set.grok.threshold=0.5", "set run.grok.threshold for all"),
+        ("stages.start.grid.eval_every=[10,100]", "eval_every = 10"),
+        ("stages.dimension.survey=true", "a survey has no winner"),
         ("run.seeds=[0]", "stand above [run]"),
         ("run.regularizer.ramp=1", "[run] is the baseline"),
         ("confirm.seeds=[0,9]", "must be fresh"),
@@ -73,6 +90,14 @@ def test_a_bad_study_is_refused(word, part):
     with pytest.raises(InputError) as refusal:
         StudyRequest.of("transformer-div", parse_overrides([word]), confirm=True)
     assert part in str(refusal.value)
+
+
+def test_settings_as_people_type_them():
+    for words in ("regularizer.kind=none", "regularizer.d_star=2 regularizer.kind=None"):
+        assert spec(*words.split()) == RunSpec(regularizer={"kind": "none"}) == RunSpec()
+    assert spec("optimizer.betas=[.9,.98]").optimizer.betas == (0.9, 0.98)
+    for name in ("1_1_1", "2024-05-01", "1e3", "true", "007"):
+        assert spec(f"name={name}").name == name
 
 
 def test_a_bad_stage_is_one_error():
@@ -133,7 +158,9 @@ def runs_of(name, **options):
 
 @pytest.mark.parametrize("name", bundled_studies())
 def test_every_bundled_study_can_be_planned_and_confirmed(name):
-    assert runs_of(name) < runs_of(name, confirm=True)
+    assert runs_of(name)
+    if not name.startswith("calibrate-"):
+        assert runs_of(name) < runs_of(name, confirm=True)
 
 
 def test_the_papers_studies_share_their_runs():

@@ -1,7 +1,12 @@
+import re
+
+import numpy as np
 import pytest
 
 from grokops import InputError, RunSpec
-from grokops.specs.table import read_table
+from grokops.specs.tables.reading import read_table
+from grokops.tasks import splits
+from tests import lab
 
 SYMBOLS = ["01", "1", "1e3", "NA"]
 ROWS = [
@@ -93,3 +98,98 @@ def test_content_and_not_path_is_the_identity(tmp_path):
         (tmp_path / name).write_text(text)
         hashes.append(RunSpec(task={"name": "table", "path": tmp_path / name}).spec_hash)
     assert hashes[0] == hashes[1] != hashes[2]
+
+
+def examples(table):
+    return {
+        (table.symbols[a], table.symbols[b]): table.symbols[result]
+        for (a, b), result in np.ndenumerate(table.results())
+        if result >= 0
+    }
+
+
+def square(results, labels="0123", delimiter=",", corner=""):
+    rows = [[corner, *labels], *([a, *row] for a, row in zip(labels, results, strict=True))]
+    return "".join(delimiter.join(map(str, row)) + "\n" for row in rows)
+
+
+SUMS = [[(a + b) % 4 for b in range(4)] for a in range(4)]
+TRIPLES = [(a, b, SUMS[a][b]) for a in range(4) for b in range(4)]
+LISTED = "a,b,result\n" + "".join(f"{a},{b},{c}\n" for a, b, c in TRIPLES)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b,result\n" + "".join(f"{a},{b},{c}.0\n" for a, b, c in TRIPLES),
+        "".join(f"{a} + {b} = {c}\n" for a, b, c in TRIPLES),
+        "".join(f"{a}∘{b}={c}\n" for a, b, c in TRIPLES),
+        "".join(f"{a} {b} {c}\n" for a, b, c in TRIPLES),
+        square(SUMS, delimiter=" ", corner="+"),
+        square(SUMS, delimiter="  ", corner=" "),
+    ],
+)
+def test_what_other_programs_write_is_the_clean_table_without_a_notice(read, text):
+    table = read(text)
+    assert examples(table) == {(str(a), str(b)): str(c) for a, b, c in TRIPLES}
+    assert table.notices == ()
+
+
+def test_labels_with_commas_between_tabs(read):
+    labels = ["(0,0)", "(0,1)", "(1,0)", "(1,1)"]
+    table = read(square([[labels[a ^ b] for b in range(4)] for a in range(4)], labels, "\t"))
+    assert table.results().tolist() == [[a ^ b for b in range(4)] for a in range(4)]
+
+
+def test_division_needs_no_column_for_zero(read):
+    table = read("/,1,2\n0,0,0\n1,1,2\n2,2,1\n")
+    assert table.results().tolist() == [[-1, 0, 0], [-1, 1, 2], [-1, 2, 1]]
+
+
+@pytest.mark.parametrize(
+    ("text", "notice"),
+    [
+        (square([[c + 1 for c in row] for row in SUMS]), "never an operand.*'4'"),
+        (LISTED.replace("3,3,2", "3,3,-"), "never an operand.*'-'"),
+        (LISTED + "source,my notes,2024\n", "line 18"),
+        (square(SUMS).replace("2,2,3,0,1", "2,2,0,1"), "line 4 has fewer cells"),
+        (CLEAN.replace("NA,NA,1", "NA,na,1"), "'NA' and 'na'"),
+        (LISTED.replace("3,3,2", "3,3,2."), "'2' and '2.'"),
+        (LISTED.replace("\n", ",fold\n"), "'fold' is not used"),
+    ],
+)
+def test_what_looks_like_a_mistake_gets_a_notice(read, text, notice):
+    assert re.search(notice, "\n".join(read(text).notices))
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ("".join(" ".join(f"{c:e}" for c in row) + "\n" for row in SUMS), "lack its labels"),
+        ("0,1,2\n0,1,2\n1,2,0\n2,0,1\n", "default header"),
+        (LISTED.replace("a,b,result", "0,1,2"), "Rename the columns a,b,result"),
+        ('"","V1","V2","V3"\n"1",0,1,2\n"2",1,2,0\n"3",2,0,1\n', "along the top"),
+    ],
+)
+def test_a_file_without_labels_is_told_the_remedy(read, text, remedy):
+    with pytest.raises(InputError, match=remedy):
+        read(text)
+
+
+def test_layout_settles_a_file_that_could_be_either(tmp_path):
+    (tmp_path / "t.csv").write_text("0,1,2\n1,1,0\n2,1,1\n")
+    rows, square = (examples(read_table(tmp_path / "t.csv", how)) for how in ("rows", "square"))
+    assert rows == {("0", "1"): "2", ("1", "1"): "0", ("2", "1"): "1"}
+    assert square == {("1", "1"): "1", ("1", "2"): "0", ("2", "1"): "1", ("2", "2"): "1"}
+
+
+def test_a_files_own_split_is_used_and_training_says_what_was_read(tmp_path, store, caplog):
+    lines = [f"{a},{b},{c},{'train' if a <= b else 'Test'}" for a, b, c in TRIPLES]
+    (tmp_path / "t.csv").write_text("\n".join(["a,b,result,fold", *lines]))
+    task = {"name": "table", "path": tmp_path / "t.csv", "split_column": "fold"}
+    caplog.set_level("INFO", "grokops")
+    result = lab.run({"task": task, "steps": 1}, store)
+    pairs = splits(result.spec.task)["test"][0]
+    assert sorted(map(tuple, pairs.tolist())) == [(a, b) for a, b, _ in TRIPLES if a > b]
+    assert "as rows: 4 symbols ('0', '1', '2', '3') and 16 pairs" in caplog.text
+    assert "by the column 'fold' into 10 train, 6 test" in caplog.text

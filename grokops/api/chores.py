@@ -13,7 +13,9 @@ from grokops.api.results import StudyResult
 from grokops.api.training import open_pool, plan_for
 from grokops.errors import InputError
 from grokops.outcomes import Status
-from grokops.reports.tables import Table, headline_table, unfinished_table
+from grokops.reports.findings import findings
+from grokops.reports.tables.conclusions import headline_table, unfinished_table
+from grokops.reports.tables.table import Table
 from grokops.specs.dotted import Document
 from grokops.study import forecast
 from grokops.study.archive import open_archive, write_archive
@@ -21,7 +23,8 @@ from grokops.study.importing import import_archive
 from grokops.study.record import stored_records
 from grokops.study.request import StudyRequest
 from grokops.study.results import Standing
-from grokops.tracking.location import Location
+from grokops.study.succession import earlier_record
+from grokops.tracking.location import Location, folder_name
 from grokops.tracking.lock import writer
 from grokops.tracking.registry import list_versions
 from grokops.tracking.runs import Runs
@@ -38,7 +41,8 @@ def plan_study(
     standing = planner.standing(lambda _: None, guess=True)
     if exists(location):
         with reading(location) as store:
-            standing = planner.standing(Runs(store).find, guess=True)
+            planner.recall(earlier_record(planner.blank, runs := Runs(store)))
+            standing = planner.standing(runs.find, guess=True)
             todo = forecast.remaining(standing)
     else:
         todo = forecast.remaining(standing)
@@ -74,15 +78,17 @@ def study_status(location: Location, study: str, overrides: Document) -> tuple[D
 
 def write_report(
     location: Location, study: str, overrides: Document, folder: Path | None
-) -> tuple[Document, list[Table]]:
-    """Also returns the tables worth showing at once."""
+) -> tuple[Document, list[Table | str]]:
+    """Also returns what is worth showing at once."""
     from grokops.reports.report import report_files
 
     with reading(location) as store:
         standing, rescored = read_standing(store, study, overrides)
         files = report_files(standing, rescored)
         document = StudyResult(standing, comparison_url(store, standing)).to_dict()
-    folder = folder or Path("reports", standing.record.label + "-rescored" * bool(rescored))
+    folder = folder or Path(
+        "reports", folder_name(standing.record.label + "-rescored" * bool(rescored))
+    )
     try:
         for name, data in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -93,7 +99,8 @@ def write_report(
         s.run.id for s in standing.runs.values() if s.run and s.outcome.status == "unfinished"
     ]
     document |= {"files": [str(folder / name) for name in files], "need_more_steps": waiting}
-    return document, [headline_table(standing), *[unfinished_table(standing)] * bool(rescored)]
+    shown: list[Table | str] = [headline_table(standing), " ".join(findings(standing))]
+    return document, [*shown, unfinished_table(standing)] if rescored else shown
 
 
 def export_study(

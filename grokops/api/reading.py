@@ -7,6 +7,8 @@ from typing import Any
 from grokops.api.results import RunResult, StudyResult
 from grokops.errors import InputError
 from grokops.specs.dotted import Document
+from grokops.specs.files import StudySource
+from grokops.specs.isolation import undisturbed
 from grokops.study.lookup import find_record
 from grokops.study.results import Scored, Standing
 from grokops.tracking.location import Location
@@ -15,6 +17,7 @@ from grokops.tracking.runs import Runs, Target
 from grokops.tracking.store import Store, reading
 
 
+@undisturbed()
 def load_run(
     run_id: str, store: str | Path = "mlruns", *, tracking_uri: str | None = None
 ) -> RunResult:
@@ -31,8 +34,9 @@ def load_run(
         return RunResult(scored, next(uris, None))
 
 
+@undisturbed()
 def load_study(
-    study: str | Path,
+    study: StudySource,
     store: str | Path = "mlruns",
     *,
     overrides: Mapping[str, Any] | None = None,
@@ -45,7 +49,7 @@ def load_study(
 
 
 def read_standing(
-    store: Store, study: str | Path, overrides: Document
+    store: Store, study: StudySource, overrides: Document
 ) -> tuple[Standing, Document]:
     """Also returns the changes of criterion, if it was rescored."""
     record, rescored = find_record(store, study, overrides)
@@ -57,5 +61,5 @@ def comparison_url(store: Store, standing: Standing) -> str | None:
     carried = [stage.carried for stage in standing.stages.values() if stage.carried]
     trial = standing.winner or (carried[-1] if carried else None)
     trials = (standing.reference(trial), trial) if trial else ()
-    runs = {s.run.id: s.run.entity for each in trials for s in each.runs if s.run}
+    runs = {s.run.id: s.run.entity for each in trials if each for s in each.runs if s.run}
     return store.comparison_link(list(runs.values())) if runs else None

@@ -1,17 +1,25 @@
 """What training and loading return."""
 
 import functools
+import logging
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from grokops.errors import InputError
 from grokops.reports.documents import run_document, study_document, winner_settings
 from grokops.specs.dotted import Document
+from grokops.specs.isolation import undisturbed
+from grokops.specs.methods import read_source
+from grokops.study.replay import can_replay, replay
 from grokops.study.results import Scored, Standing
+from grokops.training.messages import State
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from grokops.models import Network
+
+log = logging.getLogger("grokops")
 
 
 class RunResult:
@@ -52,17 +60,51 @@ class RunResult:
         }
         kept = {step for _, step in history.checkpoints}
         found = {name: step for name, step in named.items() if step is not None and step in kept}
+        if self._scored.finished and self.status != "diverged":
+            reached = self._run.checkpoint(self.steps) or can_replay(self._run, self.steps)
+            found |= {"end": self.steps} if reached else {}
         return found | ({"last": history.step} if self._run.checkpoint(history.step) else {})
 
+    @undisturbed()
     def model(self, checkpoint: str | int = "last") -> "Network":
-        """The network at a checkpoint's name or step. `.hidden(pairs)` gives its hidden layers."""
+        """The network at a checkpoint's name or step. `.hidden(pairs)` gives its hidden layers.
+
+        `end` is where the run ends under this spec. `last` lies beyond it if the run has also been
+        trained under a larger budget.
+        """
         from grokops.models import load_model
 
         step = self.checkpoints.get(checkpoint) if isinstance(checkpoint, str) else checkpoint
         found = None if step is None else self._run.checkpoint(step)
-        if found is None or found.state is None:
+        state = found.state if found else self._replayed_end() if step == self.steps else None
+        if state is None:
             raise InputError(f"checkpoint = {checkpoint!r}: this run has {self.checkpoints}")
-        return load_model(self.spec, found.state.weights)
+        if self._scored.finished and state.step > self.steps:
+            log.warning(
+                f"These are the weights of step {state.step:,}, beyond this run's end at step "
+                f'{self.steps:,}; model("end") gives those.'
+            )
+        return load_model(self.spec, state.weights)
+
+    def _replayed_end(self) -> State | None:
+        from grokops.training.segments import advance
+
+        if "end" not in self.checkpoints:
+            return None
+        if (method := self.spec.regularizer) and method.source is not None:
+            text = None
+            with suppress(OSError, ImportError, SyntaxError, ValueError):
+                text = read_source(method.kind.rpartition(":")[0])
+            if text != method.source:  # stored code never runs unasked
+                raise InputError(
+                    f"step {self.steps:,} was not kept, and replaying it needs {method.kind} "
+                    "as it was"
+                )
+        if (state := replay(self._run, self.spec, self.steps, advance)) is None:
+            raise InputError(
+                f"step {self.steps:,} was not kept, and a replay here differs from the stored curve"
+            )
+        return state
 
     def __repr__(self) -> str:
         return f"<RunResult {self._run.name}: {self.status}, grok step {self.grok_step}>"

@@ -1,16 +1,17 @@
 """Training a run or a study."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from grokops.api.notices import announce
 from grokops.api.reading import comparison_url
 from grokops.api.results import RunResult, StudyResult
 from grokops.errors import InputError
-from grokops.specs.files import load_run
+from grokops.specs.files import StudySource, load_run
+from grokops.specs.isolation import undisturbed
 from grokops.specs.run import RunSpec
 from grokops.study.coordinator import Watcher, train_run, train_study
 from grokops.study.planner import Planner
@@ -22,13 +23,11 @@ from grokops.study.session import Session
 from grokops.tracking.location import Location
 from grokops.tracking.provenance import commit, version_tags
 from grokops.tracking.store import writing
-from grokops.training.choice import announce_engines
 from grokops.training.devices import working_devices
 from grokops.training.messages import Compute, EngineName
 
-log = logging.getLogger("grokops")
 
-
+@undisturbed()
 def run(
     spec: RunSpec | Mapping[str, Any] | str | Path,
     store: str | Path = "mlruns",
@@ -50,8 +49,9 @@ def run(
     )
 
 
+@undisturbed()
 def run_study(
-    study: str | Path,
+    study: StudySource,
     store: str | Path = "mlruns",
     *,
     overrides: Mapping[str, Any] | None = None,
@@ -66,10 +66,11 @@ def run_study(
     scheduler: str | None = None,
     executor: Executor | None = None,
 ) -> StudyResult:
-    """Train a bundled study or a study file to its end, going on from whatever the store has.
+    """Train a study to its end, going on from whatever the store has of it.
 
-    The arguments are the flags of `grokops study`. An `executor` of your own, left open
-    afterwards, is given `workers` jobs at a time.
+    `study` is a bundled study's name, a TOML file or a dict like one. The other arguments
+    are the flags of `grokops study`. An `executor` of your own, left open afterwards,
+    is given `workers` jobs at a time.
     """
     stages = [stage] if isinstance(stage, str) else list(stage)
     request = StudyRequest.of(study, overrides, stages, paper, confirm, race)
@@ -95,7 +96,7 @@ def open_pool(compute: Compute, workers: int | None, remote: str | Executor | No
 def watched_run(
     spec: RunSpec, location: Location, compute: Compute, executor: Executor | None, watch: Watcher
 ) -> RunResult:
-    _announce([spec], compute)
+    announce([spec], compute)
     with (
         closing(open_pool(compute, 1, executor)) as pool,
         writing(location, "grokops run") as store,
@@ -108,20 +109,8 @@ def watched_run(
 def plan_for(request: StudyRequest, compute: Compute) -> Planner:
     planner = Planner(request)
     trials = (trial for _, trial in planner.standing(lambda _: None, guess=True).groups())
-    _announce([trial.runs[0].target.spec for trial in trials], compute)
+    announce([trial.spec for trial in trials], compute)
     return planner
-
-
-def _announce(specs: list[RunSpec], compute: Compute) -> None:
-    announce_engines(specs, compute)
-    if any((s.loss.kind, s.loss.dtype) == ("stablemax", "float32") for s in specs):
-        log.warning(
-            "StableMax's authors compute it in float64: add loss.dtype=float64. In float32 its "
-            "gradient is far off at logits of 1e4, and zero at 1e5."
-        )
-    late = {(s.regularizer.start, s.steps) for s in specs if s.regularizer}
-    for start, steps in sorted(pair for pair in late if pair[0] >= pair[1]):
-        log.warning(f"regularizer.start = {start} is not below the budget, {steps}: it never acts.")
 
 
 def watched_study(

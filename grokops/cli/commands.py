@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 from grokops.cli import options as o
+from grokops.cli.hints import SettingsCommand
 from grokops.cli.terminal import command
 from grokops.version import VERSION
 
@@ -33,7 +34,7 @@ def _root(
     pass
 
 
-@app.command()
+@app.command(cls=SettingsCommand)
 def run(
     words: Annotated[
         list[str] | None,
@@ -70,7 +71,7 @@ def run(
         out.finish(document, printing.run(document), failed=document["status"] == "failed")
 
 
-@app.command()
+@app.command(cls=SettingsCommand)
 def study(
     study: o.Study,
     overrides: o.Overrides = None,
@@ -111,7 +112,7 @@ def study(
         out.finish(StudyResult(*found).to_dict(), printing.study(*found, location), failed)
 
 
-@app.command()
+@app.command(cls=SettingsCommand)
 def plan(
     study: o.Study,
     overrides: o.Overrides = None,
@@ -145,7 +146,7 @@ def plan(
         out.finish(document, printing.plan(document))
 
 
-@app.command()
+@app.command(cls=SettingsCommand)
 def status(
     study: Annotated[str | None, Argument(help="Absent: list the store's studies.")] = None,
     overrides: o.Overrides = None,
@@ -171,7 +172,7 @@ def status(
             out.finish(document, printing.study_status(document, standing, location))
 
 
-@app.command()
+@app.command(cls=SettingsCommand)
 def report(
     study: o.Study,
     overrides: o.Overrides = None,
@@ -195,7 +196,7 @@ def report(
         out.finish(document, printing.report(document, tables))
 
 
-@app.command()
+@app.command(cls=SettingsCommand)
 def export(
     study: o.Study,
     words: Annotated[

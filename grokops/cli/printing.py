@@ -10,7 +10,10 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from grokops.cli.progress import active_run
-from grokops.reports.tables import DETAILS, Table, study_tables
+from grokops.reports.findings import findings
+from grokops.reports.tables import study_tables
+from grokops.reports.tables.rows import DETAILS
+from grokops.reports.tables.table import Table
 from grokops.specs.dotted import Document
 from grokops.specs.study import PAPER_STAGE
 from grokops.study.forecast import duration
@@ -20,8 +23,13 @@ from grokops.tracking.location import Location
 View = Iterator[RenderableType]
 
 
-def _tables(tables: Iterable[Table]) -> View:
+def _tables(tables: Iterable[Table | str]) -> View:
     for table in tables:
+        if isinstance(table, str):
+            yield f"\n{table}"
+            continue
+        if not (table.rows or table.notes):
+            continue
         yield Text(f"\n{table.title}", style="bold")
         columns = [name for name in table.columns if name not in DETAILS]
         shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
@@ -39,7 +47,7 @@ def _tables(tables: Iterable[Table]) -> View:
 def run(document: Document) -> View:
     for key, value in document.items():
         if value is not None and value is not False:
-            yield f"{key:16} {f'{value:.4g}' if isinstance(value, float) else value}"
+            yield f"{key:22} {f'{value:.4g}' if isinstance(value, float) else value}"
 
 
 def study(standing: Standing, url: str | None, location: Location) -> View:
@@ -47,7 +55,7 @@ def study(standing: Standing, url: str | None, location: Location) -> View:
     yield Text(f"\n{record.label}", style="bold")
     if record.study.description:
         yield record.study.description
-    yield from _tables(study_tables(standing))
+    yield from _tables([*study_tables(standing), " ".join(findings(standing))])
     if standing.winner and standing.finished:
         yield f"\nThe winner's fastest seed: models:/{record.label}@champion"
         if standing.contest[0].spec.name == PAPER_STAGE:
@@ -105,7 +113,7 @@ def study_status(document: Document, standing: Standing, location: Location) -> 
     yield from (active_run(s) for s in standing.runs.values() if s.run and not s.finished)
 
 
-def report(document: Document, tables: list[Table]) -> View:
+def report(document: Document, tables: list[Table | str]) -> View:
     yield from _tables(tables)
     yield f"\nWrote {len(document['files'])} files; open {document['files'][0]}"
 

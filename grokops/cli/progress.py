@@ -10,7 +10,6 @@ from rich.live import Live
 from rich.text import Text
 
 from grokops.reports import cells
-from grokops.reports.tables import method_label
 from grokops.specs.naming import configuration_label
 from grokops.study.coordinator import Progress, Watcher
 from grokops.study.forecast import duration
@@ -40,8 +39,7 @@ def display() -> Iterator[Watcher]:
 def _lines(now: Progress) -> list[str]:
     parts = _standing(now.standing) if now.standing else []
     if now.seconds_left is not None:
-        sure = now.standing and any(scored.finished for scored in now.standing.runs.values())
-        parts.append(f"{'about' if sure else 'at most'} {duration(now.seconds_left)} left")
+        parts.append(f"{'about' if now.standing else 'at most'} {duration(now.seconds_left)} left")
     hidden = len(now.active) - _SHOWN_RUNS
     lines = [" | ".join(parts), *map(active_run, now.active[:_SHOWN_RUNS])]
     return [line for line in lines if line] + [f"  and {hidden} more"] * (hidden > 0)
@@ -52,8 +50,9 @@ def _standing(standing: Standing) -> list[str]:
     stage = next((stage for stage in standing.stages.values() if not stage.decided), None)
     parts = [f"stage {stage.spec.name}" if stage else "baselines and confirmation"]
     parts.append(f"{sum(scored.finished for scored in runs)}/{len(runs)} runs done")
-    if leader := best(stage.trials) if stage else standing.winner:
-        parts.append(f"leader {method_label(standing, leader)} at {cells.count(leader.value or 0)}")
+    leader = best(stage.trials) if stage else standing.winner
+    if leader and not (stage and stage.spec.survey):
+        parts.append(f"leader {standing.label(leader)} at {cells.count(leader.value or 0)}")
     return parts
 
 

@@ -1,7 +1,8 @@
 """Numbers as the text of a table's cell."""
 
 from grokops.reports import statistics
-from grokops.reports.statistics import Estimate, Sample
+from grokops.reports.inference import Estimate
+from grokops.reports.statistics import Sample
 from grokops.specs.study import PaperFigure
 from grokops.study.results import Scored, Trial
 
@@ -47,10 +48,12 @@ def estimate(found: Estimate | None, digits: int = 2, unit: str = "×") -> str:
     return text
 
 
-def speed_up(reference: Trial, trial: Trial) -> str:
-    if {reference.state, trial.state} != {"COMPLETE"}:
-        return NONE
-    return estimate(statistics.speed_up(statistics.steps(reference), statistics.steps(trial)))
+def rank(places: tuple[int, int]) -> str:
+    return " to ".join(map(str, dict.fromkeys(places)))
+
+
+def seeds(trial: Trial) -> str:
+    return ", ".join(str(scored.target.spec.seed) for scored in trial.runs)
 
 
 def seconds(trial: Trial) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from grokops.reports import statistics
+from grokops.reports.inference import SpeedUp, compare
 from grokops.specs.dotted import Document
 from grokops.specs.naming import parameters
 from grokops.study.results import Scored, Stage, Standing, Trial
@@ -39,19 +40,18 @@ def steps_summary(trial: Trial) -> Document:
     }
 
 
-def _estimate(found: statistics.Estimate) -> Document:
-    interval = list(found.interval) if found.interval else None
-    bound = {"≥": "lower", "≤": "upper"}.get(found.bound)
-    return {"value": found.value, "interval": interval, "bound": bound}
+def _speed_up(found: SpeedUp) -> Document:
+    return {
+        "value": found.value,
+        "interval": list(found.interval) if found.interval else None,
+        "bound": {"≥": "lower", "≤": "upper"}.get(found.bound),
+        "verdict": found.verdict,
+        "seeds_to_decide": found.seeds_to_decide,
+    }
 
 
 def _trial(trial: Trial, reference: Trial | None = None) -> Document:
-    complete = reference and {reference.state, trial.state} == {"COMPLETE"}
-    found = (
-        reference
-        and complete
-        and statistics.speed_up(statistics.steps(reference), statistics.steps(trial))
-    )
+    found = compare(reference, trial)
     return {
         "params": trial.configuration.params,
         "value": trial.value,
@@ -59,7 +59,7 @@ def _trial(trial: Trial, reference: Trial | None = None) -> Document:
         **steps_summary(trial),
         "seeds": [scored.target.spec.seed for scored in trial.runs],
         "run_ids": trial.run_ids,
-        "speed_up": _estimate(found) if found else None,
+        "speed_up": _speed_up(found) if found else None,
         "paired": _trial(trial.plain) if trial.plain else None,
     }
 
@@ -94,7 +94,7 @@ def study_document(standing: Standing) -> Document:
         "name": standing.record.study.name,
         "model_name": standing.record.label,
         "finished": standing.finished,
-        "baseline": _trial(standing.baseline),
+        "baseline": standing.baseline and _trial(standing.baseline),
         "stages": [_stage(stage) for stage in standing.stages.values()],
         "winner": winner_settings(standing),
         "confirm": fresh

@@ -16,6 +16,8 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "*": "{*}",
     "\n": " ",
     "–": "--",
+    "“": "``",
+    "”": "''",
     "λ": r"$\lambda$",
     "±": r"$\pm$",
     "×": r"$\times$",

@@ -5,21 +5,13 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from grokops.outcomes import COUNTS
 from grokops.reports import statistics
 from grokops.reports.documents import run_document, steps_summary
 from grokops.specs.naming import arm, configuration_label, parameters
 from grokops.study.results import Scored, Standing
 
-_WHOLE = (
-    "steps",
-    "memorize_step",
-    "collapse_step",
-    "grok_step",
-    "validation_step",
-    "sustained_step",
-    "lag",
-    "relapses",
-)
+_WHOLE = ("steps", *COUNTS)
 
 
 def runs_frame(standing: Standing) -> pd.DataFrame:
@@ -65,6 +57,7 @@ def trials_frame(standing: Standing) -> pd.DataFrame:
                 "value": trial.value,
                 **steps_summary(trial),
                 "runs": len(trial.runs),
+                "label": standing.label(trial),
                 **trial.configuration.params,
             }
         )

@@ -3,6 +3,7 @@
 import base64
 import io
 import warnings
+from pathlib import Path
 
 import jinja2
 import matplotlib
@@ -11,10 +12,15 @@ from grokops.reports import escaping
 from grokops.reports.documents import study_document
 from grokops.reports.figures import plots
 from grokops.reports.figures.style import STYLE
+from grokops.reports.findings import findings
 from grokops.reports.frames import runs_frame, trials_frame
-from grokops.reports.tables import lag_table, legend, study_tables, unfinished_table
+from grokops.reports.tables import study_tables
+from grokops.reports.tables.conclusions import lag_table, unfinished_table
+from grokops.reports.tables.rows import legend
 from grokops.specs.dotted import Document, digest
 from grokops.specs.naming import settings_label
+from grokops.study.edits import short_digest, user_methods
+from grokops.study.record import Invocation
 from grokops.study.results import Standing
 from grokops.tracking.store import Store
 from grokops.tracking.summaries import StudyHome
@@ -37,11 +43,13 @@ def report_files(standing: Standing, rescored: Document) -> dict[str, bytes]:
             figures.append({"name": plot.name, "caption": plot.caption, "png": inline})
     *details, headline = study_tables(standing)
     extra = [unfinished_table(standing)] if rescored else []
+    tables = [headline, *extra, *details, *([lag_table(standing)] if standing.featured else [])]
     context = {
         "study": standing.record.study,
         "label": standing.record.label,
+        "findings": " ".join(findings(standing)),
         "summary": _summary(standing, rescored),
-        "tables": [headline, *extra, *details, lag_table(standing)],
+        "tables": [table for table in tables if table.rows or table is not headline],
         "legend": legend(standing),
         "figures": figures,
         "provenance": _provenance(standing),
@@ -81,14 +89,27 @@ def _summary(standing: Standing, rescored: Document) -> str:
 
 
 def _provenance(standing: Standing) -> list[str]:
-    lines = []
+    calls: dict[str, list[Invocation]] = {}
     for call in standing.record.invocations:
-        versions = ", ".join(f"{name} {number}" for name, number in call.versions.items())
-        lines.append(f"{call.command} (commit {call.commit or 'unknown'}; {versions})")
+        calls.setdefault(call.command, []).append(call)
+    lines = []
+    for command, times in calls.items():
+        commits = dict.fromkeys(_short_commit(call.commit) for call in times)
+        lines.append(f"{command} (commit {', '.join(commits)})")
+    versions = {pair for call in standing.record.invocations for pair in call.versions.items()}
+    if versions:
+        lines.append("With " + ", ".join(f"{name} {number}" for name, number in sorted(versions)))
+    for kind, source in user_methods(standing.record).items():
+        lines.append(f"Method {Path(kind).name}, whose text has the digest {short_digest(source)}")
     runs = [scored.run for scored in standing.runs.values() if scored.run]
     used = {(str(s.arithmetic), s.hardware) for run in runs for s in run.history.stretches}
     lines += [f"Trained by the {engine} on {hardware}" for engine, hardware in sorted(used)]
     return [*lines, f"Report by grokops {VERSION}"]
+
+
+def _short_commit(commit: str | None) -> str:
+    name, dash, state = (commit or "unknown").partition("-")
+    return name[:7] + dash + state
 
 
 def log_report(store: Store, standing: Standing) -> None:

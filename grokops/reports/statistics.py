@@ -8,8 +8,6 @@ from numpy.typing import NDArray
 
 from grokops.study.results import Scored, Trial
 
-_RESAMPLES, _COVERAGE = 10_000, 0.95
-
 
 @dataclass(frozen=True)
 class Sample:
@@ -78,41 +76,3 @@ def median(sample: Sample) -> float | None:
     times, fraction = fraction_grokked(sample)
     reached = times[fraction >= 0.5 - 1e-12]
     return float(reached[0]) if len(reached) else None
-
-
-@dataclass(frozen=True)
-class Estimate:
-    value: float
-    interval: tuple[float, float] | None  # none from a single seed
-    bound: str  # "≥" or "≤" under censoring, else ""
-
-
-def _resampled_means(*samples: Sample) -> list[NDArray[np.float64]]:
-    """Seeds are drawn once for all samples, which keeps them paired."""
-    count = len(samples[0].values)
-    drawn = np.random.RandomState(0).randint(count, size=(_RESAMPLES, count))
-    return [sample.values[drawn].mean(axis=1) for sample in samples]
-
-
-def _interval(estimates: NDArray[np.float64], count: int) -> tuple[float, float] | None:
-    low, high = np.quantile(estimates, [(1 - _COVERAGE) / 2, (1 + _COVERAGE) / 2])
-    return (float(low), float(high)) if count > 1 else None
-
-
-def mean_estimate(sample: Sample) -> Estimate:
-    interval = _interval(_resampled_means(sample)[0], len(sample.values))
-    return Estimate(sample.mean, interval, "" if sample.exact else "≥")
-
-
-def speed_up(baseline: Sample, method: Sample) -> Estimate | None:
-    """Mean over mean, with a percentile bootstrap interval paired by seed.
-
-    None if both sides are censored, since the ratio of two lower bounds bounds nothing.
-    """
-    if not (baseline.exact or method.exact) or not method.values.all():
-        return None
-    above, below = _resampled_means(baseline, method)
-    bound = "≥" if not baseline.exact else "≤" if not method.exact else ""
-    return Estimate(
-        baseline.mean / method.mean, _interval(above / below, len(method.values)), bound
-    )

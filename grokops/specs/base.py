@@ -1,6 +1,7 @@
 """The base of every spec section, and the number types that sections share."""
 
-from typing import Annotated, Any, Self
+from collections.abc import Callable, Hashable
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -20,6 +21,25 @@ STORED = {"stored": True}
 
 def is_stored(info: ValidationInfo) -> bool:
     return info.context == STORED
+
+
+Content = TypeVar("Content")
+
+
+class Files:
+    """Validation context for one command: each file is read once, so that saving it meanwhile
+    cannot mix two versions in one study."""
+
+    def __init__(self) -> None:
+        self.contents: dict[Hashable, Any] = {}
+
+
+def read_once(info: ValidationInfo, read: Callable[..., Content], *arguments: Hashable) -> Content:
+    known = info.context.contents if isinstance(info.context, Files) else {}
+    if (read, arguments) not in known:
+        known[read, arguments] = read(*arguments)
+    content: Content = known[read, arguments]
+    return content
 
 
 def _refuse_bool(value: object) -> object:

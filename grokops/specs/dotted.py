@@ -1,8 +1,10 @@
 """Nested documents addressed by dotted keys, as in `regularizer.d_star=4`."""
 
 import copy
+import datetime
 import hashlib
 import json
+import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -10,6 +12,8 @@ from typing import Any
 from grokops.errors import InputError
 
 Document = dict[str, Any]
+NO_METHOD = "none"  # as `regularizer.kind`: the baseline
+_TEXT_KEYS = ("name", "path", "description", "after", "split_column", "note")
 
 
 def flatten(
@@ -35,7 +39,9 @@ def override(document: Mapping[str, Any], values: Mapping[str, Any]) -> Document
             node = _child(node, part, dotted)
         if not isinstance(node, dict):
             raise InputError(f"{dotted} = {value!r}: {'.'.join(path)} is not a table of keys")
-        if value is None and (last in node or last == "regularizer"):
+        if value is None and [*path[-1:], last] == ["regularizer", "kind"]:
+            node[last] = NO_METHOD  # with the key removed, it would be GeomDR
+        elif value is None and (last in node or last == "regularizer"):
             node.pop(last, None)
         elif value == {}:
             node.setdefault(last, {})
@@ -72,14 +78,25 @@ def parse_overrides(arguments: Iterable[str]) -> Document:
 def _parse_value(key: str, text: str) -> object:
     if text.lower() in ("none", "null"):
         return None
+    if key.rpartition(".")[2] in _TEXT_KEYS and text[0] not in "\"'[{":
+        return text
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        value = tomllib.loads(f"value = {_with_zeros(text) if text[0] in '[{' else text}")["value"]
     except tomllib.TOMLDecodeError:
         if text[0] in "[{":
             raise InputError(
                 f'{key} = {text}: not a TOML list or table; write it as [0,1] or ["add","div"]'
             ) from None
         return text
+    return text if isinstance(value, datetime.date | datetime.time) else value
+
+
+def _with_zeros(text: str) -> str:
+    """TOML wants 0.9 and 1.0 where people type .9 and 1., outside quotes."""
+    parts = re.split(r"""("[^"]*"|'[^']*')""", text)
+    unquoted = (re.sub(r"(?<!\w)\.(?=\d)", "0.", part) for part in parts[::2])
+    parts[::2] = [re.sub(r"(?<=\d)\.(?=\s*[,\]}])", ".0", part) for part in unquoted]
+    return "".join(parts)
 
 
 def digest(value: object, length: int = 16) -> str:

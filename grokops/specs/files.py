@@ -1,6 +1,8 @@
 """Run and study specs from TOML files and overrides."""
 
+import copy
 import itertools
+import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -9,11 +11,14 @@ from typing import Any
 
 from grokops.errors import InputError
 from grokops.specs import limits
+from grokops.specs.base import Files
 from grokops.specs.dotted import Document, digest, flatten, override
-from grokops.specs.messages import validate
-from grokops.specs.run import RunSpec
+from grokops.specs.messages import keys_of, validate
+from grokops.specs.run import RunSpec, yardstick
 from grokops.specs.study import Range, StageSpec, StudySpec
+from grokops.specs.suggestions import suggestion
 
+StudySource = str | Path | Mapping[str, Any]  # a bundled study's name, a file, or its content
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the studies inside the package; a checkout has them beside it.
 _BUNDLED = (_PACKAGE / "studies", _PACKAGE.parent / "studies")
@@ -26,7 +31,9 @@ def bundled_studies() -> dict[str, Path]:
 
 
 def find_study(study: str | Path) -> Path | None:
-    return Path(study) if Path(study).is_file() else bundled_studies().get(str(study))
+    # Unlike pathlib, this takes a name too long for a file's as not being one.
+    is_file = os.path.isfile(study)  # noqa: PTH113
+    return Path(study) if is_file else bundled_studies().get(str(study))
 
 
 def read_toml(path: Path) -> Document:
@@ -68,7 +75,9 @@ def load_run(source: RunSpec | Mapping[str, Any] | str | Path, overrides: Docume
     return validate(RunSpec, override(document, overrides))
 
 
-def study_document(study: str | Path) -> Document:
+def study_document(study: StudySource) -> Document:
+    if isinstance(study, Mapping):
+        return {"name": "study"} | copy.deepcopy(dict(study))
     path = find_study(study)
     if path is None:
         known = ", ".join(bundled_studies())
@@ -77,14 +86,19 @@ def study_document(study: str | Path) -> Document:
 
 
 def study_label(document: Document, overrides: Document) -> str:
-    """What the store and the registry call a study: its name, with a suffix if overrides change
-    anything, or if the name has characters that MLflow's URIs and filters would misread."""
+    """What the store and the registry call a study."""
     changes = {
-        key: _whole(value)
+        key: value
         for key, value in flatten(overrides).items()
-        if key != "name" and override(document, {key: value}) != document
+        if override(document, {key: value}) != document
     }
-    name = str(overrides.get("name", document["name"]))
+    return label_with(str(overrides.get("name", document["name"])), changes)
+
+
+def label_with(name: str, changes: Document) -> str:
+    """The name, with a suffix if there are changes, or if it has characters that MLflow's URIs
+    and filters would misread."""
+    changes = {key: _whole(value) for key, value in changes.items() if key != "name"}
     plain = re.sub(r"[^\w.-]+", "-", name).strip(".-") or "study"
     return f"{plain}-{digest([name, changes], 8)}" if changes or plain != name else name
 
@@ -93,33 +107,49 @@ def _whole(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def load_study(document: Document, overrides: Document) -> StudySpec:
+def load_study(document: Document, overrides: Document, files: Files) -> StudySpec:
     """Validate a study and every configuration that its stages could reach."""
     document = override(document, overrides)
-    for key in document.keys() & (RunSpec.model_fields.keys() - StudySpec.model_fields.keys()):
-        hint = "seeds = [...]" if key == "seed" else f"run.{key}"
-        raise InputError(f"{key} = {document[key]!r}: unknown key in a study; did you mean {hint}?")
+    for key in document.keys() - StudySpec.model_fields.keys():
+        own, of_a_run = (suggestion(key, list(keys_of(m))) for m in (StudySpec, RunSpec))
+        if key == "seed" or (of_a_run and own not in StudySpec.model_fields):
+            hint = "seeds = [...]" if key == "seed" else f"run.{of_a_run}"
+            raise InputError(
+                f"{key} = {document[key]!r}: unknown key in a study; did you mean {hint}?"
+            )
     study = validate(StudySpec, document)
-    validate(RunSpec, study.run, "run.")
-    reachable: dict[str | None, list[Document]] = {None: [study.run]}
+    baseline = validate(RunSpec, study.run, "run.", files)
+    reachable: dict[str | None, list[Document]] = {None: [first_base(study, baseline)]}
     for stage in study.all_stages:
         points = list(itertools.islice(stage.points(), _CHECKED_POINTS))
         bases = reachable[stage.after][: max(1, _CHECKED_POINTS // len(points))]
         reachable[stage.name] = [
-            _checked(stage, override(base, stage.set), point) for point in points for base in bases
+            override(override(base, stage.set), point) for point in points for base in bases
         ]
+        try:
+            for reached in reachable[stage.name]:
+                _check_trial(stage, validate(RunSpec, reached, files=files), baseline)
+        except InputError as error:
+            raise InputError(f"stage {stage.name!r}: {error}") from None
     return study
 
 
-def _checked(stage: StageSpec, base: Document, point: Document) -> Document:
-    document = override(base, point)
-    try:
-        spec = validate(RunSpec, document)
-    except InputError as error:
-        raise InputError(f"stage {stage.name!r}: {error}") from None
+def first_base(study: StudySpec, baseline: RunSpec) -> Document:
+    """`[run]`, with the baseline's budget also for a stage whose model has another by default."""
+    return study.run | {"steps": baseline.steps}
+
+
+def _check_trial(stage: StageSpec, spec: RunSpec, baseline: RunSpec) -> None:
+    """Rules for new input alone: a stored study that breaks them still opens."""
     if stage.paired and spec.regularizer is None:
-        raise InputError(f"stage {stage.name!r}: paired = true needs a regularizer to leave out")
+        raise InputError("paired = true needs a regularizer to leave out")
+    shared = yardstick(baseline)
+    for key, value in yardstick(spec).items():
+        if value != shared[key]:
+            raise InputError(
+                f"{key} = {value}: every trial is measured as the baseline is, which has "
+                f"{shared[key]}; set run.{key} for all of them"
+            )
     for key, axis in stage.axes.items() if stage.ranges else ():
         if not isinstance(axis, Range) and not all(isinstance(v, str | int | float) for v in axis):
-            raise InputError(f"stage {stage.name!r}: ranges.{key}: choices are numbers or strings")
-    return document
+            raise InputError(f"ranges.{key}: choices are numbers or strings")

@@ -1,6 +1,5 @@
 """Validation errors as lines that name the key, the value and what is allowed."""
 
-import difflib
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar, get_args
 
@@ -8,15 +7,18 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from grokops.errors import InputError
-from grokops.specs.base import Refusal
+from grokops.specs.base import Files, Refusal
+from grokops.specs.suggestions import suggestion
 
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def validate(model: type[Model], document: Mapping[str, Any], prefix: str = "") -> Model:
+def validate(
+    model: type[Model], document: Mapping[str, Any], prefix: str = "", files: Files | None = None
+) -> Model:
     """Validate `document`, whose keys the user knows as `prefix` + key."""
     try:
-        return model.model_validate(document)
+        return model.model_validate(document, context=files)
     except ValidationError as error:
         # pydantic drops a bad item from its list, and may then call the list too short as well.
         found = [e for e in error.errors() if not (e["type"] == "too_short" and e["input"])]
@@ -47,7 +49,9 @@ def _line(model: type[BaseModel], details: ErrorDetails, prefix: str) -> str:
         return f"{prefix}{'.'.join(path)} is required"
     elif details["type"] == "model_type":
         inner = next((key for key in keys_of(model) if key.startswith(f"{'.'.join(path)}.")), None)
-        reason = "should be a table of keys" + f", such as {prefix}{inner}" * bool(inner)
+        reason = "should be a table of keys"
+        if inner:
+            reason += f", such as {prefix}{inner}"
     elif details["type"] == "tuple_type" and isinstance(value, dict):
         reason = f"should be a list of tables, each under [[{prefix}{'.'.join(path)}]]"
     elif details["type"] == "tuple_type":
@@ -59,11 +63,10 @@ def _line(model: type[BaseModel], details: ErrorDetails, prefix: str) -> str:
 
 
 def _unknown(key: str, known: list[str], prefix: str) -> str:
-    section, _, leaf = key.rpartition(".")
-    siblings = {k.rpartition(".")[2]: k for k in known if k.rpartition(".")[0] == section}
-    anywhere = {k.rpartition(".")[2]: k for k in known} | siblings
-    nearest = difflib.get_close_matches(leaf, anywhere, n=1, cutoff=0.6)
-    hint = f"did you mean {prefix}{anywhere[nearest[0]]}? " if nearest else ""
+    section = key.rpartition(".")[0]
+    siblings = [k.rpartition(".")[2] for k in known if k.rpartition(".")[0] == section]
+    meant = suggestion(key, known)
+    hint = f"did you mean {prefix}{meant}? " if meant else ""
     return f"unknown key; {hint}(allowed here: {', '.join(siblings) or 'none'})"
 
 

@@ -13,7 +13,9 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
+from grokops.errors import InputError
 from grokops.specs.base import Frozen
+from grokops.specs.isolation import Neighbours, undisturbed
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -32,8 +34,8 @@ class Regularizer(Frozen):
     def penalty(self, hidden: "list[Tensor]", state: "dict[str, Tensor]") -> "Tensor":
         """A scalar, added to the loss times λ(t).
 
-        `hidden` has one (rows, width) tensor a layer. Tensors put in `state` are there at the
-        next step, also after a resume.
+        `hidden` has one (rows, width) tensor a layer. Tensors and numbers put in `state` are
+        there at the next step, also after a resume.
         """
 
 
@@ -48,18 +50,31 @@ class GradientTransform(Frozen):
 Method = Regularizer | GradientTransform
 
 
-def read_source(kind: str) -> str:
-    """The text of the file that `file.py:Class` or `module:Class` names."""
-    where = kind.rpartition(":")[0]
+def read_source(where: str) -> str:
+    """The text of `file.py` or of `module`."""
     if where == "__main__":
         raise ValueError(FROM_A_FILE)
-    if not where.endswith(".py"):
-        found = PathFinder.find_spec(where, [str(Path.cwd())]) or importlib.util.find_spec(where)
-        if found is None or found.origin is None:
-            raise ModuleNotFoundError(f"no module named {where!r}")
-        where = found.origin
-    with tokenize.open(Path(where).expanduser()) as file:
+    with tokenize.open(_file_of(where)) as file:
         return file.read()
+
+
+def _file_of(where: str) -> Path:
+    """Without running any of it, as importing a module's packages would."""
+    if where.endswith(".py"):
+        return Path(where).expanduser()
+    top, *inner = where.split(".")
+    found = PathFinder.find_spec(top, [str(Path.cwd())]) or importlib.util.find_spec(top)
+    for name in inner:
+        found = found and PathFinder.find_spec(name, found.submodule_search_locations or [])
+    if found is None or found.origin is None:
+        raise ModuleNotFoundError(f"no module named {where!r}")
+    return Path(found.origin)
+
+
+def home_of(kind: str) -> Path:
+    """The folder whose modules a user's method may import."""
+    where = kind.rpartition(":")[0]
+    return Path(where).expanduser().resolve().parent if where.endswith(".py") else Path.cwd()
 
 
 def source_digest(source: str) -> str:
@@ -69,7 +84,10 @@ def source_digest(source: str) -> str:
 def method_class(kind: str, source: str | None) -> type[Method]:
     """The class of a built-in method, or of a user's, whose `source` this runs."""
     where, _, name = BUILT_IN.get(kind, kind).rpartition(":")
-    module = importlib.import_module(where) if source is None else _run_source(source, where)
+    if source is None:
+        module = importlib.import_module(where)
+    else:
+        module = _run_source(source, where, home_of(kind))[0]
     methods = {
         key: found
         for key, found in vars(module).items()
@@ -83,17 +101,37 @@ def method_class(kind: str, source: str | None) -> type[Method]:
     return methods[name]
 
 
+def neighbours_of(kind: str, source: str) -> Neighbours:
+    """What must be visible while a user's method runs."""
+    return _run_source(source, kind.rpartition(":")[0], home_of(kind))[1]
+
+
+def check_helpers(kind: str, other: str, source: str) -> None:
+    """Only a method's own file is hashed, so two copies of it must not import different code."""
+    home, elsewhere = home_of(kind), home_of(other)
+    if home == elsewhere or kind.rpartition(":")[2] != other.rpartition(":")[2]:
+        return
+    for module in neighbours_of(kind, source).modules.values():
+        ours = Path(getattr(module, "__file__", None) or "")
+        theirs = elsewhere / ours.relative_to(home) if ours.is_relative_to(home) else None
+        if theirs and theirs.is_file() and theirs.read_bytes() != ours.read_bytes():
+            raise InputError(
+                f"{kind} and {other} have the same text, and so would share their runs, but "
+                f"{ours} differs from {theirs}; tell them apart, by a class name or a comment"
+            )
+
+
 @functools.cache
-def _run_source(source: str, where: str) -> types.ModuleType:
+def _run_source(source: str, where: str, home: Path) -> tuple[types.ModuleType, Neighbours]:
     # From text, not from disk: a worker may have no such file, or one edited since.
-    module = types.ModuleType(f"grokops_method_{source_digest(source)[:16]}")
+    module = types.ModuleType(f"grokops_method_{source_digest(f'{home}{source}')[:16]}")
     if where.endswith(".py"):
         module.__file__ = where
-        sys.path.append(str(Path(where).expanduser().resolve().parent))  # for the files beside it
     else:
-        sys.path.append(str(Path.cwd()))
         module.__package__ = where.rpartition(".")[0]
     sys.modules[module.__name__] = module
     linecache.cache[where] = (len(source), None, source.splitlines(keepends=True), where)
-    exec(compile(source, where, "exec"), module.__dict__)
-    return module
+    neighbours = Neighbours(home)
+    with undisturbed(), neighbours.visible():
+        exec(compile(source, where, "exec"), module.__dict__)
+    return module, neighbours

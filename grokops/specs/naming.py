@@ -47,18 +47,37 @@ def settings_label(values: Document) -> str:
     return " ".join(f"{short_key(key)}={show(value)}" for key, value in flatten(values).items())
 
 
-def configuration_label(spec: RunSpec) -> str:
-    """The arm, and whatever sets this run's curve apart from the paper's baseline, seed aside."""
-    task = {"name": "add" if spec.task.table else spec.task.name}
-    plain = parameters(RunSpec.model_validate({"task": task, "model": {"kind": spec.model.kind}}))
-    plain |= {"regularizer.ramp_shape": "linear", "regularizer.normalize": False}
+_UNLABELLED = ("seed", "steps", "grok.", "task.path", "task.layout", "regularizer.kind")
+
+
+def differences(spec: RunSpec, reference: Document) -> Document:
+    """Where the run's curve is set apart from that of a run with these `parameters`, seed aside.
+
+    A method's keys go first, without those at which it simply acts in full from the start.
+    """
+    plain = reference | {"regularizer.ramp_shape": "linear", "regularizer.normalize": False}
     if arm(spec) != "geomdr":
         plain |= {"regularizer.lambda_max": 1.0, "regularizer.start": 0, "regularizer.ramp": 0}
-    hidden = ("seed", "steps", "grok.", "task.name", "task.path", "regularizer.kind")
-    changed = {
-        key: value
-        for key, value in parameters(spec).items()
-        if not key.startswith(hidden) and plain.get(key) != value
+    own = {key: v for key, v in parameters(spec).items() if not key.startswith(_UNLABELLED)}
+    changed = [key for key, value in own.items() if plain.get(key) != value]
+    return {
+        key: own[key] for key in sorted(changed, key=lambda k: not k.startswith("regularizer."))
     }
-    method_first = sorted(changed, key=lambda key: not key.startswith("regularizer."))
-    return f"{arm(spec)} {settings_label({key: changed[key] for key in method_first})}".strip()
+
+
+def configuration_label(spec: RunSpec) -> str:
+    """The arm, and whatever sets this run apart from the defaults for its model and task."""
+    task = {"name": "add" if spec.task.table else spec.task.name}
+    plain = parameters(RunSpec.model_validate({"task": task, "model": {"kind": spec.model.kind}}))
+    changed = differences(spec, plain | {"task.name": spec.task.name})
+    return f"{arm(spec)} {settings_label(changed)}".strip()
+
+
+def trial_label(spec: RunSpec, baseline: RunSpec) -> str:
+    """Within a study: by what sets it apart from that study's own baseline. A trial without a
+    regulariser, such as tuned weight decay, is a rival and not called the baseline."""
+    changed = differences(spec, parameters(baseline))
+    changed.pop("regularizer.source", None)
+    if spec.regularizer is None:
+        return settings_label(changed) or "baseline"
+    return f"{arm(spec)} {settings_label(changed)}".strip()

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_validator
 
 from grokops.specs import limits
-from grokops.specs.base import Float, Int, Refusal, Section, is_stored
+from grokops.specs.base import Float, Int, Refusal, Section, is_stored, read_once
 from grokops.specs.messages import validate
 from grokops.specs.methods import BUILT_IN, Method, method_class, read_source
 
@@ -14,8 +14,8 @@ from grokops.specs.methods import BUILT_IN, Method, method_class, read_source
 class RegularizerSpec(Section):
     kind: str = Field(
         "geomdr",
-        description="`geomdr`, `grokfast`, `orthograd`, or your own as `file.py:Class` or "
-        "`module:Class`.",
+        description="`geomdr`, `grokfast`, `orthograd`, your own as `file.py:Class` or "
+        "`module:Class`, or `none` for the baseline.",
     )
     d_star: Int = Field(
         4, ge=0, description="GeomDR's d*: the leading eigenvalues left alone. MLP: 16."
@@ -95,11 +95,16 @@ class RegularizerSpec(Section):
         if kind == "geomdr" or not isinstance(kind, str) or is_stored(info):
             return data
         if kind not in BUILT_IN and ":" not in kind:
-            allowed = f"geomdr, {', '.join(BUILT_IN)}, file.py:Class or module:Class"
+            allowed = f"none, geomdr, {', '.join(BUILT_IN)}, file.py:Class or module:Class"
             raise Refusal("kind", kind, f"should be {allowed}")
         try:
-            source = None if kind in BUILT_IN else read_source(kind)
+            source = (
+                None if kind in BUILT_IN else read_once(info, read_source, kind.rpartition(":")[0])
+            )
             model = method_class(kind, source)
+        except SystemExit:
+            reason = 'its file calls sys.exit(); put that under if __name__ == "__main__"'
+            raise Refusal("kind", kind, reason) from None
         except Exception as error:  # the user's file may raise anything
             raise Refusal("kind", kind, f"{type(error).__name__}: {error}") from None
         if model.__abstractmethods__:

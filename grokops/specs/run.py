@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, ValidationInfo, model_validator
 
 from grokops.specs import limits
-from grokops.specs.base import Float, Frozen, Int, Refusal, Section
-from grokops.specs.dotted import Document, digest
+from grokops.specs.base import Float, Frozen, Int, Refusal, Section, is_stored
+from grokops.specs.dotted import NO_METHOD, Document, digest
 from grokops.specs.methods import FROM_A_FILE, Method, source_digest
 from grokops.specs.regularizer import RegularizerSpec
 from grokops.specs.task import TaskSpec
@@ -16,7 +16,14 @@ Seed = Annotated[Int, Field(ge=0, le=limits.SEED)]
 Beta = Annotated[Float, Field(ge=0, lt=1)]
 # Keys newer than the first release, at the values that keep its behaviour. There they stay out of
 # every digest, since stored hashes and the names of Optuna's studies may never change.
-_ADDED_KEYS = {"model.block": "pre", "regularizer.normalize": False}
+_ADDED_KEYS = {
+    "model.block": "pre",
+    "regularizer.normalize": False,
+    "task.layout": None,
+    "task.split_column": None,
+    "task.table.train": None,
+}
+_READING = {"path", "layout", "split_column"}  # how a table was found; its content is the identity
 
 
 class ModelSpec(Section):
@@ -111,10 +118,16 @@ class GrokSpec(Frozen):
     )
     tail: Int = Field(1000, ge=0, description="Steps that a run goes on for after it groks.")
     sustain: Int = Field(
-        5, ge=1, description="Successive evaluations at the threshold that make it sustained."
+        5,
+        ge=1,
+        description="Successive evaluations that make a grok sustained or a collapse lasting.",
     )
     relapse_below: Float = Field(
-        0.9, gt=0, le=1, description="Test accuracy falling below this after grokking is a relapse."
+        0.9,
+        gt=0,
+        le=1,
+        description="Falling below this is a relapse for test accuracy after grokking, and a crash "
+        "for train accuracy before it.",
     )
     collapse_ratio: Float = Field(
         0.5,
@@ -160,6 +173,9 @@ class RunSpec(Frozen):
             key: value.model_dump() if isinstance(value, BaseModel) else value
             for key, value in data.items()
         }
+        method = data.get("regularizer")
+        if isinstance(method, Mapping) and str(method.get("kind", "")).lower() == NO_METHOD:
+            data["regularizer"] = None
         for key, default in _dependent_defaults(data).items():
             given = data.setdefault(key, default)
             if isinstance(given, Mapping) and isinstance(default, dict):
@@ -167,29 +183,46 @@ class RunSpec(Frozen):
         return data
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
-        model, method, train = self.model, self.regularizer, self.task.sizes[0]
+    def _check(self, info: ValidationInfo) -> Self:
+        model, method = self.model, self.regularizer
         if method and method.kind == "geomdr" and method.d_star >= model.width:
             reason = f"must be below model.width = {model.width}"
             raise Refusal("regularizer.d_star", method.d_star, reason)
         if method and method.layers and not set(method.layers) <= set(range(model.hidden_layers)):
             reason = f"this model's hidden layers are 0 to {model.hidden_layers - 1}"
             raise Refusal("regularizer.layers", list(method.layers), reason)
-        floats = 2 * train * model.depth * (8 * model.width + 2 * model.feedforward)
-        if floats > limits.ACTIVATIONS:
-            reason = (
-                f"a full batch of {train:,} examples would hold {floats * 4 / 2**30:.0f} GB of "
-                f"activations; the limit is {limits.ACTIVATIONS * 4 // 2**30} GB"
-            )
-            raise Refusal("model.width", model.width, reason)
+        if not is_stored(info):
+            _check_memory(self)
         return self
+
+
+def _check_memory(spec: RunSpec) -> None:
+    """By the floats that the torch engine holds, named by the key that drives each part."""
+    model, train, classes = spec.model, spec.task.sizes[0], spec.task.vocabulary
+    inner = model.width if model.single else model.feedforward
+    attention = 4 * model.width if model.kind == "transformer" else 0
+    weights = model.width * (model.depth * (attention + 2 * inner) + 2 * classes)
+    parts = {
+        "activations": 2 * train * model.depth * (8 * model.width + 2 * inner),
+        "logits": 3 * train * classes,  # with their log-probabilities and their gradient
+        "weights": 10 * weights,  # with their gradient, two moments, and copies on the way out
+    }
+    if sum(parts.values()) <= limits.FLOATS:
+        return
+    sizes = ", ".join(f"{floats * 4 / 2**30:.1f} GB of {name}" for name, floats in parts.items())
+    reason = f"a step on {train:,} examples would hold {sizes}; the limit is 8 GB"
+    if max(parts, key=parts.__getitem__) == "logits":
+        raise Refusal("task.train_fraction", spec.task.train_fraction, reason)
+    raise Refusal("model.width", model.width, reason)
 
 
 def without_added_keys(document: Document) -> Document:
     """A dumped spec as the first release would have dumped it, if that could express it."""
     for key, neutral in _ADDED_KEYS.items():
-        section, _, leaf = key.rpartition(".")
-        table = (document.get(section) or {}) if section else document
+        *sections, leaf = key.split(".")
+        table = document
+        for section in sections:
+            table = table.get(section) or {}
         if table.get(leaf, neutral) == neutral:
             table.pop(leaf, None)
     return document
@@ -197,7 +230,7 @@ def without_added_keys(document: Document) -> Document:
 
 def identity(spec: RunSpec) -> Document:
     """What decides a run's curve, and so its hash."""
-    unhashed: Any = {"name": True, "steps": True, "grok": True, "task": {"path"}}
+    unhashed: Any = {"name": True, "steps": True, "grok": True, "task": _READING}
     document = without_added_keys(spec.model_dump(mode="json", exclude_none=True, exclude=unhashed))
     if spec.regularizer:
         method = document["regularizer"]
@@ -234,6 +267,15 @@ def _dependent_defaults(data: Mapping[str, Any]) -> Document:
 def without_regularizer(spec: RunSpec) -> RunSpec:
     """The run that `spec` is identical to until its regulariser starts."""
     return spec.model_copy(update={"regularizer": None, "name": None})
+
+
+def yardstick(spec: RunSpec) -> Document:
+    """The settings that decide how a run is measured. Runs that differ in one do not compare."""
+    return {
+        "steps": spec.steps,
+        "eval_every": spec.eval_every,
+        "task.validation_fraction": spec.task.validation_fraction,
+    } | {f"grok.{key}": value for key, value in spec.grok}
 
 
 def penalised_layers(spec: RunSpec) -> tuple[int, ...]:

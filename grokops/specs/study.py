@@ -70,6 +70,7 @@ class StageSpec(Frozen):
     seeds: Seeds | None = Field(None, description="This stage's seeds. Absent: the study's.")
     paired: bool = Field(False, description="Also run each configuration without its regulariser.")
     control: bool = Field(False, description="A control never becomes the study's winner.")
+    survey: bool = Field(False, description="Only map the outcomes: no winner, and no baseline.")
     on_request: bool = Field(False, description="Train it only when `--stage` names it.")
 
     @property
@@ -79,6 +80,10 @@ class StageSpec(Frozen):
             key: values if isinstance(values, list) else Range.model_validate(values)
             for key, values in (self.grid or self.ranges).items()
         }
+
+    @property
+    def competes(self) -> bool:
+        return not (self.control or self.survey)
 
     @property
     def size(self) -> int:
@@ -108,7 +113,7 @@ class StageSpec(Frozen):
             if key in self.ranges and isinstance(values, dict):
                 validate(Range, values, f"stage {self.name!r}: {where}.")
             elif not isinstance(values, list) or not values:
-                other = ", or { low = ..., high = ... }" * (key in self.ranges)
+                other = ", or { low = ..., high = ... }" if key in self.ranges else ""
                 raise Refusal(where, values, f"should be a list of one or more values{other}")
             elif len(values) <= limits.STAGE_TRIALS and any(values.count(v) > 1 for v in values):
                 raise Refusal(where, values, "a value is repeated; each may appear once")
@@ -167,8 +172,14 @@ class StudySpec(Frozen):
         return tuple(
             stage.name
             for stage in self.stages
-            if not stage.control and (stage.name in named if named else not stage.on_request)
+            if stage.competes and (stage.name in named if named else not stage.on_request)
         )
+
+    @property
+    def fresh_seeds(self) -> tuple[int, ...]:
+        """Those of `[confirm]` that no stage has come to use."""
+        used = {seed for stage in self.all_stages for seed in self.seeds_of(stage)}
+        return tuple(s for s in self.confirm.seeds if s not in used) if self.confirm else ()
 
     def seeds_of(self, stage: StageSpec) -> tuple[int, ...]:
         return stage.seeds or self.seeds
@@ -181,16 +192,21 @@ class StudySpec(Frozen):
             reason = "[run] is the baseline; give a stage set.regularizer instead"
             raise Refusal("run.regularizer", self.run["regularizer"], reason)
         earlier: list[str] = []
+        surveys = {stage.name for stage in self.stages if stage.survey}
         for i, stage in enumerate(self.all_stages):
             if stage.name in earlier:
                 raise Refusal(f"stages.{i}.name", stage.name, "another stage has this name")
             if stage.after is not None and stage.after not in earlier:
                 reason = f"must name an earlier stage ({', '.join(earlier) or 'there is none'})"
                 raise Refusal(f"stages.{i}.after", stage.after, reason)
+            if stage.after in surveys:
+                raise Refusal(f"stages.{i}.after", stage.after, "a survey has no winner")
             earlier.append(stage.name)
         for name in self.confirm.stages if self.confirm else ():
             if name not in earlier:
                 raise Refusal("confirm.stages", name, f"must be among {', '.join(earlier)}")
+            if name in surveys:
+                raise Refusal("confirm.stages", name, "a survey has no winner")
         runs = sum(stage.size * len(self.seeds_of(stage)) for stage in self.stages)
         if runs > limits.STUDY_RUNS:
             reason = f"{runs:,} runs in all; the limit is {limits.STUDY_RUNS:,}"

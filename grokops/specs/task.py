@@ -8,8 +8,9 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationInfo, model_validator
 
 from grokops.specs import limits
-from grokops.specs.base import Float, Int, Refusal, Section, is_stored
-from grokops.specs.table import Table, read_table
+from grokops.specs.base import Float, Int, Refusal, Section, is_stored, read_once
+from grokops.specs.tables.reading import read_table
+from grokops.specs.tables.table import Layout, Table
 
 TaskName = Literal[
     "add",
@@ -35,6 +36,14 @@ class TaskSpec(Section):
     )
     degree: Int = Field(5, ge=3, le=6, description="n of the group S_n, for the `perm` tasks.")
     path: str | None = Field(None, description="The CSV file of a `table` task.")
+    layout: Layout | None = Field(
+        None, description="`rows` or `square`, for a file that could be either. Absent: worked out."
+    )
+    split_column: str | None = Field(
+        None,
+        min_length=1,
+        description="The file's column that says `train` or `test`, in place of `train_fraction`.",
+    )
     table: Table | None = Field(None, description="Filled in from `path`.", repr=False)
     train_fraction: Float = Field(
         0.3, gt=0, lt=1, description="Share of the examples to train on; the count rounds down."
@@ -69,7 +78,8 @@ class TaskSpec(Section):
         """Train, validation and test counts."""
         # Exact decimals: in floats, 0.29 * 100 rounds down to 28.
         examples = self.examples
-        train = int(Fraction(str(self.train_fraction)) * examples)
+        own = self.table.in_train() if self.table else None
+        train = int(Fraction(str(self.train_fraction)) * examples if own is None else own.sum())
         validation = int(Fraction(str(self.validation_fraction)) * (examples - train))
         return train, validation, examples - train - validation
 
@@ -80,7 +90,11 @@ class TaskSpec(Section):
         if not self.is_permutation:
             unused["degree"] = "the perm tasks"
         if self.name != "table":
-            unused |= dict.fromkeys(("path", "table"), 'task.name = "table"')
+            unused |= dict.fromkeys(
+                ("path", "layout", "split_column", "table"), 'task.name = "table"'
+            )
+        elif self.split_column:
+            unused["train_fraction"] = "a task without a split_column"
         return unused
 
     @model_validator(mode="before")
@@ -90,7 +104,10 @@ class TaskSpec(Section):
             if not isinstance(data.get("path"), str | Path):
                 raise Refusal("path", data.get("path"), "a table task needs its CSV file's path")
             path = Path(data["path"]).expanduser()
-            return data | {"path": str(path), "table": read_table(path)}
+            how = (data.get("layout"), data.get("split_column"))
+            if how[0] not in (None, "rows", "square") or not isinstance(how[1], str | None):
+                return data  # for its field to refuse
+            return data | {"path": str(path), "table": read_once(info, read_table, path, *how)}
         return data
 
     @model_validator(mode="after")
@@ -99,7 +116,9 @@ class TaskSpec(Section):
         factor = next((k for k in range(2, p) if p % k == 0), None)
         if self.name.startswith("div") and factor:
             raise Refusal("modulus", p, f"division needs a prime, and {factor} divides {p}")
-        train, validation, _ = self.sizes
+        train, validation, test = self.sizes
+        if self.split_column and 0 in (train, test):
+            raise Refusal("split_column", self.split_column, "must say both train and test")
         if train == 0:
             reason = f"leaves the train set empty; there are {self.examples} examples"
             raise Refusal("train_fraction", self.train_fraction, reason)

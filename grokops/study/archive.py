@@ -52,7 +52,7 @@ class ArchivedRun:
 def write_archive(standing: Standing, path: Path, slim: bool) -> int:
     """`slim` keeps weights only for baselines and trials that won or still could, and thins the
     spectra. Returns the number of runs written."""
-    stored = {key: (s, s.run) for key, s in standing.runs.items() if s.run and s.run.curve}
+    stored = {key: (s, s.run) for key, s in standing.runs.items() if s.run and _begun(s.run)}
     weighted = standing.featured
     if not standing.finished:  # whichever of these wins must not lack its weights
         weighted += [t for s in standing.stages.values() for t in race(s.trials) if not t.pruned]
@@ -76,6 +76,11 @@ def write_archive(standing: Standing, path: Path, slim: bool) -> int:
     finally:
         partial.unlink(missing_ok=True)
     return len(stored)
+
+
+def _begun(run: StoredRun) -> bool:
+    """One that failed or diverged at once has no curve, yet its stage is not decided without it."""
+    return bool(run.curve or run.history.error or run.history.diverged)
 
 
 def _members(
@@ -145,7 +150,8 @@ class Archive:
 
 def _check_run(run: ArchivedRun) -> None:
     spec, curve = run.target.spec, run.snapshot.curve
-    if (
+    history = run.snapshot.history
+    if (curve.columns or not (history.error or history.diverged)) and (
         len({column.shape for column in curve.columns.values()}) != 1
         or "seconds" not in curve.columns
     ):

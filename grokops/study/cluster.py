@@ -2,15 +2,17 @@
 
 import logging
 import pickle
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 
 from grokops.errors import GrokopsError, InputError
 from grokops.study.pools import Results
 from grokops.training.messages import Job
-from grokops.version import VERSION
+from grokops.version import build
 
 log = logging.getLogger("grokops")
+_WATCH_SECONDS = 5
 
 
 def _checked_work() -> Callable[[str, bytes | None], Results | str]:
@@ -18,9 +20,10 @@ def _checked_work() -> Callable[[str, bytes | None], Results | str]:
     # whose grokops is another version, or missing, which can say so in place of crashing.
     def grokops_segment(expected: str, job: bytes | None) -> "Results | str":
         try:
-            from grokops.version import VERSION as found
+            from grokops import version
         except ImportError:
             return "no grokops"
+        found = version.build() if hasattr(version, "build") else version.VERSION
         if found != expected:
             return f"grokops {found}"
         from grokops.training.worker import work
@@ -45,6 +48,8 @@ class DaskPool:
             raise InputError(f"scheduler = {address!r}: {error}") from None
         self._executor = self._client.get_executor(pure=False)
         self._checked: set[str] = set()
+        self._paused: set[str] = set()
+        self._watched = -float("inf")
         try:
             if not self.slots:
                 log.info(f"Waiting for workers to join {address}.")
@@ -59,6 +64,7 @@ class DaskPool:
                 raise OSError(f"the connection is {self._client.status}")
             threads: dict[str, int] = self._client.nthreads()
             self._check([address for address in threads if address not in self._checked])
+            self._watch_memory()
         except OSError as error:
             raise self._lost(error) from None
         return sum(threads.values())
@@ -66,15 +72,30 @@ class DaskPool:
     def _check(self, workers: list[str]) -> None:
         if not workers:
             return
-        answers = self._client.run(self._work, VERSION, None, workers=workers, on_error="ignore")
+        answers = self._client.run(self._work, build(), None, workers=workers, on_error="ignore")
         for address, answer in answers.items():
             if isinstance(answer, str):
                 about = self._client.scheduler_info(n_workers=-1)["workers"].get(address, {})
                 raise InputError(
                     f"the Dask worker {about.get('name', '')} at {address} has {answer}, "
-                    f"but this is grokops {VERSION}; install the same version there"
+                    f"but this is grokops {build()}; install the same code there"
                 )
             self._checked.add(address)
+
+    def _watch_memory(self) -> None:
+        """A worker that is short of memory takes no work, and tells only its own log."""
+        if time.monotonic() - self._watched < _WATCH_SECONDS:
+            return
+        self._watched = time.monotonic()
+        workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        paused = {address for address, about in workers.items() if about["status"] == "paused"}
+        for address in sorted(paused - self._paused):
+            log.warning(
+                f"The Dask worker {workers[address]['name']} at {address} has paused, near its "
+                f"memory limit of {workers[address]['memory_limit'] / 1e9:.2g} GB, and takes no "
+                "work. Start it again with a larger --memory-limit."
+            )
+        self._paused = paused
 
     def _lost(self, error: BaseException) -> GrokopsError:
         return GrokopsError(
@@ -94,7 +115,7 @@ class DaskPool:
             except BaseException as error:
                 outer.set_exception(RuntimeError(repr(error)))
 
-        self._executor.submit(self._work, VERSION, pickle.dumps(job)).add_done_callback(relay)
+        self._executor.submit(self._work, build(), pickle.dumps(job)).add_done_callback(relay)
         return outer
 
     def lost_worker(self, error: BaseException) -> bool:

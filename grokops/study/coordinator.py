@@ -1,7 +1,6 @@
 """The loops that take a lone run, or a study, from what the store has to its end."""
 
 import logging
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,9 +10,10 @@ from grokops.study import forecast
 from grokops.study.planner import Planner
 from grokops.study.priorities import Want, wants
 from grokops.study.publishing import Publisher
-from grokops.study.record import IMPORTED, Invocation, StudyRecord, stored_records
+from grokops.study.record import Invocation, StudyRecord
 from grokops.study.results import Scored, Standing
 from grokops.study.session import Session
+from grokops.study.succession import announce_edits, earlier_record, make_way
 from grokops.tracking.registry import RegisteredModel, Version
 from grokops.tracking.runs import Target
 
@@ -33,7 +33,7 @@ Watcher = Callable[[Progress], None]
 
 
 def train_run(spec: RunSpec, session: Session, watch: Watcher) -> tuple[Scored, Version | None]:
-    target, clock = Target(spec), _Clock()
+    target = Target(spec)
     while True:
         scored = Scored.of(target, session.runs.find(target))
         todo = [Want(scored)] if scored.outcome.status == "unfinished" else []
@@ -43,13 +43,8 @@ def train_run(spec: RunSpec, session: Session, watch: Watcher) -> tuple[Scored, 
             model = RegisteredModel(session.store, f"{experiment_name(spec)}-runs")
             versions = session.register_all(model, [scored] if scored.finished else [])
             return scored, next(iter(versions), None)
-        watch(
-            Progress(
-                [scored],
-                None,
-                clock.left(session.scheduler.steps_trained, forecast.steps_left(scored, None)),
-            )
-        )
+        left = forecast.seconds_left([scored], {}, session.scheduler.paces, slots=1)
+        watch(Progress([scored], None, left))
         while not (session.collect(_POLL_SECONDS) or session.scheduler.has_room(1)):
             pass
 
@@ -59,10 +54,11 @@ def train_study(
 ) -> Standing:
     """Returns the standing of the stages that this command asked for."""
     label, find = planner.blank.label, session.runs.find
-    earlier = stored_records(session.store, label).get(label)
-    earlier = earlier or _adopted_record(planner.standing(find), session)
+    announce_edits(planner.blank, session.runs)
+    make_way(planner.blank, session.runs)
+    planner.recall(earlier := earlier_record(planner.blank, session.runs))
     planner.blank = _invoked(planner.blank, earlier, invocation)
-    publisher, clock = Publisher(session.store, label), _Clock()
+    publisher = Publisher(session.store, label)
     publisher.show(planner.standing(find, also=earlier))
     _announce_duration(planner.standing(find, guess=True), session)
     deferred: set[str] = set()  # runs whose weights need a replay, which waits for the end
@@ -77,7 +73,7 @@ def train_study(
         publisher.show(whole)
         if not todo and not session.scheduler.active:
             break
-        watch(_progress(planner.standing(find, guess=True), session, clock))
+        watch(_progress(planner.standing(find, guess=True), session))
         # Models are exported while the workers are busy, one between two looks at them.
         pending = (s for s in publisher.unregistered(standing) if s.target.hash not in deferred)
         slots = session.pool.slots
@@ -91,14 +87,6 @@ def train_study(
     publisher.show(whole, final=True)
     publisher.set_aliases(whole)
     return standing
-
-
-def _adopted_record(standing: Standing, session: Session) -> StudyRecord | None:
-    """The imported study that this one continues, whose stages and commands become its own."""
-    if not any(s.run and s.run.tags["origin"] == "adopted" for s in standing.runs.values()):
-        return None
-    label = IMPORTED + standing.record.label
-    return stored_records(session.store, label).get(label)
 
 
 def _invoked(
@@ -126,23 +114,10 @@ def _announce_duration(guessed: Standing, session: Session) -> None:
     )
 
 
-def _progress(guessed: Standing, session: Session, clock: "_Clock") -> Progress:
+def _progress(guessed: Standing, session: Session) -> Progress:
     active = [Scored.of(target, session.runs.find(target)) for target in session.scheduler.active]
-    typical = forecast.typical_end(guessed)
-    left = sum(forecast.steps_left(scored, typical) for scored in forecast.remaining(guessed))
-    return Progress(active, guessed, clock.left(session.scheduler.steps_trained, left))
-
-
-class _Clock:
-    """Time left, at the pace kept since the first segment came back."""
-
-    def __init__(self) -> None:
-        self._origin: tuple[float, int] | None = None
-
-    def left(self, steps_done: int, steps_left: int) -> float | None:
-        now = time.monotonic()
-        if self._origin is None and steps_done:
-            self._origin = (now, steps_done)
-        if self._origin is None or steps_done <= self._origin[1]:
-            return None
-        return steps_left * (now - self._origin[0]) / (steps_done - self._origin[1])
+    # Until a run has ended, only the budget is known, and that says little.
+    if not (ends := forecast.typical_ends(guessed)):
+        return Progress(active, guessed, None)
+    todo, paces = forecast.remaining(guessed), session.scheduler.paces
+    return Progress(active, guessed, forecast.seconds_left(todo, ends, paces, session.pool.slots))

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from grokops.specs.dotted import digest
-from grokops.specs.run import RunSpec
+from grokops.specs.naming import arm
 from grokops.study.pools import Pool
 from grokops.study.results import Scored, Standing
 from grokops.training.choice import batch_key, batch_limit
@@ -36,14 +35,6 @@ class Forecast:
     disk_bytes: tuple[int, int]
 
 
-def shape(spec: RunSpec) -> str:
-    """Equal for runs whose steps cost the same."""
-    method = spec.regularizer and spec.regularizer.kind
-    return digest(
-        [spec.task.sizes, spec.task.vocabulary, spec.model, spec.loss, spec.optimizer.kind, method]
-    )
-
-
 def remaining(standing: Standing) -> list[Scored]:
     wanted = (s for _, trial in standing.groups() if not trial.pruned for s in trial.runs)
     return list({s.target.hash: s for s in wanted if not s.finished}.values())
@@ -60,16 +51,41 @@ def steps_left(scored: Scored, typical: float | None) -> int:
     return max(0, int(min(end, spec.steps)) - reached)
 
 
-def typical_end(standing: Standing) -> float | None:
-    ends = [scored.outcome.steps for scored in standing.runs.values() if scored.finished]
-    return fmean(ends) if ends else None
+def typical_ends(standing: Standing) -> dict[str, float]:
+    """For each arm in which a run has ended, the mean step at which its runs do. The quickest end
+    first, so one that has already gone further counts as well."""
+    started = defaultdict(list)
+    for scored in standing.runs.values():
+        started[arm(scored.target.spec)].append(scored)
+    ends = {}
+    for name, runs in started.items():
+        if ended := [scored.outcome.steps for scored in runs if scored.finished]:
+            mean = fmean(ended)
+            beyond = [s for s in runs if not s.finished and s.outcome.steps > mean]
+            ends[name] = fmean(ended + [s.outcome.steps + steps_left(s, mean) for s in beyond])
+    return ends
+
+
+def seconds_left(
+    todo: Sequence[Scored], ends: dict[str, float], paces: dict[str, float], slots: int
+) -> float | None:
+    """`paces` has the seconds a step of each shape trained so far, which stand in for the others,
+    as the longest of `ends` does for an arm without one. With no `ends`: up to each budget."""
+    if not (paces and slots):
+        return None
+    usual, longest = fmean(paces.values()), max(ends.values(), default=None)
+    each = [
+        steps_left(s, ends.get(arm(s.target.spec), longest)) * paces.get(s.target.shape, usual)
+        for s in todo
+    ]
+    return max([sum(each) / slots, *each])
 
 
 def measure(todo: Sequence[Scored], pool: Pool, compute: Compute) -> dict[str, Pace]:
     """Time a few steps of each shape, with its method on. Nothing is stored."""
     groups = defaultdict(list)
     for scored in todo:
-        groups[shape(scored.target.spec)].append(scored.target.spec)
+        groups[scored.target.shape].append(scored.target.spec)
     paces = {}
     for key, specs in groups.items():
         spec = specs[0].model_copy(update={"steps": 10**9})
@@ -104,7 +120,7 @@ def forecast(standing: Standing, paces: dict[str, Pace], slots: int) -> Forecast
         for scored in todo:
             spec, left = scored.target.spec, steps_left(scored, typical)
             steps += left
-            if pace := paces.get(shape(spec)):
+            if pace := paces.get(scored.target.shape):
                 seconds, longest = seconds + left * pace.seconds, max(longest, left * pace.seconds)
                 rows = left // spec.eval_every * pace.metrics
                 # Two states and four checkpoints, each with the curve so far; then the model.

@@ -10,8 +10,10 @@ from grokops.study.archive import Archive, ArchivedRun
 from grokops.study.publishing import Publisher
 from grokops.study.record import IMPORTED
 from grokops.study.results import Standing
+from grokops.study.succession import make_way
 from grokops.tracking.mirror import mirror
 from grokops.tracking.runs import Runs, StoredRun
+from grokops.tracking.snapshot import Snapshot
 from grokops.tracking.store import Store
 
 log = logging.getLogger("grokops")
@@ -41,6 +43,7 @@ def import_archive(archive: Archive, store: Store, adopt: bool) -> Imported:
         mirror(run, label)
         pinned[archived.target.hash] = run.id
     record = archive.record.model_copy(update={"label": label, "imported_runs": pinned})
+    make_way(record, runs)
     standing, publisher = Standing.read(record, runs), Publisher(store, label)
     publisher.show(standing, final=True)
     missing = 0
@@ -60,12 +63,17 @@ def _agree(one: Curve, other: Curve) -> bool:
     return np.array_equal(one["train/loss"][:shared], other["train/loss"][:shared])
 
 
+def _extent(snapshot: Snapshot) -> tuple[int, int, bool, bool]:
+    history = snapshot.history
+    return history.step, len(snapshot.curve), bool(snapshot.state), bool(history.error)
+
+
 def _update(run: StoredRun, archived: ArchivedRun) -> bool:
     """Take from the archive whatever the run lacks."""
     run.adopt_spec(archived.target.spec)
     known, offered = run.load(), archived.snapshot
-    further = (offered.history.step, bool(offered.state)) > (known.history.step, bool(known.state))
-    snapshot = offered if further or not known.curve else known
+    further = _extent(offered) > _extent(known)
+    snapshot = offered if further or not known.history.serial else known
     kept = known.history.checkpoints
     if archived.grok and ("grok", archived.grok.history.step) not in kept:
         run.keep("grok", archived.grok)

@@ -1,51 +1,110 @@
 """Which stored study a name, a label or a file means."""
 
-from pathlib import Path
+import itertools
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+
+from pydantic import ValidationError
 
 from grokops.errors import InputError
-from grokops.specs.dotted import Document, flatten
-from grokops.specs.files import find_study, study_document, study_label
-from grokops.study.record import CRITERION, StudyRecord, stored_records
+from grokops.specs.dotted import Document, flatten, override
+from grokops.specs.files import StudySource, find_study, label_with, study_document, study_label
+from grokops.specs.messages import validate
+from grokops.specs.run import RunSpec
+from grokops.specs.study import StudySpec
+from grokops.study.edits import changed_files
+from grokops.study.record import CRITERION, IMPORTED, StudyRecord, stored_records
 from grokops.tracking.store import Store
+
+log = logging.getLogger("grokops")
 
 
 def find_record(
-    store: Store, study: str | Path, overrides: Document
+    store: Store, study: StudySource, overrides: Document
 ) -> tuple[StudyRecord, Document]:
     """Overrides are those that the study was run with; further `run.grok.*` ones rescore it.
 
-    Also returns that change of criterion.
+    Also returns that change of criterion. What matches is decided by the records alone, since the
+    file may have been edited; it only chooses among them.
     """
     records, overrides = stored_records(store), flatten(overrides)
-    named = study_document(study) if find_study(study) else None
-    name = overrides.get("name", named["name"] if named else str(study))
+    document = study_document(study) if isinstance(study, Mapping) or find_study(study) else None
+    name = overrides.get("name", document["name"] if document else str(study))
+    criterion = {key: value for key, value in overrides.items() if key.startswith(CRITERION)}
+    baseline = _baseline_hash(document, overrides)
     matches = []
     for record in records.values():
-        imported = record.imported_runs is not None
-        if record.label == str(study) and (record.overrides or imported):
-            wanted = record.overrides | overrides
-        elif record.study.name == name:
-            wanted = overrides
-        else:
+        named = record.label == study
+        if not (named or record.study.name == name):
             continue
-        document = named if named and not imported else {"name": record.study.name}
-        if _alike_but_for_criterion(document, wanted, record.overrides):
-            differences = sum(record.overrides.get(k) != v for k, v in _criterion(wanted).items())
-            matches.append((imported, differences, record.label))
+        changes = _changes(record, (record.overrides if named else {}) | overrides)
+        if changes is not None:
+            preference = (
+                record.imported_runs is not None,
+                sum(record.overrides.get(key) != value for key, value in criterion.items()),
+                not named and record.baseline.spec.spec_hash != baseline,
+                record.superseded is not None,
+                not (document and record.label == _label(document, overrides)),
+                -changes,
+            )
+            matches.append((preference, record.label))
     if not matches:
-        asked = " ".join([str(study), *(f"{key}={value}" for key, value in overrides.items())])
+        words = [str(name if isinstance(study, Mapping) else study)]
+        asked = " ".join(words + [f"{key}={value}" for key, value in overrides.items()])
         known = ", ".join(records) or "none"
         raise InputError(f"the store {store.location} has no study `{asked}`; it has {known}")
-    _, differences, label = min(matches)
-    changes = {key.removeprefix(CRITERION): value for key, value in _criterion(overrides).items()}
-    return (records[label].rescored(changes), changes) if differences else (records[label], {})
+    (_, rescored, *_), label = min(matches)
+    record = records[label]
+    _warn_of_edits(record, document, baseline)
+    changed = {key.removeprefix(CRITERION): value for key, value in criterion.items()}
+    return (record.rescored(changed), changed) if rescored else (record, {})
 
 
-def _criterion(overrides: Document) -> Document:
-    return {key: value for key, value in overrides.items() if key.startswith(CRITERION)}
+def _label(document: Document, overrides: Document) -> str | None:
+    with suppress(InputError):  # an override may name a stage that the file no longer has
+        return study_label(document, overrides)
+    return None
 
 
-def _alike_but_for_criterion(document: Document, wanted: Document, stored: Document) -> bool:
-    rest = {key: value for key, value in wanted.items() if not key.startswith(CRITERION)}
-    replaced = {key: value for key, value in _criterion(stored).items() if key in wanted}
-    return study_label(document, rest | replaced) == study_label(document, stored)
+def _baseline_hash(document: Document | None, overrides: Document) -> str | None:
+    """Of the file as it is now. A baseline has no method, so this runs no user code."""
+    with suppress(InputError):
+        run = override(document, overrides).get("run", {}) if document else None
+        if isinstance(run, dict) and "regularizer" not in run:
+            return validate(RunSpec, run).spec_hash
+    return None
+
+
+def _changes(record: StudyRecord, wanted: Document) -> int | None:
+    """How many overrides went into the record's label, if all those are wanted and all that is
+    wanted holds in it. Its criterion may differ."""
+    if not all(key.startswith(CRITERION) or _holds(record, key, v) for key, v in wanted.items()):
+        return None
+    label = (record.superseded or record.label).removeprefix(IMPORTED)
+    shared = [item for item in record.overrides.items() if item[0] in wanted]
+    for size in range(len(shared), -1, -1):  # one that equalled the file's value was left out
+        for changes in itertools.combinations(shared, size):
+            if label_with(record.study.name, dict(changes)).removeprefix(IMPORTED) == label:
+                return size
+    return None
+
+
+def _holds(record: StudyRecord, key: str, value: object) -> bool:
+    if key in record.overrides and record.overrides[key] == value:
+        return True
+    try:
+        stored = record.study.model_dump(mode="json")
+        return StudySpec.model_validate(override(stored, {key: value})) == record.study
+    except (InputError, ValidationError):
+        return False
+
+
+def _warn_of_edits(record: StudyRecord, document: Document | None, baseline: str | None) -> None:
+    if record.imported_runs is not None:
+        return
+    edits = changed_files(record, document or {})
+    if not edits and baseline not in (None, record.baseline.spec.spec_hash):
+        edits = ["The study file's baseline has changed"]
+    for edit in edits:
+        log.warning(f"{edit} since {record.label} was trained: these are the earlier results.")

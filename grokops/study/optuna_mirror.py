@@ -15,7 +15,7 @@ from grokops.specs.dotted import digest
 from grokops.specs.run import without_added_keys
 from grokops.study.record import StudyRecord
 from grokops.study.results import Stage
-from grokops.study.search import as_choice, distributions
+from grokops.study.search import as_choice, distributions, quiet
 from grokops.tracking.database import create_once
 from grokops.tracking.location import sqlite_uri
 
@@ -36,11 +36,13 @@ def study_name(record: StudyRecord, stage: Stage) -> str:
 
 
 class OptunaMirror:
+    @quiet()
     def __init__(self, folder: Path) -> None:
         path = folder / "optuna.db"
         create_once(path, lambda uri: RDBStorage(uri).engine.dispose())
         self.storage = RDBStorage(sqlite_uri(path), engine_kwargs={"connect_args": {"timeout": 60}})
 
+    @quiet()
     def update(self, record: StudyRecord, stage: Stage) -> None:
         name, wanted = study_name(record, stage), _ended_trials(stage)
         study = self._open(name)
@@ -62,7 +64,7 @@ def _ended_trials(stage: Stage) -> dict[str, FrozenTrial]:
     space = distributions(stage.spec, stage.trials[0].configuration.spec)
     ended = {}
     for trial in stage.trials:
-        if trial.state in ("WAITING", "RUNNING"):
+        if not trial.ended:
             continue
         params = {key: as_choice(value) for key, value in trial.configuration.params.items()}
         about = {"run_ids": trial.run_ids, "grokked": trial.crossed, "sd": trial.sd}

@@ -1,18 +1,26 @@
 """From a study's spec and the results so far to the configurations that each stage tries."""
 
-from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from grokops.specs.dotted import Document, digest, override
+from grokops.specs.files import first_base
 from grokops.specs.messages import validate
-from grokops.specs.run import RunSpec
+from grokops.specs.run import RunSpec, yardstick
 from grokops.specs.study import PAPER_STAGE, StageSpec
 from grokops.study.record import Configuration, StudyRecord
 from grokops.study.request import StudyRequest
 from grokops.study.results import Lookup, Stage, Standing, Trial, best
 
+if TYPE_CHECKING:
+    from grokops.study.search import Search
+
 
 class Planner:
     def __init__(self, request: StudyRequest) -> None:
+        self._files = request.files
+        self._configurations: dict[str, Configuration] = {}
+        self._searches: dict[str, Search] = {}
+        self._earlier: StudyRecord | None = None
         self.blank = StudyRecord.model_construct(
             label=request.label,
             study=request.study,
@@ -22,12 +30,16 @@ class Planner:
             confirming=request.confirm,
             raced=request.race,
         )
-        self._batches: dict[str, list[Configuration]] = {}
 
-    @staticmethod
-    def _configuration(base: Document, point: Document) -> Configuration:
-        spec = validate(RunSpec, override(base, point))
-        return Configuration.model_construct(params=point, spec=spec)
+    def recall(self, earlier: StudyRecord | None) -> None:
+        """Let each search go on from the points that it proposed in an earlier command."""
+        self._earlier, self._searches = earlier, {}
+
+    def _configuration(self, base: Document, point: Document) -> Configuration:
+        if (key := repr([base, point])) not in self._configurations:
+            spec = validate(RunSpec, override(base, point), files=self._files)
+            self._configurations[key] = Configuration.model_construct(params=point, spec=spec)
+        return self._configurations[key]
 
     def standing(
         self, lookup: Lookup, guess: bool = False, also: StudyRecord | None = None
@@ -39,7 +51,7 @@ class Planner:
         """
         record, study = _merged(self.blank, also) if also else self.blank, self.blank.study
         scorer = Standing(record, lookup)
-        bases: dict[str | None, Document] = {None: study.run}
+        bases: dict[str | None, Document] = {None: first_base(study, record.baseline.spec)}
         stages: dict[str, Stage] = {}
         # `--confirm` holds for the stages that it was given with, not for those of other commands.
         to_confirm = set(self.blank.trials if self.blank.confirming else ())
@@ -52,11 +64,12 @@ class Planner:
                 continue
             base = override(bases[spec.after], spec.set)
             stage = stages[spec.name] = self._open(spec, base, scorer, guess)
-            guessed = best(stage.trials) or stage.trials[0] if guess and not stage.decided else None
-            if carried := stage.carried or guessed:
-                bases[spec.name] = override(base, carried.configuration.params)
-            if spec.name in to_confirm and (winner := stage.winner or guessed):
-                confirmed[spec.name] = winner.configuration
+            carried = stage.carried
+            guessed = best(stage.trials) or stage.trials[0] if guess and not carried else None
+            if chosen := carried or guessed:
+                bases[spec.name] = override(base, chosen.configuration.params)
+                if spec.name in to_confirm and (guessed or stage.winner):
+                    confirmed[spec.name] = chosen.configuration
         trials = {
             name: tuple(t.configuration for t in stage.trials) for name, stage in stages.items()
         }
@@ -67,28 +80,48 @@ class Planner:
         return standing
 
     def _open(self, spec: StageSpec, base: Document, scorer: Standing, guess: bool) -> Stage:
-        stage = scorer.stage(spec, self._batch(spec, base, ()))
-        while len(stage.trials) < spec.size:
-            if not guess and any(trial.state in ("WAITING", "RUNNING") for trial in stage.trials):
+        """The whole grid, or TPE's batches up to the first that has not ended."""
+
+        def scored(points: list[Document]) -> list[Trial]:
+            return scorer.trials(spec, [self._configuration(base, point) for point in points])
+
+        if not spec.ranges:
+            return scorer.stage(spec, scored(list(spec.points())))
+        search = self._search(spec, base)
+        trials: list[Trial] = []
+        values: list[float | None] = []
+        while len(trials) < spec.size:
+            trials += (batch := scored(search.after(values)))
+            if not all(trial.ended for trial in batch):
                 break
-            tried = [trial.configuration for trial in stage.trials]
-            stage = scorer.stage(spec, [*tried, *self._batch(spec, base, stage.trials)])
-        return stage
+            values += [trial.value for trial in batch]
+        return scorer.stage(spec, trials + (scored(search.guesses[len(trials) :]) if guess else []))
 
-    def _batch(
-        self, spec: StageSpec, base: Document, trials: Sequence[Trial]
-    ) -> list[Configuration]:
-        """The whole grid, or TPE's next batch after `trials`."""
-        tried = [(trial.configuration.params, trial.value) for trial in trials]
-        key = digest([spec.name, base, tried])
-        if key not in self._batches:
-            points = spec.points()
-            if spec.ranges:
-                from grokops.study.search import propose  # which loads Optuna
+    def _search(self, spec: StageSpec, base: Document) -> "Search":
+        from grokops.study.search import Search  # which loads Optuna
 
-                points = iter(propose(spec, self._configuration(base, next(points)).spec, tried))
-            self._batches[key] = [self._configuration(base, point) for point in points]
-        return self._batches[key]
+        if (key := digest([spec.name, base])) not in self._searches:
+            example = self._configuration(base, next(spec.points())).spec
+            self._searches[key] = Search(spec, example, self._recorded(spec, base))
+        return self._searches[key]
+
+    def _recorded(self, spec: StageSpec, base: Document) -> list[Document]:
+        """The points that this very search has proposed before, whatever its number of trials."""
+        earlier = self._earlier
+        if earlier is None or not (tried := earlier.trials.get(spec.name)):
+            return []
+        was = next(stage for stage in earlier.stages if stage.name == spec.name)
+        searches = [
+            (stage.ranges, stage.batch, stage.sampler_seed, record.study.seeds_of(stage))
+            for stage, record in ((was, earlier), (spec, self.blank))
+        ]
+        if searches[0] != searches[1]:
+            return []
+        then, now = tried[0].spec, self._configuration(base, tried[0].params).spec
+        if (then.spec_hash, yardstick(then)) != (now.spec_hash, yardstick(now)):
+            return []
+        whole = spec.size if len(tried) >= spec.size else len(tried) - len(tried) % spec.batch
+        return [configuration.params for configuration in tried[:whole]]
 
 
 def _merged(record: StudyRecord, earlier: StudyRecord) -> StudyRecord:

@@ -33,11 +33,7 @@ class Publisher:
         if self._is_news("/record", opened):
             self.home.write_record(record.encode())
         for name, stage in standing.stages.items():
-            ended = [
-                (t.state, t.value, t.run_ids)
-                for t in stage.trials
-                if t.state not in ("WAITING", "RUNNING")
-            ]
+            ended = [(t.state, t.value, t.run_ids) for t in stage.trials if t.ended]
             if stage.trials and self._is_news(name, ended):
                 self._optuna.update(record, stage)
         summaries = {}
@@ -60,7 +56,7 @@ class Publisher:
     def set_aliases(self, standing: Standing) -> None:
         """An alias moves only when what it names is settled, and goes if nothing there grokked."""
         settled = {"champion": standing.winner} if standing.contest else {}
-        if standing.baseline.state == "COMPLETE":
+        if standing.baseline and standing.baseline.state == "COMPLETE":
             settled["baseline"] = standing.baseline
         for alias, trial in settled.items():
             fastest = trial.fastest if trial else None

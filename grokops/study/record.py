@@ -62,6 +62,7 @@ class StudyRecord(Frozen):
     raced: bool = False
     invocations: tuple[Invocation, ...] = ()
     imported_runs: dict[str, str] | None = None  # spec hash → run id
+    superseded: str | None = None  # the label that it had, until another baseline took that
 
     @property
     def stages(self) -> list[StageSpec]:
@@ -69,8 +70,14 @@ class StudyRecord(Frozen):
 
     @property
     def seeds(self) -> tuple[int, ...]:
-        """Every seed in use."""
-        return tuple(dict.fromkeys(s for stage in self.stages for s in self.study.seeds_of(stage)))
+        """Every seed that the baseline runs on."""
+        compared = (stage for stage in self.stages if not stage.survey)
+        return tuple(dict.fromkeys(s for stage in compared for s in self.study.seeds_of(stage)))
+
+    @property
+    def specs(self) -> list[RunSpec]:
+        tried = (configuration for stage in self.trials.values() for configuration in stage)
+        return [configuration.spec for configuration in (self.baseline, *tried)]
 
     def rescored(self, changes: Document) -> "StudyRecord":
         """Under another grok criterion. The stages keep the configurations that they tried."""

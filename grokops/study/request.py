@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from grokops.errors import InputError
+from grokops.specs.base import Files
 from grokops.specs.dotted import Document, flatten
-from grokops.specs.files import load_study, study_document, study_label
+from grokops.specs.files import StudySource, load_study, study_document, study_label
 from grokops.specs.study import PAPER_STAGE, StudySpec
 from grokops.training.messages import Compute
 
@@ -24,11 +25,12 @@ class StudyRequest:
     confirm: bool
     race: bool
     flags: tuple[str, ...]
+    files: Files  # its methods and tables, as they were when it was made
 
     @classmethod
     def of(
         cls,
-        study: str | Path,
+        study: StudySource,
         overrides: Mapping[str, Any] | None = None,
         stages: Sequence[str] = (),
         paper: bool = False,
@@ -36,7 +38,7 @@ class StudyRequest:
         race: bool = False,
     ) -> "StudyRequest":
         document, changes = study_document(study), flatten(overrides or {})
-        spec = load_study(document, changes)
+        spec = load_study(document, changes, files := Files())
         if paper and not spec.paper.winner:
             raise InputError(f"--paper: the study {spec.name!r} has no paper.winner")
         chosen = _with_ancestors(spec, [*stages, *[PAPER_STAGE] * paper])
@@ -45,7 +47,8 @@ class StudyRequest:
         flags = [f"--stage={name}" for name in stages]
         flags += ["--paper"] * paper + ["--confirm"] * confirm + ["--race"] * race
         label = study_label(document, changes)
-        return cls(Path(study).name, spec, label, changes, chosen, confirm, race, tuple(flags))
+        source = "DICT" if isinstance(study, Mapping) else Path(study).name
+        return cls(source, spec, label, changes, chosen, confirm, race, tuple(flags), files)
 
     def command(self, compute: Compute) -> str:
         """As it would be typed, without the store, whose address may hold a password."""
@@ -77,7 +80,6 @@ def _check_confirm(study: StudySpec, chosen: tuple[str, ...]) -> None:
         raise InputError(
             f"--confirm: it confirms {', '.join(study.confirm.stages)}, which is not run"
         )
-    used = {seed for stage in study.all_stages for seed in study.seeds_of(stage)}
-    if stale := sorted(used.intersection(study.confirm.seeds)):
+    if stale := sorted({*study.confirm.seeds} - {*study.fresh_seeds}):
         seeds = list(study.confirm.seeds)
         raise InputError(f"confirm.seeds = {seeds}: must be fresh, but the stages use {stale}")

@@ -7,7 +7,8 @@ from statistics import fmean, stdev
 from typing import Literal
 
 from grokops.outcomes import Curve, Outcome, outcome
-from grokops.specs.run import RunSpec
+from grokops.specs.naming import trial_label
+from grokops.specs.run import RunSpec, identity, yardstick
 from grokops.specs.study import PAPER_STAGE, StageSpec
 from grokops.study.record import Configuration, StudyRecord
 from grokops.tracking.runs import Runs, StoredRun, Target
@@ -70,6 +71,20 @@ class Trial:
             return "PRUNED"
         return "RUNNING" if any(scored.run for scored in self.runs) else "WAITING"
 
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("WAITING", "RUNNING")
+
+    @property
+    def spec(self) -> RunSpec:
+        """That of its first run."""
+        return self.runs[0].target.spec
+
+    def compares_with(self, other: "Trial") -> bool:
+        """Whether both learn the same examples, and are measured alike."""
+        ours, theirs = ((identity(t.spec)["task"], yardstick(t.spec)) for t in (self, other))
+        return ours == theirs
+
     @functools.cached_property
     def bounds(self) -> list[int]:
         return [scored.at_least(scored.crossing) for scored in self.runs]
@@ -124,22 +139,26 @@ def race(trials: Sequence[Trial]) -> list[Trial]:
 class Stage:
     spec: StageSpec
     trials: tuple[Trial, ...]
-    baseline: Trial  # on this stage's seeds
+    baseline: Trial | None  # on this stage's seeds; a survey has none
     raced: bool
 
     @functools.cached_property
     def decided(self) -> bool:
-        settled = all(trial.state not in ("WAITING", "RUNNING") for trial in self.trials)
-        return settled and len(self.trials) == self.spec.size
+        return len(self.trials) == self.spec.size and all(trial.ended for trial in self.trials)
 
-    @property
+    @functools.cached_property
+    def failed(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.state == "FAIL"]
+
+    @functools.cached_property
     def winner(self) -> Trial | None:
-        return best(self.trials) if self.decided else None
+        return best(self.trials) if self.decided and not self.spec.survey else None
 
     @property
     def carried(self) -> Trial | None:
-        """What a later stage starts from: if nothing grokked, the best final accuracy."""
-        if not self.decided:
+        """What a later stage starts from: if nothing grokked, the best final accuracy. Nothing
+        does while a trial has failed, since that one might have won."""
+        if not self.decided or self.failed or self.spec.survey:
             return None
         complete = [trial for trial in self.trials if trial.state == "COMPLETE"]
         return self.winner or max(complete, key=lambda trial: trial.final_accuracy, default=None)
@@ -164,25 +183,26 @@ class Standing:
         plain = Trial(configuration, scored(True)) if paired else None
         return Trial(configuration, scored(False), plain=plain)
 
-    def stage(self, spec: StageSpec, configurations: Sequence[Configuration]) -> Stage:
+    def trials(self, spec: StageSpec, configurations: Sequence[Configuration]) -> list[Trial]:
         seeds = self.record.study.seeds_of(spec)
-        trials = [self.trial(configuration, seeds, spec.paired) for configuration in configurations]
+        return [self.trial(configuration, seeds, spec.paired) for configuration in configurations]
+
+    def stage(self, spec: StageSpec, trials: Sequence[Trial]) -> Stage:
         # TPE learns from every value, and a pruned one would depend on the order of the work.
-        raced = self.record.raced and not spec.ranges
-        baseline = self.trial(self.record.baseline, seeds)
+        raced = self.record.raced and not (spec.ranges or spec.survey)
+        seeds = self.record.study.seeds_of(spec)
+        baseline = None if spec.survey else self.trial(self.record.baseline, seeds)
         return Stage(spec, tuple(race(trials) if raced else trials), baseline, raced)
 
     @functools.cached_property
     def stages(self) -> dict[str, Stage]:
-        return {s.name: self.stage(s, self.record.trials[s.name]) for s in self.record.stages}
+        tried = self.record.trials
+        return {s.name: self.stage(s, self.trials(s, tried[s.name])) for s in self.record.stages}
 
     @functools.cached_property
-    def baseline(self) -> Trial:
-        return self.trial(self.record.baseline, self.record.seeds)
-
-    @functools.cached_property
-    def baseline_hashes(self) -> set[str]:
-        return {scored.target.hash for scored in self.baseline.runs}
+    def baseline(self) -> Trial | None:
+        """None if every stage is a survey."""
+        return self.trial(self.record.baseline, self.record.seeds) if self.record.seeds else None
 
     @functools.cached_property
     def contest(self) -> list[Stage]:
@@ -197,28 +217,41 @@ class Standing:
     def winner(self) -> Trial | None:
         return best([trial for stage in self.contest for trial in stage.trials])
 
+    @property
+    def was_picked(self) -> bool:
+        """Whether the winner had rivals, so that its own seeds flatter it."""
+        rivals = sum(len(stage.trials) for stage in self.stages.values() if stage.spec.competes)
+        return rivals > 1 and all(stage.spec.name != PAPER_STAGE for stage in self.contest)
+
     def stage_of(self, trial: Trial) -> Stage:
         return next(s for s in self.stages.values() if any(t is trial for t in s.trials))
 
-    def reference(self, trial: Trial) -> Trial:
+    def reference(self, trial: Trial) -> Trial | None:
         """What a stage's trial is measured against, seed for seed."""
         return trial.plain or self.stage_of(trial).baseline
+
+    def label(self, trial: Trial) -> str:
+        return trial_label(trial.spec, self.record.baseline.spec)
 
     @functools.cached_property
     def confirmation(self) -> dict[str, Trial]:
         """On the fresh seeds: each confirmed stage's winner."""
-        confirm, paired = (
-            self.record.study.confirm,
-            {s.name for s in self.record.stages if s.paired},
-        )
-        chosen = self.record.confirmed.items()
-        return {n: self.trial(c, confirm.seeds, n in paired) for n, c in chosen} if confirm else {}
+        seeds, chosen = self.record.study.fresh_seeds, self.record.confirmed.items()
+        paired = {stage.name for stage in self.record.stages if stage.paired}
+        return {name: self.trial(c, seeds, name in paired) for name, c in chosen if seeds}
 
     @functools.cached_property
     def fresh_baseline(self) -> Trial | None:
+        seeds = self.record.study.fresh_seeds
+        return self.trial(self.record.baseline, seeds) if seeds and self.record.confirming else None
+
+    @property
+    def unconfirmed(self) -> list[Stage]:
+        """The stages whose confirmation waits for a trial that failed."""
         confirm = self.record.study.confirm
-        wanted = confirm and self.record.confirming
-        return self.trial(self.record.baseline, confirm.seeds) if confirm and wanted else None
+        names = confirm.stages if confirm and self.fresh_baseline else ()
+        waiting = (stage for name, stage in self.stages.items() if name in names and stage.failed)
+        return [stage for stage in waiting if stage.spec.name not in self.confirmation]
 
     @property
     def featured(self) -> list[Trial]:
@@ -228,7 +261,8 @@ class Standing:
 
     def groups(self) -> Iterator[tuple[str, Trial]]:
         """Every trial, under its stage's name or `baseline`; on fresh seeds, after `confirm`."""
-        yield "baseline", self.baseline
+        if self.baseline:
+            yield "baseline", self.baseline
         named = [(name, trial) for name, stage in self.stages.items() for trial in stage.trials]
         if self.fresh_baseline:
             named.append(("confirm baseline", self.fresh_baseline))
@@ -251,11 +285,7 @@ class Standing:
 
     @property
     def finished(self) -> bool:
-        open_states = ("WAITING", "RUNNING")
-        paired = (
-            t.plain for s in self.stages.values() for t in s.trials if t.plain and not t.pruned
-        )
+        paired = (t.plain for s in self.stages.values() for t in s.trials if not t.pruned)
         others = (self.baseline, self.fresh_baseline, *self.confirmation.values(), *paired)
-        return all(stage.decided for stage in self.stages.values()) and not any(
-            trial and trial.state in open_states for trial in others
-        )
+        decided = all(stage.decided for stage in self.stages.values()) and not self.unconfirmed
+        return decided and all(trial.ended for trial in others if trial)

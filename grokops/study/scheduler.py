@@ -37,7 +37,13 @@ class Scheduler:
         self._deaths: Counter[str] = Counter()
         self._batch_deaths: Counter[str | None] = Counter()
         self._announced: set[str] = set()
-        self._jobs = self._flown = self.steps_trained = 0
+        self._jobs = self._flown = 0
+        self._spent: dict[str, tuple[float, int]] = {}  # by shape: seconds and steps
+
+    @property
+    def paces(self) -> dict[str, float]:
+        """For each shape, the seconds that a step has taken a worker in this command."""
+        return {shape: seconds / steps for shape, (seconds, steps) in self._spent.items() if steps}
 
     @property
     def batched(self) -> bool:
@@ -166,7 +172,9 @@ class Scheduler:
         else:
             self._announce(run, before.history, result)
             run.append(before, result)
-            self.steps_trained += result.state.step - before.history.step
+            seconds, steps = self._spent.get(flight.target.shape, (0.0, 0))
+            steps += result.state.step - before.history.step
+            self._spent[flight.target.shape] = (seconds + result.elapsed, steps)
         return run
 
     def _announce(self, run: StoredRun, before: History, result: Advance) -> None:

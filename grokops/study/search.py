@@ -1,7 +1,9 @@
 """Optuna's view of a stage's axes, and TPE's proposals within ranges."""
 
+import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import optuna
@@ -16,7 +18,19 @@ from grokops.specs.dotted import Document, flatten
 from grokops.specs.run import RunSpec
 from grokops.specs.study import Range, StageSpec
 
-optuna.logging.set_verbosity(optuna.logging.WARNING)
+# After a repeated point TPE is asked again, then chance; a small space may have no point left.
+_TPE_TRIES, _RANDOM_TRIES = 3, 100
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Optuna announces each study that it opens. Its verbosity is the caller's, and is put back."""
+    before = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(before)
 
 
 def as_choice(value: object) -> Any:
@@ -37,7 +51,8 @@ def distributions(stage: StageSpec, example: RunSpec) -> dict[str, BaseDistribut
         else:
             found[key] = CategoricalDistribution([as_choice(value) for value in axis])
             continue
-        whole = type(resolved.get(key)) is int
+        listed = (low, high) if isinstance(axis, Range) else axis
+        whole = type(resolved.get(key)) is int and all(value == int(value) for value in listed)
         found[key] = (
             IntDistribution(int(low), int(high), log)
             if whole
@@ -46,25 +61,70 @@ def distributions(stage: StageSpec, example: RunSpec) -> dict[str, BaseDistribut
     return found
 
 
-def propose(
-    stage: StageSpec, example: RunSpec, tried: Sequence[tuple[Document, float | None]]
-) -> list[Document]:
-    """The batch that follows the points `tried`, each with its value (None if it failed).
+class Search:
+    """A stage's points, each proposed once.
 
     A sampler is made anew for each batch and sees whole batches only, so the proposals depend on
     neither the number of workers nor on interruptions.
     """
-    space = distributions(stage, example)
-    seed = (stage.sampler_seed * 100_003 + len(tried)) % 2**32
-    sampler = optuna.samplers.TPESampler(
-        seed=seed, n_startup_trials=stage.batch, constant_liar=True
-    )
-    study = optuna.create_study(sampler=sampler)
-    for params, value in tried:
-        if value is not None:
-            study.add_trial(optuna.create_trial(params=params, distributions=space, value=value))
-    asked = [study.ask(space).params for _ in range(min(stage.batch, stage.size - len(tried)))]
-    return [{key: _rounded(point[key], space[key]) for key in space} for point in asked]
+
+    def __init__(self, stage: StageSpec, example: RunSpec, recorded: Sequence[Document]) -> None:
+        self._stage, self._space = stage, distributions(stage, example)
+        self._points = list(recorded)
+        self._values: list[float | None] = []
+        self._forget()
+
+    def _forget(self) -> None:
+        self._study, self._told = _new_study(), 0
+
+    def after(self, values: list[float | None]) -> list[Document]:
+        """The batch that follows those with these values (None: it failed). Ask in order."""
+        count, size = len(values), self._stage.batch
+        latest = slice(max(0, count - size), count)
+        if self._values[latest] not in ([], values[latest]):  # a failed trial has been mended
+            del self._points[count:], self._values[count:]
+            self._forget()
+        self._values[latest] = values[latest]
+        if len(self._points) == count:
+            self._propose(min(size, self._stage.size - count))
+        return self._points[count : count + size]
+
+    def _propose(self, count: int) -> None:
+        for params, value in zip(
+            self._points[self._told :], self._values[self._told :], strict=True
+        ):
+            if value is not None:
+                done = optuna.create_trial(params=params, distributions=self._space, value=value)
+                self._study.add_trial(done)
+        self._told = len(self._points)
+        seed = (self._stage.sampler_seed * 100_003 + self._told) % 2**32
+        self._study.sampler = optuna.samplers.TPESampler(
+            seed=seed, n_startup_trials=self._stage.batch, constant_liar=True
+        )
+        chance, asked = _new_study(seed), []
+        for _ in range(count):
+            for attempt in range(_TPE_TRIES + _RANDOM_TRIES):
+                study = self._study if attempt < _TPE_TRIES else chance
+                asked.append((study, trial := study.ask(self._space)))
+                if (point := self._point(trial)) not in self._points:
+                    break
+            self._points.append(point)
+        for study, trial in asked:  # the rounded point takes its place, once it has a value
+            study.tell(trial, state=optuna.trial.TrialState.FAIL)
+
+    def _point(self, trial: optuna.Trial) -> Document:
+        return {key: _rounded(trial.params[key], space) for key, space in self._space.items()}
+
+    @functools.cached_property
+    def guesses(self) -> list[Document]:
+        """A random point for each trial, to stand for those not yet proposed in a forecast."""
+        chance = _new_study()
+        return [self._point(chance.ask(self._space)) for _ in range(self._stage.size)]
+
+
+def _new_study(seed: int = 0) -> optuna.Study:
+    with quiet():
+        return optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
 
 
 def _rounded(value: Any, space: BaseDistribution) -> Any:

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from grokops.specs.methods import check_helpers
 from grokops.study.interrupts import Interrupts
 from grokops.study.pools import Pool
 from grokops.study.priorities import Want
@@ -58,6 +59,8 @@ class Session:
                 continue
             self._met[run.id] = self._unmirrored[run.id] = run
             run.adopt_spec(spec)
+            if (ours := spec.regularizer) and ours.source and (theirs := run.spec.regularizer):
+                check_helpers(ours.kind, theirs.kind, ours.source)
             if scored.outcome.status == "failed":
                 log.info(f"{run.name} failed before, and gets another try.")
                 run.save(run.load().noting(error=None))

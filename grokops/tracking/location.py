@@ -10,9 +10,11 @@ from urllib.parse import unquote, urlsplit
 from sqlalchemy import URL
 
 from grokops.errors import GrokopsError, InputError
+from grokops.specs.dotted import digest
 from grokops.version import VERSION
 
 STORE_FORMAT = 1
+_NAME_BYTES = 255
 
 
 def redact(text: str) -> str:
@@ -22,6 +24,11 @@ def redact(text: str) -> str:
 
 def sqlite_uri(path: Path) -> str:
     return URL.create("sqlite", database=str(path)).render_as_string()
+
+
+def folder_name(name: str) -> str:
+    """File systems count a name's bytes, of which a Chinese character takes three."""
+    return name if len(name.encode()) <= _NAME_BYTES else f"{name[:50]}-{digest(name, 8)}"
 
 
 def check_format(found: object, supported: int, what: str) -> None:

@@ -11,22 +11,13 @@ import numpy as np
 import safetensors.numpy
 from mlflow.entities import Metric, Param, RunTag
 
-from grokops.outcomes import Outcome
+from grokops.outcomes import COUNTS, Outcome
 from grokops.specs.naming import parameters
 from grokops.tracking.database import append_metrics
 from grokops.tracking.runs import StoredRun
 from grokops.tracking.snapshot import spectra_arrays
 
 _BATCH = 900  # MLflow takes 1,000 items a call
-_OUTCOMES = (
-    "memorize_step",
-    "collapse_step",
-    "grok_step",
-    "validation_step",
-    "sustained_step",
-    "lag",
-    "relapses",
-)
 _STATUS = {"unfinished": "KILLED", "failed": "FAILED"}
 
 
@@ -103,9 +94,10 @@ def _new_metrics(
         new = (curve["step"] > latest.get(key, (-1,))[0]) & ~np.isnan(curve[key])
         for step, value in zip(curve["step"][new].tolist(), curve[key][new].tolist(), strict=True):
             yield Metric(key, value, now, int(step))
-    for key in _OUTCOMES:
+    for key in COUNTS:
         value = getattr(outcome, key)
-        if value is None or (key == "relapses" and outcome.status != "grokked"):
+        counting = key in ("relapses", "crashes") and outcome.status in _STATUS
+        if value is None or counting:
             continue
         # At step 0 the UI draws bars. Only a raised budget can change one, and add a step.
         step, logged = latest.get(key, (-1, None))

@@ -84,9 +84,6 @@ class RegisteredModel:
         folder = f"models/step-{grok_step}"
         for name, data in files.items():
             run.artifacts.write(f"{folder}/{name}", data)
-        if not self.client.search_registered_models(f"name = '{self.name}'"):
-            description = "Grok-step weights. Maps int64 token pairs (n, 2) to logits (n, classes)."
-            self.client.create_registered_model(self.name, description=description)
         tags = {key: run.tags[key] for key in ("spec_hash", "arm", "configuration")}
         tags |= {
             "seed": str(spec.seed),
@@ -94,9 +91,27 @@ class RegisteredModel:
             "test_accuracy": str(accuracy),
         }
         source = f"{run.entity.info.artifact_uri}/{folder}"
-        created = _version(self.client.create_model_version(self.name, source, run.id, tags), {})
-        self._versions[run.id, grok_step] = created
+        return self._create(source, run.id, tags)
+
+    def _create(self, source: str, run_id: str, tags: dict[str, str]) -> Version:
+        if not self.client.search_registered_models(f"name = '{self.name}'"):
+            description = "Grok-step weights. Maps int64 token pairs (n, 2) to logits (n, classes)."
+            self.client.create_registered_model(self.name, description=description)
+        created = _version(self.client.create_model_version(self.name, source, run_id, tags), {})
+        self._versions[run_id, created.grok_step] = created
         return created
+
+    def hand_over(self, heir: "RegisteredModel", run_ids: set[str]) -> None:
+        """Copy these runs' versions to `heir`, and move their aliases there."""
+        for key, version in self._versions.items():
+            if version.run_id in run_ids:
+                old = self.client.get_model_version(self.name, str(version.version))
+                copy = heir._versions.get(key) or heir._create(
+                    str(old.source), version.run_id, old.tags
+                )
+                for alias in version.aliases:
+                    heir.set_alias(alias, copy)
+                    self.set_alias(alias, None)
 
     def set_alias(self, alias: str, version: Version | None) -> None:
         if version:

@@ -13,6 +13,7 @@ from mlflow.entities import Run, RunTag
 from grokops.errors import GrokopsError
 from grokops.outcomes import Curve, Outcome, outcome
 from grokops.specs.base import STORED
+from grokops.specs.dotted import digest
 from grokops.specs.naming import arm, configuration_label, experiment_name
 from grokops.specs.run import GrokSpec, RunSpec, without_regularizer
 from grokops.tracking.provenance import version_tags
@@ -41,6 +42,13 @@ class Target:
         """Shared by the runs that are one and the same until their regularisers start."""
         return without_regularizer(self.spec).spec_hash
 
+    @functools.cached_property
+    def shape(self) -> str:
+        """Shared by the runs whose steps cost the same."""
+        spec = self.spec
+        data = [spec.task.sizes, spec.task.vocabulary]
+        return digest([data, spec.model, spec.loss, spec.optimizer.kind, arm(spec)])
+
 
 def checkpoint_name(label: str, step: int) -> str:
     return f"checkpoints/{label}-{step}.safetensors"
@@ -59,6 +67,10 @@ class StoredRun:
         self._light: tuple[History, Curve] | None = None
         self._outcomes: dict[tuple[int, GrokSpec], Outcome] = {}
         self._damaged: set[str] = set()
+
+    @property
+    def origin(self) -> str:
+        return self.tags["origin"]
 
     @functools.cached_property
     def spec(self) -> RunSpec:
@@ -105,7 +117,8 @@ class StoredRun:
         history, key = self.history, (spec.steps, spec.grok)
         if key not in self._outcomes:
             failed = history.error is not None
-            self._outcomes[key] = outcome(self.curve, spec, history.step, history.diverged, failed)
+            facts = (history.step, history.diverged, failed, history.endings)
+            self._outcomes[key] = outcome(self.curve, spec, *facts)
         return self._outcomes[key]
 
     def _read(self, name: str) -> Snapshot | None:

@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 from pydantic import TypeAdapter
 
-from grokops.outcomes import Curve
+from grokops.outcomes import Curve, Ending
 from grokops.tracking.location import STORE_FORMAT, check_format
 from grokops.training.messages import Advance, Arithmetic, Arrays, Spectra, State
 
@@ -42,6 +42,7 @@ class History:
     error: str | None = None  # the traceback that stopped it at `step`
     stretches: tuple[Stretch, ...] = ()
     checkpoints: tuple[tuple[str, int], ...] = ()  # label, step
+    endings: tuple[Ending, ...] = ()
     forked_from: str | None = None
     serial: int = 0  # counts saves
 
@@ -92,6 +93,7 @@ class Snapshot:
             error=None,
             stretches=earlier if earlier and stretch.start == stretch.end else (*earlier, stretch),
             checkpoints=tuple(dict.fromkeys([*past.checkpoints, *kept])),
+            endings=(*past.endings, *advance.endings),
         )
 
     def rewound(self, state: State, seconds: float) -> "Snapshot":
@@ -106,6 +108,7 @@ class Snapshot:
             error=None,
             stretches=tuple(s for s in stretches if s.start < step or s.start == 0),
             checkpoints=tuple(kept for kept in past.checkpoints if kept[1] <= step),
+            endings=tuple(ending for ending in past.endings if ending.step <= step),
         )
 
     def encode(self) -> bytes:

@@ -15,7 +15,7 @@ from grokops.errors import InputError
 from grokops.tracking import database, lock
 from grokops.tracking.artifacts import Artifacts, FolderArtifacts, ServerArtifacts
 from grokops.tracking.faults import explained
-from grokops.tracking.location import Location
+from grokops.tracking.location import Location, folder_name
 
 UI_ADDRESS = "http://127.0.0.1:5000"
 _OURS = "grokops.experiment"  # a tag with the name we gave, which outlasts a rename in the UI
@@ -55,7 +55,11 @@ class Store:
         free = next(candidate for candidate in names if candidate not in taken)
         # Without the kind, the UI opens in its mode for language models.
         tags = {_OURS: name, "mlflow.experimentKind": "custom_model_development"}
-        folder = None if self.location.web_address else (self.location.artifacts / name).as_uri()
+        folder = (
+            None
+            if self.location.web_address
+            else (self.location.artifacts / folder_name(name)).as_uri()
+        )
         created = self.client.create_experiment(free, folder, tags)
         self._experiments.append(self.client.get_experiment(created))
         return created
@@ -78,7 +82,10 @@ class Store:
         # From the store's present place, so that a moved, read-only store can still be read.
         folder = next(e for e in self._experiments if e.experiment_id == run.info.experiment_id)
         return FolderArtifacts(
-            self.location.artifacts / folder.tags[_OURS] / run.info.run_id / "artifacts"
+            self.location.artifacts
+            / folder_name(folder.tags[_OURS])
+            / run.info.run_id
+            / "artifacts"
         )
 
     def comparison_link(self, runs: Sequence[Run]) -> str:

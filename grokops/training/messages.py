@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from grokops.outcomes import Curve
+from grokops.outcomes import Curve, Ending
 from grokops.specs.run import RunSpec
 
 Arrays = Mapping[str, NDArray[np.generic]]
@@ -87,6 +87,8 @@ class Advance:
     diverged: bool
     arithmetic: Arithmetic
     hardware: str
+    endings: tuple[Ending, ...] = ()
+    elapsed: float = 0.0  # `seconds` by the wall clock
     notices: tuple[str, ...] = ()  # for the user
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from grokops import geometry
-from grokops.outcomes import Curve, collapse_step, end_step, grok_step, milestones
+from grokops.outcomes import Curve, Ending, collapse_step, end_step, grok_step, milestones
+from grokops.specs.isolation import undisturbed
 from grokops.specs.run import penalised_layers, strength
 from grokops.training.choice import batch_key, choose_engine
 from grokops.training.engine import Engine, Evaluation
@@ -25,12 +26,14 @@ _fitting: dict[str | None, int] = {}
 
 def advance(job: Job) -> list[Advance | Failure]:
     """One result a segment. Reads and writes nothing."""
-    torch.set_num_threads(job.compute.threads)
-    torch.set_flush_denormal(True)  # losses reach 1e-5, and denormal gradients are very slow
-    try:
-        return _advance_or_split(job)
-    finally:
-        torch.set_flush_denormal(False)
+    flushing = (torch.tensor(1e-30) * 1e-10).item() == 0  # torch has no way to ask
+    with undisturbed():  # an executor may run this in its caller's process
+        torch.set_num_threads(job.compute.threads)
+        torch.set_flush_denormal(True)  # losses reach 1e-5, and denormal gradients are very slow
+        try:
+            return _advance_or_split(job)
+        finally:
+            torch.set_flush_denormal(flushing)
 
 
 def _advance_or_split(job: Job) -> list[Advance | Failure]:
@@ -72,13 +75,16 @@ def _advance(job: Job) -> list[Advance]:
     stride = 1000 if len(recorders) > 1 or job.compute.device != "cpu" else 10
     trained = False
     while True:
-        measured = _measure(engine.evaluate()) if any(r.due for r in recorders) else None
+        measured = _measure(engine.evaluate()) if any(r.wants_measures for r in recorders) else None
         elapsed = time.perf_counter() - began
         share = (work_clock() - work_began) / len(recorders)
         for recorder in recorders:
             recorder.record(measured, share)
         if any(r.stopped for r in recorders) or (trained and elapsed >= job.seconds):
-            return [recorder.result(arithmetic, share) for recorder in recorders]
+            return [
+                recorder.result(arithmetic, share, elapsed / len(recorders))
+                for recorder in recorders
+            ]
         steps = min(stride, *(recorder.next_stop() - recorder.step for recorder in recorders))
         engine.train(steps)
         trained = True
@@ -136,6 +142,7 @@ class _Recorder:
         self.rows: list[Row] = []
         self.spectra: dict[int, np.ndarray] = {}
         self.checkpoints: list[Checkpoint] = []
+        self.endings: tuple[Ending, ...] = ()
         self.diverged = False
 
     @property
@@ -145,6 +152,10 @@ class _Recorder:
     @property
     def stopped(self) -> bool:
         return self.diverged or self.step >= self.limit
+
+    @property
+    def wants_measures(self) -> bool:
+        return self.due or self.step == self.end
 
     def next_stop(self) -> int:
         evaluation = (self.step // self.spec.eval_every + 1) * self.spec.eval_every
@@ -162,6 +173,9 @@ class _Recorder:
             if self.diverged:
                 return
             labels = self._add_row(row | {"step": self.step, "seconds": seconds}, spectra)
+        elif measured and self.step == self.end:
+            row = measured[self.run][0]
+            self.endings = (Ending(self.step, row["train/acc"], row["test/acc"]),)
         if self.step in self.keep:
             labels.append(self.keep[self.step])
         if labels:
@@ -188,7 +202,7 @@ class _Recorder:
         events = {"init": 0, "collapse": collapse_step(curve, spec), "grok": grok_step(curve, spec)}
         return [label for label, step in events.items() if step == self.step]
 
-    def result(self, arithmetic: Arithmetic, seconds: float) -> Advance:
+    def result(self, arithmetic: Arithmetic, seconds: float, elapsed: float) -> Advance:
         state = self.engine.state(self.run)
         if self.step >= self.end:  # which may lie between two evaluations
             self.diverged |= not all(np.isfinite(array).all() for array in state.weights.values())
@@ -201,5 +215,7 @@ class _Recorder:
             diverged=self.diverged,
             arithmetic=arithmetic,
             hardware=self.engine.hardware,
+            endings=self.endings,
+            elapsed=elapsed,
             notices=tuple(self.engine.notices),
         )

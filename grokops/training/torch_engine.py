@@ -15,8 +15,11 @@ from grokops.tasks import splits
 from grokops.training.engine import Evaluation
 from grokops.training.hardware import processor
 from grokops.training.messages import State
+from grokops.training.method_state import Kept
 from grokops.training.onednn import fastest_linears
 from grokops.training.updates import Learner
+
+_IDLE_STEPS_ALLOWED = 10
 
 
 class TorchEngine:
@@ -41,7 +44,7 @@ class TorchEngine:
             logits, hidden = self.model.activations(pairs)
         loss = cross_entropy(logits, labels, self.spec.loss).mean()
         if weight := strength(self.spec, self.learner.step):
-            loss = loss + weight * self._penalty(hidden, self.learner.method_state[""])
+            loss = loss + weight * self._penalty(hidden)
         gradients = torch.autograd.grad(loss, list(self.model.parameters()))
         torch.cat([gradient.flatten() for gradient in gradients], out=self.learner.gradient)
 
@@ -51,22 +54,51 @@ class TorchEngine:
             self.learner.shape_gradient()
             self.learner.update()
 
-    def _penalty(self, hidden: list[Tensor], state: dict[str, Tensor]) -> Tensor | float:
-        method, section = self.learner.method, self.spec.regularizer
+    def _penalty(self, hidden: list[Tensor]) -> Tensor | float:
+        learner, section = self.learner, self.spec.regularizer
         if section and section.kind == "geomdr":
             return sum(
                 geomdr_penalty(hidden[layer], section.d_star, normalize=section.normalize)
                 for layer in layers_with_a_tail(self.spec)
             )
-        if not isinstance(method, Regularizer):
+        if not isinstance(learner.method, Regularizer):
             return 0.0
-        self.learner.seed_method()
-        penalty = method.penalty([hidden[i] for i in penalised_layers(self.spec)], state)
+        penalty = self._own_penalty(learner.method, hidden, learner.method_state[""])
+        learner.method_state.settle("")
+        self._check_gradient(penalty, hidden)
+        return penalty
+
+    def _own_penalty(self, method: Regularizer, hidden: list[Tensor], state: Kept) -> Tensor:
+        with self.learner.calling_method():
+            penalty: object = method.penalty(
+                [hidden[i] for i in penalised_layers(self.spec)], state
+            )
+        if isinstance(penalty, int | float):
+            return hidden[0].new_tensor(penalty)
         if not isinstance(penalty, Tensor) or penalty.numel() != 1:
             raise TypeError(f"{type(method).__name__}.penalty must return a scalar tensor")
-        # What the method keeps must not hold on to this step's graph.
-        state.update({key: torch.as_tensor(value).detach() for key, value in state.items()})
         return penalty
+
+    def _check_gradient(self, penalty: Tensor, hidden: list[Tensor]) -> None:
+        """Without one, the baseline would be trained under the method's name."""
+        learner = self.learner
+        if (learner.idle_steps < 0 and penalty.requires_grad) or penalty.item() == 0:
+            return
+        gradients: Sequence[Tensor | None] = ()
+        if penalty.requires_grad:
+            gradients = torch.autograd.grad(penalty, hidden, retain_graph=True, allow_unused=True)
+        reached = [gradient for gradient in gradients if gradient is not None]
+        learner.idle_steps = -1 if any(g.any() for g in reached) else learner.idle_steps + 1
+        if not reached or learner.idle_steps >= _IDLE_STEPS_ALLOWED:
+            cause = (
+                "its gradient has only ever been zero, as that of a count, a sign or a rounding is"
+                if reached
+                else "it is cut off from `hidden`: detached, a constant, a rank or made in NumPy"
+            )
+            raise TypeError(
+                f"{type(learner.method).__name__}.penalty is {penalty.item():.3g} at step "
+                f"{learner.step}, but has no gradient; {cause}"
+            )
 
     @torch.no_grad()
     def evaluate(self) -> Evaluation:
@@ -80,11 +112,13 @@ class TorchEngine:
             right = torch.cat([z.argmax(-1) == y for z, y in pieces])
             scores[f"{name}/loss"] = losses.cpu().double().mean()[None]
             scores[f"{name}/acc"] = right.cpu().double().mean()[None]
-        hidden = self.model.hidden(self.data["train"][0])
-        own = None
-        if isinstance(self.learner.method, Regularizer) and strength(self.spec, self.learner.step):
-            with torch.enable_grad():
-                own = float(self._penalty(hidden, copy.deepcopy(self.learner.method_state[""])))
+        method, own = self.learner.method, None
+        acting = isinstance(method, Regularizer) and bool(strength(self.spec, self.learner.step))
+        with torch.set_grad_enabled(acting):  # a penalty may differentiate the hidden layers
+            hidden = self.model.hidden(self.data["train"][0])
+            if acting and isinstance(method, Regularizer):
+                state = copy.deepcopy(self.learner.method_state[""])
+                own = self._own_penalty(method, hidden, state).item()
         covariances = torch.stack([covariance(centre(rows)) for rows in hidden])
         return Evaluation(scores, covariances[None], self.learner.packed[0].norm()[None], own)
 

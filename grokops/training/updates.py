@@ -1,13 +1,20 @@
 """From a gradient to new weights: clipping, a method's transform, then AdamW or Muon."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from grokops.models import build_model
-from grokops.specs.methods import GradientTransform
+from grokops.specs.methods import GradientTransform, Regularizer, neighbours_of
 from grokops.specs.run import OptimizerSpec, RunSpec, strength
 from grokops.training.engine import Layout, initial_state, to_arrays
 from grokops.training.messages import State
+from grokops.training.method_state import MethodState
+
+_IDLE = "penalty/idle_steps"
 
 
 def adamw_factors(spec: OptimizerSpec, t: int) -> tuple[float, float, float]:
@@ -46,21 +53,27 @@ class Learner:
         self.gradient = torch.zeros_like(self.packed[0])
         self.weights = self.layout.views(self.packed[0])
         self.gradients = self.layout.views(self.gradient)
-        self.method = spec.regularizer.method() if spec.regularizer else None
-        # A transform keeps a dict for each parameter; a penalty has one, under "".
-        self.method_state: dict[str, dict[str, Tensor]] = {name: {} for name in ("", *self.weights)}
-        for name, array in state.method.items():
-            owner, _, key = name.partition("/")
-            self.method_state[owner][key] = torch.tensor(array, device=device)
+        section = spec.regularizer
+        self.method = section.method() if section else None
+        self._neighbours = (
+            neighbours_of(section.kind, section.source) if section and section.source else None
+        )
+        self.method_state = MethodState(("", *self.weights), state.method, device)
+        # Steps on which a penalty had a value but no gradient, until it first has one; then −1.
+        self.idle_steps = int(state.optimizer.get(_IDLE, np.zeros((), np.int64)))
         self.muon = _Muon(self, state) if spec.optimizer.kind == "muon" else None
 
-    def seed_method(self) -> None:
-        """Make a method that draws random numbers the same wherever its segments are cut."""
+    @contextmanager
+    def calling_method(self) -> Iterator[None]:
+        """With the files beside its own, and random numbers that depend only on the step."""
         seed = (self.spec.seed * 2_654_435_761 + self.step) % 2**63
-        if self.packed.is_cpu:
+        with self._neighbours.visible() if self._neighbours else nullcontext():
             torch.default_generator.manual_seed(seed)
-        else:
-            torch.manual_seed(seed)
+            if self.packed.is_cuda:
+                torch.cuda.manual_seed(seed)
+            elif self.packed.is_mps:
+                torch.mps.manual_seed(seed)
+            yield
 
     def shape_gradient(self) -> None:
         """Clip the gradient, then move it a share λ(t) of the way to its transform."""
@@ -68,15 +81,18 @@ class Learner:
             self.gradient.mul_((limit / (self.gradient.norm() + 1e-6)).clamp_max(1))
         share = strength(self.spec, self.step)
         if isinstance(self.method, GradientTransform) and share:
-            self.seed_method()
-            for name, gradient in self.gradients.items():
-                # A copy, since the method may keep it or change it in place.
-                new = self.method.transform(
-                    self.weights[name], gradient.clone(), self.method_state[name]
-                )
-                if not isinstance(new, Tensor) or new.shape != gradient.shape:
-                    raise TypeError(f"transform must return a tensor shaped like {name}'s gradient")
-                gradient.copy_(new if share == 1 else gradient.lerp(new.to(gradient), share))
+            with self.calling_method():
+                for name in self.gradients:
+                    self._transform(self.method, name, share)
+
+    def _transform(self, method: GradientTransform, name: str, share: float) -> None:
+        gradient = self.gradients[name]
+        # A copy, since the method may change it in place.
+        new = method.transform(self.weights[name], gradient.clone(), self.method_state[name])
+        if not isinstance(new, Tensor) or new.shape != gradient.shape:
+            raise TypeError(f"transform must return a tensor shaped like {name}'s gradient")
+        self.method_state.settle(name)
+        gradient.copy_(new if share == 1 else gradient.lerp(new.to(gradient), share))
 
     def update(self) -> None:
         self.step += 1
@@ -91,13 +107,10 @@ class Learner:
 
     def state(self) -> State:
         weights, moments = self.layout.unpack(self.packed)
-        kept = {
-            f"{owner}/{key}": torch.as_tensor(value)
-            for owner, values in self.method_state.items()
-            for key, value in values.items()
-        }
-        momenta = self.muon.momenta if self.muon else {}
-        return State(self.step, weights, {**moments, **to_arrays(momenta)}, to_arrays(kept))
+        optimizer = {**moments, **to_arrays(self.muon.momenta if self.muon else {})}
+        if isinstance(self.method, Regularizer):
+            optimizer[_IDLE] = np.array(self.idle_steps, np.int64)
+        return State(self.step, weights, optimizer, self.method_state.arrays())
 
 
 class _Muon:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from grokops.version import VERSION
 from tests import lab
 from tests.faults import processes as p
 
@@ -52,13 +53,29 @@ def test_workers_may_die_or_join_late(cluster, store, study_file, tmp_path, undi
     lab.assert_tidy(store)
 
 
-def test_a_worker_of_another_version_is_refused_by_name(cluster, store, study_file, tmp_path):
+@pytest.mark.parametrize(
+    ("file", "line", "named"),
+    [("version.py", 'VERSION = "0.0.1"', "0.0.1"), ("losses.py", "SCALE = 2", f"{VERSION} (code")],
+    ids=["another version", "another commit"],
+)
+def test_a_worker_with_other_code_is_refused_by_name(
+    cluster, store, study_file, tmp_path, file, line, named
+):
     address, join = cluster
     other = shutil.copytree(lab.ROOT / "grokops", tmp_path / "other/grokops")
-    (other / "version.py").write_text('VERSION = "0.0.1"')
+    (other / file).write_text(line)
     join("straggler", PYTHONPATH=str(other.parent))
     refusal = lab.command(
         "study", study_file, "--store", store, "--scheduler", address, code=2
     ).stderr
     assert "worker straggler" in refusal
-    assert "has grokops 0.0.1" in refusal
+    assert f"has grokops {named}" in refusal
+
+
+def test_a_paused_worker_is_named(cluster, store, study_file, tmp_path):
+    address, join = cluster
+    join("cramped", DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE="0.0001")
+    words = ["study", study_file, "--store", store, "--scheduler", address]
+    with p.running([*lab.GROKOPS, *words], log := tmp_path / "log"):
+        lab.wait_for(lambda: "has paused" in log.read_text())
+    assert "worker cramped" in log.read_text()

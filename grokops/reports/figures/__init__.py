@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from grokops.reports.figures import dynamics, sweeps, timing
 from grokops.reports.figures.style import Arm, Plot
-from grokops.reports.tables import method_label
 from grokops.study.results import Standing, best
 
 
@@ -17,11 +16,9 @@ def plots(standing: Standing) -> Iterator[Plot]:
         if len(stage.trials) > 1 and any(s.run for trial in stage.trials for s in trial.runs):
             yield sweeps.sweep(standing, stage, number)
     if arms:
-        yield timing.fraction_grokked("fraction-grokked", "On the tuning seeds.", arms)
+        yield timing.fraction_grokked("fraction-grokked", "On the study's own seeds.", arms)
     if standing.confirmation and (fresh := standing.fresh_baseline):
-        named = [Arm(name, trial) for name, trial in standing.confirmation.items()]
-        if len(named) == 1:
-            named = [Arm(method_label(standing, named[0].trial), named[0].trial)]
+        named = [Arm(standing.label(trial), trial) for trial in standing.confirmation.values()]
         everyone = [Arm("baseline", fresh), *named]
         yield timing.fraction_grokked("fraction-grokked-fresh", "On fresh seeds.", everyone)
     if arms:
@@ -35,5 +32,5 @@ def _arms(standing: Standing) -> list[Arm]:
     started = (t for t in trials if any(s.run and s.run.curve for s in t.runs))
     shown = standing.winner or best(trials) or next(started, None)
     pair = (standing.reference(shown), shown) if shown else (standing.baseline,)
-    arms = (Arm(method_label(standing, trial), trial) for trial in pair)
+    arms = (Arm(standing.label(trial), trial) for trial in pair if trial)
     return [arm for arm in arms if arm.started]

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from grokops.reports import statistics
 from grokops.reports.figures.style import COLOURS, GREY, Plot, plain_ticks, thousands, wrapped
-from grokops.reports.tables import paper_figure
-from grokops.specs.naming import arm, short_key, show
+from grokops.reports.tables.rows import paper_figure
+from grokops.specs.naming import arm, differences, parameters, settings_label, short_key, show
 from grokops.study.results import Stage, Standing, Trial
 
 Points = list[tuple[float, float]]
@@ -19,7 +19,7 @@ _MOST_CELLS = 150
 def sweep(standing: Standing, stage: Stage, number: int) -> Plot:
     figure = Figure((6.4, 3.8))
     axes = figure.subplots()
-    axes.set_title(wrapped(f"Stage: {stage.spec.name}", 60))
+    axes.set_title(wrapped(_title(standing, stage), 70))
     if len(stage.spec.grid) == 2 and not stage.spec.paired and len(stage.trials) <= _MOST_CELLS:
         _heat_map(figure, axes, stage)
         caption = "Mean grok step, and runs grokked. ≥ marks a lower bound."
@@ -30,7 +30,17 @@ def sweep(standing: Standing, stage: Stage, number: int) -> Plot:
             "Grok steps, a point a seed. A run that did not grok is a triangle, as far as it got, "
             "and makes its mean a lower bound."
         )
-    return Plot(f"stage-{number}", caption, figure)
+    return Plot(f"stage-{number}", f"Stage {stage.spec.name}. {caption}", figure)
+
+
+def _title(standing: Standing, stage: Stage) -> str:
+    """What is swept, and at which setting."""
+    spec, swept = stage.trials[0].spec, tuple(stage.spec.axes)
+    fixed = differences(spec, parameters(standing.record.baseline.spec))
+    held = {k: v for k, v in fixed.items() if not k.startswith((*swept, "regularizer.source"))}
+    one_method = spec.regularizer and "regularizer.kind" not in swept
+    setting = f"{arm(spec) if one_method else ''} {settings_label(held)}".strip()
+    return f"By {' and '.join(map(short_key, swept))}{f', at {setting}' if setting else ''}"
 
 
 def _points(standing: Standing, axes: Axes, stage: Stage) -> None:
@@ -38,7 +48,7 @@ def _points(standing: Standing, axes: Axes, stage: Stage) -> None:
     groups = [(list(trials), COLOURS[1], "o", 0.16 if stage.spec.paired else 0.0)]
     if stage.spec.paired:
         groups.insert(0, ([trial.plain for trial in trials if trial.plain], COLOURS[0], "s", -0.16))
-    elif (base := statistics.steps(stage.baseline)).values.any():
+    elif stage.baseline and (base := statistics.steps(stage.baseline)).values.any():
         label = "baseline mean" + " (lower bound)" * (not base.exact)
         axes.axhline(base.mean, color=COLOURS[0], linestyle="--", label=label)
     censored: Points = []
@@ -77,7 +87,7 @@ def _points(standing: Standing, axes: Axes, stage: Stage) -> None:
     else:
         labels = [wrapped(show(t.configuration.params[keys[0]]), 14) for t in trials]
         title = short_key(keys[0])
-    if not stage.spec.control:
+    if stage.spec.competes:
         labels = [text + "\nwinner" * (trials[i] is stage.winner) for i, text in enumerate(labels)]
     every = -(-len(trials) // _MOST_LABELS)
     axes.set_xticks(range(0, len(trials), every), labels[::every])

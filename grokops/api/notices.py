@@ -1,0 +1,48 @@
+"""What a user is told of some runs before they are trained."""
+
+import itertools
+import logging
+
+from grokops.specs.methods import check_helpers
+from grokops.specs.run import RunSpec
+from grokops.specs.task import TaskSpec
+from grokops.training.choice import announce_engines
+from grokops.training.messages import Compute
+
+log = logging.getLogger("grokops")
+_SYMBOLS_SHOWN = 12
+
+
+def announce(specs: list[RunSpec], compute: Compute) -> None:
+    methods = {(m.kind, m.source) for s in specs if (m := s.regularizer) and m.source is not None}
+    for (kind, source), (other, text) in itertools.combinations(sorted(methods), 2):
+        if text == source:
+            check_helpers(kind, other, source)
+    for task in {spec.task.path: spec.task for spec in reversed(specs)}.values():
+        _announce_table(task)
+    announce_engines(specs, compute)
+    if any((s.loss.kind, s.loss.dtype) == ("stablemax", "float32") for s in specs):
+        log.warning(
+            "StableMax's authors compute it in float64: add loss.dtype=float64. In float32 its "
+            "gradient is far off at logits of 1e4, and zero at 1e5."
+        )
+    late = {(s.regularizer.start, s.steps) for s in specs if s.regularizer}
+    for start, steps in sorted(pair for pair in late if pair[0] >= pair[1]):
+        log.warning(f"regularizer.start = {start} is not below the budget, {steps}: it never acts.")
+
+
+def _announce_table(task: TaskSpec) -> None:
+    if (table := task.table) is None:
+        return
+    shown = ", ".join(map(repr, table.symbols[:_SYMBOLS_SHOWN]))
+    shown += ", …" * (len(table.symbols) > _SYMBOLS_SHOWN)
+    sizes = zip(task.sizes, ("train", "validation", "test"), strict=True)
+    split = ", ".join(f"{count:,} {name}" for count, name in sizes if count)
+    log.info(
+        f"Read {task.path} as {'a square table' if table.layout == 'square' else 'rows'}: "
+        f"{len(table.symbols)} symbols ({shown}) and {task.examples:,} pairs, split "
+        f"{f'by the column {task.split_column!r}' if task.split_column else 'at random'} "
+        f"into {split}."
+    )
+    for notice in table.notices:
+        log.warning(f"{task.path}: {notice}")

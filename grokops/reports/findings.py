@@ -1,0 +1,87 @@
+"""What follows from a study's numbers, in words."""
+
+from grokops.reports import cells, inference, statistics
+from grokops.reports.inference import SpeedUp
+from grokops.specs import limits
+from grokops.specs.study import PAPER_STAGE
+from grokops.study.results import Standing, Trial
+
+
+def verdict(found: SpeedUp) -> str:
+    """To follow "is"."""
+    if found.verdict != "not told apart":
+        return f"{found.verdict} than the baseline"
+    if found.interval is None:
+        needed = f"an interval needs {inference.FEWEST_SEEDS} seeds"
+    elif found.seeds_to_decide:
+        needed = f"about {found.seeds_to_decide:,} seeds would decide"
+    elif found.bound == ("≤" if found.value > 1 else "≥"):
+        needed = "that needs a budget within which all runs grok"
+    else:
+        needed = f"not even {limits.SEEDS:,} seeds would decide"
+    return f"not told apart from the baseline; {needed}"
+
+
+def against(reference: Trial | None, trial: Trial) -> str | None:
+    """A trial's speed-up and verdict, to follow its name."""
+    if (found := inference.compare(reference, trial)) is None:
+        return None
+    return f"at {cells.estimate(found)} it is {verdict(found)}"
+
+
+def doubts(winner: Trial, reference: Trial | None) -> list[str]:
+    """Why a winner, which is only the lowest mean of its stage, may be none."""
+    notes = []
+    if winner.crossed < len(winner.runs):
+        notes.append(
+            f"Only {winner.crossed} of the winner's {len(winner.runs)} runs grokked: its mean is "
+            "a lower bound, and a larger budget may crown another."
+        )
+    if (found := inference.compare(reference, winner)) and found.value < 1 and found.bound != "≥":
+        notes.append("The winner is only the best of those tried: the baseline's mean is lower.")
+    return notes
+
+
+def _steps(trial: Trial) -> str:
+    sample = statistics.steps(trial)
+    mean = f"{'' if sample.exact else 'at least '}{cells.count(sample.mean)}"
+    return f"{mean} steps ({sample.grokked.sum()} of {len(trial.runs)} seeds grokked)"
+
+
+def findings(standing: Standing) -> list[str]:
+    """The two or three sentences that a report opens with."""
+    winner, baseline = standing.winner, standing.baseline
+    if winner is None:
+        return _without_winner(standing, baseline)
+    reference, stage = standing.reference(winner), standing.stage_of(winner)
+    lead = "The paper's setting" if stage.spec.name == PAPER_STAGE else "The winner"
+    first = f"{lead}, {standing.label(winner)}, takes on average {_steps(winner)}"
+    if reference and reference.state == "COMPLETE":
+        first += f", and the baseline {_steps(reference)}"
+    sentences = [f"{first}."]
+    if judged := against(reference, winner):
+        picked = "On the seeds that picked it" if standing.was_picked else "On these seeds"
+        sentences.append(f"{picked}, {judged}.")
+    fresh = standing.confirmation.get(stage.spec.name)
+    if fresh and (judged := against(fresh.plain or standing.fresh_baseline, fresh)):
+        sentences.append(f"On {len(fresh.runs)} fresh seeds, {judged}.")
+    return sentences
+
+
+def _without_winner(standing: Standing, baseline: Trial | None) -> list[str]:
+    runs = standing.runs.values()
+    ended = [scored for scored in runs if scored.finished]
+    grokked = sum(scored.outcome.status == "grokked" for scored in ended)
+    sentences = [f"{len(ended)} of {len(runs)} runs have ended, and {grokked} of them grokked."]
+    if baseline and baseline.state == "COMPLETE":
+        sentences.append(f"The baseline takes on average {_steps(baseline)}.")
+    return [*sentences, no_winner(standing)]
+
+
+def no_winner(standing: Standing) -> str:
+    if all(not stage.spec.competes for stage in standing.stages.values()):
+        return "Surveys and controls have no winner."
+    if not standing.contest:
+        return "The study has no winner yet."
+    failed = any(stage.failed for stage in standing.contest)
+    return f"No winner: nothing grokked{', and trials failed' if failed else ''}."

@@ -1,0 +1,111 @@
+"""What a few seeds show: 95% intervals, verdicts and ranks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from grokops.reports import statistics
+from grokops.reports.statistics import Sample
+from grokops.specs import limits
+from grokops.study.results import Trial
+
+FEWEST_SEEDS = 3
+_UPPER_QUANTILE, _POWER = 0.975, 0.8
+Interval = tuple[float, float]
+Verdict = Literal["faster", "slower", "not told apart"]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    interval: Interval | None
+    bound: str  # "≥" or "≤" under censoring, else ""
+
+
+@dataclass(frozen=True)
+class SpeedUp(Estimate):
+    verdict: Verdict
+    seeds_to_decide: int | None  # in all, if it is not told apart and more seeds could help
+
+
+def _log_means_without_each(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    means: NDArray[np.float64] = np.log((values.sum() - values) / (len(values) - 1))
+    return means
+
+
+def _jackknife_error(left_out: NDArray[np.float64]) -> float:
+    return float(np.sqrt((len(left_out) - 1) * left_out.var()))
+
+
+def _around(log_value: float, error: float, count: int) -> Interval:
+    margin = stdtrit(count - 1, _UPPER_QUANTILE) * error
+    return float(np.exp(log_value - margin)), float(np.exp(log_value + margin))
+
+
+def mean_estimate(sample: Sample) -> Estimate:
+    """The interval spans two: a jackknife t on the log of the mean, and Cox's for lognormal times.
+
+    Few seeds usually miss a long tail, so the first alone ends too low; the second alone trusts
+    a shape that the times need not have.
+    """
+    values, count, interval = sample.values, len(sample.values), None
+    if count >= FEWEST_SEEDS and values.all():
+        error = _jackknife_error(_log_means_without_each(values))
+        centre, variance = np.log(values).mean(), np.log(values).var(ddof=1)
+        cox_error = np.sqrt(variance / count + variance**2 / (2 * (count - 1)))
+        ends = (
+            *_around(np.log(sample.mean), error, count),
+            *_around(centre + variance / 2, cox_error, count),
+        )
+        interval = (min(ends), max(ends))
+    return Estimate(sample.mean, interval, "" if sample.exact else "≥")
+
+
+def speed_up(baseline: Sample, method: Sample) -> SpeedUp | None:
+    """Mean over mean, with a jackknife t interval on its log, paired by seed.
+
+    None if both sides are censored, since the ratio of two lower bounds bounds nothing.
+    """
+    if not (baseline.exact or method.exact) or not method.values.all():
+        return None
+    ratio, count = baseline.mean / method.mean, len(method.values)
+    bound = "≥" if not baseline.exact else "≤" if not method.exact else ""
+    if count < FEWEST_SEEDS or not baseline.values.all():
+        return SpeedUp(ratio, None, bound, "not told apart", None)
+    above, below = (_log_means_without_each(sample.values) for sample in (baseline, method))
+    error = _jackknife_error(above - below)
+    low, high = interval = _around(np.log(ratio), error, count)
+    # A censored side is slower than it looks, so it can be shown to lose but never to win.
+    if not (method.exact if ratio > 1 else baseline.exact):
+        return SpeedUp(ratio, interval, bound, "not told apart", None)
+    if low > 1 or high < 1:
+        return SpeedUp(ratio, interval, bound, "faster" if low > 1 else "slower", None)
+    return SpeedUp(ratio, interval, bound, "not told apart", _seeds_to_decide(ratio, error, count))
+
+
+def _seeds_to_decide(ratio: float, error: float, count: int) -> int | None:
+    """The fewest that would decide four times in five, were the ratio and spread as seen."""
+    seeds = np.arange(count + 1, limits.SEEDS + 1)
+    quantiles = stdtrit(seeds - 1, _UPPER_QUANTILE) + stdtrit(seeds - 1, _POWER)
+    enough = seeds[quantiles * error * np.sqrt(count / seeds) < abs(np.log(ratio))]
+    return int(enough[0]) if len(enough) else None
+
+
+def compare(reference: Trial | None, trial: Trial) -> SpeedUp | None:
+    """In steps, once both have ended, and only on the same task under the same yardstick."""
+    if reference is None or {reference.state, trial.state} != {"COMPLETE"}:
+        return None
+    if not trial.compares_with(reference):
+        return None
+    return speed_up(statistics.steps(reference), statistics.steps(trial))
+
+
+def rank(sample: Sample, others: Sequence[Sample]) -> tuple[int, int]:
+    """The best and the worst place that its mean can have; a lower bound may be any larger."""
+    surely_ahead = sum(other.exact and other.mean < sample.mean for other in others)
+    perhaps_ahead = sum(not sample.exact or other.mean < sample.mean for other in others)
+    return 1 + surely_ahead, 1 + perhaps_ahead

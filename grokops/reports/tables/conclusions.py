@@ -1,0 +1,137 @@
+"""The tables that sum a study up."""
+
+from grokops.reports import cells, findings, inference, statistics
+from grokops.reports.tables.rows import comparison, paper_figure, trial_row
+from grokops.reports.tables.table import Table
+from grokops.specs.naming import settings_label
+from grokops.study.results import Standing, Trial
+
+
+def headline_table(standing: Standing) -> Table:
+    """Baseline against winner against the paper."""
+    paper, winner, label = standing.record.study.paper, standing.winner, standing.label
+    reference = standing.reference(winner) if winner else standing.baseline
+    rows, notes = [], []
+    if reference:
+        rows.append(trial_row(label(reference), reference, None, paper_figure(standing, reference)))
+    if winner:
+        same = paper_figure(standing, winner)
+        rows.append(trial_row(label(winner), winner, reference, same or paper.best))
+        notes += findings.doubts(winner, reference)
+        if paper.best and not same:
+            notes.append(
+                f"The paper's figure is for its own winner: {settings_label(paper.winner)}."
+            )
+        if fresh := standing.confirmation.get(standing.stage_of(winner).spec.name):
+            base = fresh.plain or standing.fresh_baseline
+            assert base
+            rows.append(trial_row(f"{label(base)}, fresh seeds", base, None, None))
+            rows.append(trial_row(f"{label(fresh)}, fresh seeds", fresh, base, None))
+        elif standing.was_picked:
+            notes.append(
+                "The winner was picked on the seeds it is scored on, which flatters it; "
+                "--confirm tests it on fresh ones."
+            )
+    study = standing.record.study
+    used = sorted({*study.confirm.seeds} - {*study.fresh_seeds}) if study.confirm else []
+    if used and standing.record.confirming:
+        notes.append(f"The stages now use the seeds {used}, which so confirm nothing.")
+    if standing.record.overrides and (paper.baseline or paper.best or paper.figures):
+        changed = " ".join(f"{key}={value}" for key, value in standing.record.overrides.items())
+        notes.append(f"Run with {changed}; the paper's figures are for the study as written.")
+    return Table("Baseline against winner", rows, notes)
+
+
+def ranking_table(standing: Standing) -> Table | None:
+    """Each confirmed method on the fresh seeds, ranked by steps and by seconds."""
+    baseline = standing.fresh_baseline
+    if baseline is None or len(standing.confirmation) < 2:
+        return None
+    entries = {"baseline": baseline} | {
+        f"{name}: {standing.label(trial)}": trial for name, trial in standing.confirmation.items()
+    }
+    order = sorted(
+        entries.items(), key=lambda e: (e[1].state != "COMPLETE", statistics.steps(e[1]).mean)
+    )
+    rows = [
+        {"Method": name} | _ranked(trial, baseline, [*entries.values()]) for name, trial in order
+    ]
+    notes = [
+        "Ranks order the means, and do not say that neighbours are told apart. A lower bound "
+        "leaves open every place from its own down.",
+        "Seconds are compared only among runs of one engine on one kind of processor.",
+    ]
+    if not statistics.clock(*entries.values()):
+        notes.append(
+            "These used several: for one, run the study with --engine torch in a new store."
+        )
+    confirm = standing.record.study.confirm
+    unconfirmed = [
+        name
+        for name in (confirm.stages if confirm else ())
+        if name in standing.stages and not standing.stages[name].winner
+    ]
+    if unconfirmed:
+        notes.append(f"No winner to confirm in: {', '.join(unconfirmed)}.")
+    return Table("Methods on fresh seeds", rows, notes)
+
+
+def _ranked(trial: Trial, baseline: Trial, everyone: list[Trial]) -> dict[str, str]:
+    steps, seconds = statistics.steps(trial), statistics.seconds(trial)
+    complete = [other for other in everyone if other.state == "COMPLETE" and other is not trial]
+    rivals = [other for other in complete if other.compares_with(trial)]
+    peers = [other for other in rivals if statistics.clock(trial, other)]
+    has_rank, engine = trial.state == "COMPLETE" and steps.grokked.any(), statistics.clock(trial)
+    by_steps = cells.rank(inference.rank(steps, [statistics.steps(other) for other in rivals]))
+    by_seconds = cells.rank(inference.rank(seconds, [statistics.seconds(other) for other in peers]))
+    reference = None if trial is baseline else trial.plain or baseline
+    quicker = None
+    if reference and inference.compare(reference, trial) and statistics.clock(trial, reference):
+        quicker = inference.speed_up(statistics.seconds(reference), seconds)
+    return {
+        "Rank by steps": by_steps if has_rank else cells.NONE,
+        "Grok step": cells.estimate(inference.mean_estimate(steps), 0, ""),
+        "Grokked": cells.grokked(trial),
+        **comparison(reference, trial),
+        "Rank by seconds": f"{by_seconds} of {len(peers) + 1} ({engine})"
+        if has_rank and engine
+        else cells.NONE,
+        "Seconds to grok": cells.estimate(inference.mean_estimate(seconds), 1, ""),
+        "Speed-up in seconds": cells.estimate(quicker),
+    }
+
+
+def unfinished_table(standing: Standing) -> Table:
+    """After rescoring: the runs that the new criterion leaves undecided."""
+    rows = [
+        {
+            "Run": scored.run.name,
+            "Stopped at": cells.count(scored.outcome.steps),
+            "Needs": "its tail" if scored.outcome.grok_step is not None else "more steps to grok",
+        }
+        for scored in standing.runs.values()
+        if scored.run and scored.outcome.status == "unfinished"
+    ]
+    note = "`grokops study` with the same overrides trains them on." if rows else "None."
+    return Table("Runs that would need more steps", rows, [note])
+
+
+def lag_table(standing: Standing) -> Table:
+    """From memorising to collapse to grokking, for the baselines and the winners."""
+    rows = [
+        {
+            "Configuration": standing.label(trial),
+            "Seeds": cells.seeds(trial),
+            "Memorise step": cells.mean_where_known(trial, "memorize_step"),
+            "Collapse step": cells.mean_where_known(trial, "collapse_step"),
+            "Lasting collapse": cells.mean_where_known(trial, "lasting_collapse_step"),
+            "Grok step": cells.mean_where_known(trial, "grok_step"),
+            "Lag": cells.mean_where_known(trial, "lag"),
+            "Lasting lag": cells.mean_where_known(trial, "lasting_lag"),
+            "Crashes": cells.mean_where_known(trial, "crashes", digits=1),
+            "Relapses": cells.mean_where_known(trial, "relapses", digits=1),
+        }
+        for trial in standing.featured
+    ]
+    note = "Each mean is over the k of n runs that have one."
+    return Table("Collapse and lag", rows, [note], dash="no run has one")

@@ -1,0 +1,91 @@
+"""A stage's table, and what is worth saying under it."""
+
+from collections.abc import Iterator
+
+from grokops.reports import findings
+from grokops.reports.tables.rows import paper_figure, trial_row
+from grokops.reports.tables.table import Table
+from grokops.specs.naming import settings_label, short_key, show
+from grokops.specs.study import Range
+from grokops.study.results import Stage, Standing, Trial, best
+
+
+def stage_table(standing: Standing, stage: Stage) -> Table:
+    rows = []
+    if stage.baseline and not stage.spec.paired:
+        rows.append(
+            trial_row("baseline", stage.baseline, None, standing.record.study.paper.baseline)
+        )
+    for number, trial in enumerate(stage.trials, start=1):
+        name = settings_label(trial.configuration.params) or standing.label(trial)
+        if stage.spec.ranges or len(stage.spec.grid) > 1:  # as the stage's figure numbers them
+            name = f"{number}: {name}"
+        if plain := trial.plain:
+            rows.append(trial_row(f"{name}, baseline", plain, None, paper_figure(standing, plain)))
+        if trial is stage.winner and stage.spec.competes:
+            name += " (winner)"
+        elif trial.state == "PRUNED":
+            name += " (pruned)"
+        rows.append(trial_row(name, trial, plain or stage.baseline, paper_figure(standing, trial)))
+    seeds = ", ".join(map(str, standing.record.study.seeds_of(stage.spec)))
+    kind = "Survey" if stage.spec.survey else "Control" if stage.spec.control else "Stage"
+    return Table(f"{kind}: {stage.spec.name} (seeds {seeds})", rows, list(_notes(standing, stage)))
+
+
+def _notes(standing: Standing, stage: Stage) -> Iterator[str]:
+    if not stage.trials:
+        yield f"Waits for the winner of {stage.spec.after}."
+        return
+    if not stage.decided:
+        leader = None if stage.spec.survey else best(stage.trials)
+        yield (
+            f"Unfinished. The leader so far is {standing.label(leader)}."
+            if leader
+            else "Unfinished."
+        )
+        return
+    followers = [s.name for s in standing.record.stages if s.after == stage.spec.name]
+    if stage.winner:
+        yield from _winner_notes(standing, stage, stage.winner)
+    elif not stage.spec.survey:
+        yield "No winner: nothing grokked."
+        if stage.carried and followers:
+            yield f"Carried on for its final accuracy: {standing.label(stage.carried)}."
+    if stage.failed:
+        yield _failure_note(standing, stage, followers)
+    pairs = ((trial, trial.plain or stage.baseline) for trial in stage.trials)
+    if any(reference and not trial.compares_with(reference) for trial, reference in pairs):
+        yield (
+            "A trial with another task, budget or criterion than the baseline's has no speed-up; "
+            "paired = true gives each its own baseline."
+        )
+    if early := sum(s.outcome.grokked_before_start for trial in stage.trials for s in trial.runs):
+        yield f"{early} run(s) grokked before their regulariser started, and say nothing about it."
+
+
+def _failure_note(standing: Standing, stage: Stage, followers: list[str]) -> str:
+    waiting = [f"stage {name}" for name in followers if not standing.stages[name].trials]
+    if any(stage is other for other in standing.unconfirmed):
+        waiting.append("the confirmation")
+    held = f", which holds up {' and '.join(waiting)}" if waiting else ""
+    return (
+        f"{len(stage.failed)} trial(s) failed{held}. Run the same command to try again; if it "
+        "fails for good, mend the cause, or take that setting out of the stage."
+    )
+
+
+def _winner_notes(standing: Standing, stage: Stage, winner: Trial) -> Iterator[str]:
+    if stage.spec.competes:
+        reference = winner.plain or stage.baseline
+        among = " of those that did not fail" if stage.failed else ""
+        judged = findings.against(reference, winner)
+        yield f"Winner{among}: {standing.label(winner)}{f'; {judged}' if judged else ''}."
+        yield from findings.doubts(winner, reference)
+    if all(scored.outcome.grokked_before_start for scored in winner.runs):
+        return
+    for key, axis in stage.spec.axes.items():
+        value = winner.configuration.params[key]
+        values = [axis.low, axis.high] if isinstance(axis, Range) else axis
+        numeric = len(values) > 1 and all(type(v) in (int, float) for v in values)
+        if numeric and value in (min(values), max(values)):
+            yield f"{short_key(key)} = {show(value)} lies on the grid's edge: try beyond it."

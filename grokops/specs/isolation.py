@@ -1,0 +1,92 @@
+"""Running users' code without letting it, or us, change the process for anyone else."""
+
+import functools
+import importlib.metadata
+import random
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+_IMPORTS = threading.RLock()  # `sys.modules` belongs to all of a process's threads
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """Puts back the random states, torch's threads and `sys.path`."""
+    with ExitStack() as restore:
+        restore.callback(sys.path.__setitem__, slice(None), list(sys.path))
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())
+        if torch := sys.modules.get("torch"):
+            restore.callback(torch.set_num_threads, torch.get_num_threads())
+            restore.callback(torch.set_rng_state, torch.get_rng_state())
+            if torch.cuda.is_initialized():
+                device = torch.cuda.current_device()
+                restore.callback(torch.cuda.set_rng_state, torch.cuda.get_rng_state(), device)
+        yield
+
+
+@functools.cache
+def _installed() -> set[str]:
+    return {"grokops", *sys.stdlib_module_names, *importlib.metadata.packages_distributions()}
+
+
+class Neighbours:
+    """The modules in one folder, which can be imported only inside `visible`. So two users' files
+    in two folders can each have a `helper.py`. Installed packages go first."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.modules: dict[str, ModuleType] = {}
+        self._path: list[str] = []  # what the user's code has added to `sys.path`
+
+    def _holds(self, name: str) -> bool:
+        """Whether this top-level name is one of the folder's."""
+        return (
+            PathFinder.find_spec(name, [str(self.folder)]) is not None and name not in _installed()
+        )
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, _: object = None
+    ) -> ModuleSpec | None:
+        if path is None and self._holds(name):
+            self._names.add(name)
+            return PathFinder.find_spec(name, [str(self.folder)])
+        return None
+
+    @functools.cached_property
+    def _names(self) -> set[str]:
+        """Those that others may have imported from elsewhere, and those imported here."""
+        stems = {path.stem for path in self.folder.glob("*")} - {"__main__"}
+        return {name for name in stems & sys.modules.keys() if self._holds(name)}
+
+    def _take_out(self) -> dict[str, ModuleType]:
+        if not any(name in sys.modules for name in self._names):
+            return {}
+        names = [name for name in list(sys.modules) if name.partition(".")[0] in self._names]
+        return {name: sys.modules.pop(name) for name in names}
+
+    @contextmanager
+    def visible(self) -> Iterator[None]:
+        with _IMPORTS:
+            if self in sys.meta_path:
+                yield
+                return
+            others, path = self._take_out(), list(sys.path)
+            sys.modules.update(self.modules)
+            sys.meta_path.insert(0, self)
+            sys.path[:0] = self._path
+            try:
+                yield
+            finally:
+                self._path = [entry for entry in sys.path if entry not in path]
+                sys.path[:] = path
+                sys.meta_path.remove(self)
+                self.modules = self._take_out()
+                sys.modules.update(others)

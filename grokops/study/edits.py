@@ -1,0 +1,53 @@
+"""Which of a stored study's methods and tables have been edited since. Runs no user code."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from grokops.errors import InputError
+from grokops.specs.dotted import Document
+from grokops.specs.methods import read_source, source_digest
+from grokops.specs.tables.reading import read_table
+from grokops.study.record import StudyRecord
+
+
+def user_methods(record: StudyRecord) -> dict[str, str]:
+    """The text of each, by its `regularizer.kind`."""
+    methods = (spec.regularizer for spec in record.specs)
+    return {m.kind: m.source for m in methods if m and m.source is not None}
+
+
+def short_digest(source: str) -> str:
+    return source_digest(source)[:16]
+
+
+def changed_files(record: StudyRecord, document: Document) -> list[str]:
+    """`document` is the study as it is now, which may name the same files in another folder.
+    A file that has gone is no change: reading a study needs none."""
+    named = set(_texts(document))
+    by_name = {Path(text).name: text for text in named}
+
+    def now(path: str) -> str:
+        return path if path in named else by_name.get(Path(path).name, path)
+
+    edits = []
+    for kind, source in user_methods(record).items():
+        with suppress(OSError, ImportError, SyntaxError, ValueError):
+            if (text := read_source(now(kind).rpartition(":")[0])) != source:
+                digests = f"{short_digest(source)} → {short_digest(text)}"
+                edits.append(f"The method {now(kind)} has changed ({digests})")
+    for task in {spec.task.path: spec.task for spec in record.specs}.values():
+        if task.path and (path := Path(now(task.path))).exists():
+            with suppress(InputError):
+                if read_table(path, task.layout, task.split_column) == task.table:
+                    continue
+            edits.append(f"The table {path} has changed")
+    return edits
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)

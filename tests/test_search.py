@@ -1,0 +1,60 @@
+"""TPE's proposals, and the time that a study has left."""
+
+import optuna
+import pytest
+
+from grokops.outcomes import Curve, outcome
+from grokops.specs.study import StageSpec
+from grokops.study import forecast
+from grokops.study.results import Scored
+from grokops.study.search import Search
+from grokops.tracking.runs import Target
+from tests import lab
+from tests.test_comparisons import tiny_study
+
+STRENGTH = {"regularizer.lambda_max": {"low": 0.01, "high": 10, "log": True}}
+
+
+def proposals(ranges, trials, value=lambda point: sum(point.values()), recorded=()):
+    stage = StageSpec(name="s", ranges=ranges, trials=trials)
+    search, points = Search(stage, lab.tiny(regularizer=lab.GEOMDR), recorded), []
+    while len(points) < trials:
+        points += search.after([value(point) for point in points])
+    return points
+
+
+def test_no_point_is_repeated_while_there_is_another():
+    points = proposals({"regularizer.d_star": {"low": 0, "high": 11}}, trials=14)
+    assert sorted(point["regularizer.d_star"] for point in points[:12]) == list(range(12))
+
+
+def test_a_search_goes_on_from_its_record_as_if_never_stopped():
+    whole = proposals(STRENGTH, 16)
+    assert proposals(STRENGTH, 16, recorded=whole[:8]) == whole
+    assert proposals(STRENGTH, 16, lambda point: -sum(point.values()))[4:] != whole[4:]
+
+
+def test_each_point_is_proposed_once_and_a_resume_proposes_none(store, monkeypatch):
+    asked, ask = [], optuna.Study.ask
+
+    def counting(study, space):
+        asked.append(isinstance(study.sampler, optuna.samplers.TPESampler))
+        return ask(study, space)
+
+    monkeypatch.setattr(optuna.Study, "ask", counting)
+    stage = {"name": "s", "ranges": STRENGTH, "trials": 12, "batch": 2}
+    for expected in (12 + 2, 2):  # the first batch is also proposed to check the study
+        asked.clear()
+        lab.study(tiny_study(stage, seeds=[1]), store, overrides={"run.steps": 2})
+        assert sum(asked) == expected
+
+
+def test_time_left_goes_by_each_arms_end_and_each_shapes_pace():
+    def waiting(**changes):
+        spec = lab.tiny(steps=10_000, **changes)
+        return Scored(Target(spec), None, outcome(Curve(), spec, 0))
+
+    plain, own = waiting(), waiting(regularizer={"start": 0})
+    ends, paces = {"baseline": 1000, "geomdr": 100}, {plain.target.shape: 1, own.target.shape: 3}
+    assert forecast.seconds_left([plain, *[own] * 10], ends, paces, slots=2) == pytest.approx(2000)
+    assert forecast.seconds_left([plain, own], ends, paces, slots=8) == pytest.approx(1000)
