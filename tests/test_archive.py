@@ -165,3 +165,48 @@ def test_an_adopted_study_keeps_the_stages_that_the_next_command_leaves_out(
     with reading(Location.of(reference[0])) as there, reading(Location.of(store)) as here:
         before, after = (stored_records(opened)["tiny"] for opened in (there, here))
     assert after.trials == before.trials | {"paper": after.trials["paper"]}
+
+
+def stamps(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_folder_has_an_archives_members_and_a_finished_run_is_written_once(
+    finished, study_file, store, tmp_path
+):
+    folder = tmp_path / "published"
+    export(finished, f"{folder}/")
+    with zipfile.ZipFile(export(finished, tmp_path / "a.zip")) as file:
+        members = {folder / name: file.read(name) for name in file.namelist()}
+    assert {path: path.read_bytes() for path in stamps(folder)} == members
+
+    (folder / "report.md").write_text("mine")
+    before = stamps(folder)
+    lab.study(study_file, finished, confirm=True)
+    after = stamps(export(finished, folder))
+    assert {p.name for p in before if before[p] != after[p]} == {"manifest.json", "study.json"}
+    import_(store, folder)
+    there, here = (grokops.load_study("tiny", where).to_dict() for where in (finished, store))
+    assert lab.without_ids(here) == lab.without_ids(there)
+
+    (folder / "study.json").write_text('{"my": "own"}')
+    with pytest.raises(grokops.InputError, match="use another folder"):
+        export(finished, folder)
+    with pytest.raises(grokops.InputError, match=r"has no (manifest|study)\.json"):
+        import_(store, tmp_path)
+
+
+def test_a_minimal_archive_has_whole_curves_and_two_models(reference, store, tmp_path):
+    def minimal(source, folder):
+        chores.export_study(Location.of(source), "tiny", {}, f"{folder}/", False, minimal=True)
+        return {p.relative_to(folder): p.read_bytes() for p in folder.glob("runs/*/*")}
+
+    export(reference[0], f"{tmp_path}/first/")
+    first = minimal(reference[0], tmp_path / "first")
+    assert sum(path.name == "grok.safetensors" for path in first) == 2
+    import_(store, tmp_path / "first")
+    curves = grokops.load_study("imported-tiny", store).curves
+    assert curves.drop(columns="run_id").equals(reference[1].curves.drop(columns="run_id"))
+    models = chores.list_models(Location.of(store))["models"]
+    assert {"champion", "baseline"} <= {alias for entry in models for alias in entry["aliases"]}
+    assert minimal(store, tmp_path / "second") == first

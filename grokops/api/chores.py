@@ -104,24 +104,31 @@ def write_report(
 
 
 def export_study(
-    location: Location, study: str, overrides: Document, path: Path, slim: bool
+    location: Location,
+    study: str,
+    overrides: Document,
+    path: str | Path,
+    slim: bool,
+    minimal: bool = False,
 ) -> Document:
     with reading(location) as store:
         standing, _ = read_standing(store, study, overrides)
-        return {
-            "file": str(path),
-            "runs": write_archive(standing, path, slim),
-            "bytes": path.stat().st_size,
-        }
+        runs, size = write_archive(
+            standing, str(path), "minimal" if minimal else "slim" if slim else "whole"
+        )
+        return {"file": str(path), "runs": runs, "bytes": size}
 
 
 def import_studies(location: Location, paths: Sequence[Path], adopt: bool) -> Document:
     with ExitStack() as stack:
+        log.info(f"Checking {', '.join(map(str, paths))}.")
         archives = [stack.enter_context(open_archive(path)) for path in paths]
         store = stack.enter_context(writing(location, "grokops import"))
         studies = []
         for archive in archives:
-            log.info(f"Importing {archive.record.label}.")
+            log.info(
+                f"Importing {archive.record.label}: {len(archive)} runs, its models and its report."
+            )
             done = import_archive(archive, store, adopt)
             studies.append(
                 {

@@ -200,10 +200,14 @@ def report(
 def export(
     study: o.Study,
     words: Annotated[
-        list[str], Argument(metavar="FILE [KEY=VALUE]...", help="The archive to write.")
+        list[str],
+        Argument(metavar="FILE [KEY=VALUE]...", help="A zip file to write, or a FOLDER/."),
     ],
     slim: Annotated[
         bool, Option("--slim", help="Weights only for winners and baselines; spectra thinned.")
+    ] = False,
+    minimal: Annotated[
+        bool, Option("--minimal", help="Weights only for the champion and the fastest baseline.")
     ] = False,
     store: o.StoreFolder = o.DEFAULT_STORE,
     tracking_uri: o.TrackingUri = None,
@@ -216,13 +220,12 @@ def export(
         from grokops.specs.dotted import parse_overrides
         from grokops.tracking.location import Location
 
-        files = [word for word in words if "=" not in word or word.endswith(".zip")]
+        files = [word for word in words if "=" not in word or word.endswith((".zip", "/"))]
         if len(files) != 1:
             raise InputError(f"export takes one FILE to write, not {files}")
         changes = parse_overrides(word for word in words if word != files[0])
-        document = export_study(
-            Location.of(store, tracking_uri), study, changes, Path(files[0]), slim
-        )
+        location = Location.of(store, tracking_uri)
+        document = export_study(location, study, changes, files[0], slim, minimal)
         out.finish(
             document,
             [f"Wrote {document['runs']} runs to {files[0]} ({document['bytes'] / 1e6:.1f} MB)."],
@@ -232,7 +235,7 @@ def export(
 @app.command("import")
 def import_(
     files: Annotated[
-        list[Path], Argument(metavar="FILE...", help="Archives from `grokops export`.")
+        list[Path], Argument(metavar="FILE...", help="Zip files or folders from `grokops export`.")
     ],
     adopt: Annotated[
         bool, Option("--adopt", help="Let studies here reuse and continue its runs.")

@@ -1,4 +1,4 @@
-"""A study as one zip file of JSON and safetensors: its record, and each run's curve and weights.
+"""A study as a zip file or folder of JSON and safetensors: its record, curves and weights.
 
 manifest.json                     {"format": 1, "grokops": version, "runs": {hash: tags}}
 study.json                        the record, which holds the spec of every run
@@ -12,9 +12,10 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -22,8 +23,10 @@ from grokops.errors import InputError
 from grokops.outcomes import Curve, outcome
 from grokops.specs import limits
 from grokops.specs.run import RunSpec
+from grokops.study import containers
+from grokops.study.containers import MANIFEST, MEMBER, RECORD, Container
 from grokops.study.record import StudyRecord
-from grokops.study.results import Scored, Standing, race
+from grokops.study.results import Scored, Standing, Trial, race
 from grokops.tracking.location import check_format
 from grokops.tracking.runs import StoredRun, Target
 from grokops.tracking.snapshot import DamagedSnapshot, Snapshot
@@ -31,7 +34,7 @@ from grokops.training.messages import State
 from grokops.version import VERSION
 
 ARCHIVE_FORMAT = 1
-_MEMBER = re.compile(r"manifest\.json|study\.json|runs/[0-9a-f]{16}/(run|grok)\.safetensors")
+Size = Literal["whole", "slim", "minimal"]
 _CARRIED_TAGS = ("version.", "commit", "mlflow.source.git.commit")
 
 
@@ -49,33 +52,59 @@ class ArchivedRun:
     grok: Snapshot | None
 
 
-def write_archive(standing: Standing, path: Path, slim: bool) -> int:
-    """`slim` keeps weights only for baselines and trials that won or still could, and thins the
-    spectra. Returns the number of runs written."""
+def write_archive(standing: Standing, where: str, size: Size) -> tuple[int, int]:
+    """As a zip, unless `where` is a folder or ends in a slash. Returns its runs and its bytes."""
+    path = Path(where)
     stored = {key: (s, s.run) for key, s in standing.runs.items() if s.run and _begun(s.run)}
-    weighted = standing.featured
-    if not standing.finished:  # whichever of these wins must not lack its weights
-        weighted += [t for s in standing.stages.values() for t in race(s.trials) if not t.pruned]
-    featured = {s.target.hash for trial in weighted for s in trial.runs}
     tags = {
-        key: {name: value for name, value in run.tags.items() if name.startswith(_CARRIED_TAGS)}
+        key: {name: run.tags[name] for name in sorted(run.tags) if name.startswith(_CARRIED_TAGS)}
         for key, (_, run) in stored.items()
     }
     manifest = _Manifest(format=ARCHIVE_FORMAT, grokops=VERSION, runs=tags)
-    partial = path.with_name(f".{path.name}.partial")
+    notable = standing.featured + _contenders(standing)
+    featured = {scored.target.hash for trial in notable for scored in trial.runs}
+    weighted = {"whole": set(stored), "slim": featured, "minimal": _champions(standing)}[size]
+
+    def members() -> Iterator[tuple[str, bytes]]:
+        for key, (scored, run) in stored.items():
+            snapshot = _trimmed(scored, run, size, key in featured)
+            yield f"runs/{key}/run.safetensors", snapshot.encode(compact=size == "minimal")
+            if key in weighted and (grok := _grok_weights(scored, run)):
+                yield f"runs/{key}/grok.safetensors", grok.encode()
+        # Last, so that a folder whose export was cut short still lists only what it has.
+        yield RECORD, standing.record.encode()
+        yield MANIFEST, manifest.model_dump_json(indent=1).encode()
+
     try:
-        with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
-            archive.writestr("manifest.json", manifest.model_dump_json(indent=1))
-            archive.writestr("study.json", standing.record.encode())
-            for key, (scored, run) in stored.items():
-                for name, snapshot in _members(scored, run, slim, not slim or key in featured):
-                    archive.writestr(f"runs/{key}/{name}.safetensors", snapshot.encode())
-        partial.replace(path)
+        if not (path.is_dir() or where.endswith("/")):
+            containers.write_zip(path, members())
+            return len(stored), path.stat().st_size
+        _check_ours(path)
+        containers.write_folder(path, members())
+        return len(stored), sum(containers.Folder(path).sizes().values())
     except OSError as error:
         raise InputError(f"could not write {path}: {error.strerror}") from None
-    finally:
-        partial.unlink(missing_ok=True)
-    return len(stored)
+
+
+def _check_ours(folder: Path) -> None:
+    for name, parse in ((MANIFEST, _Manifest.model_validate_json), (RECORD, StudyRecord.decode)):
+        try:
+            if (folder / name).exists():
+                parse((folder / name).read_bytes())
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{folder / name} is not an archive's; use another folder") from None
+
+
+def _contenders(standing: Standing) -> list[Trial]:
+    """Those that could still win. Whichever does must not lack its weights."""
+    stages = () if standing.finished else standing.stages.values()
+    return [t for s in stages if not s.spec.survey for t in race(s.trials) if not t.pruned]
+
+
+def _champions(standing: Standing) -> set[str]:
+    """The runs that `champion` and `baseline` name, or may come to."""
+    trials = (standing.baseline, standing.winner, *_contenders(standing))
+    return {trial.fastest.target.hash for trial in trials if trial and trial.fastest}
 
 
 def _begun(run: StoredRun) -> bool:
@@ -83,18 +112,22 @@ def _begun(run: StoredRun) -> bool:
     return bool(run.curve or run.history.error or run.history.diverged)
 
 
-def _members(
-    scored: Scored, run: StoredRun, slim: bool, weights: bool
-) -> Iterator[tuple[str, Snapshot]]:
+def _trimmed(scored: Scored, run: StoredRun, size: Size, featured: bool) -> Snapshot:
     whole, every = run.load(), scored.target.spec.eval_every
-    spectra = {s: v for s, v in whole.spectra.items() if not slim or _thinned(s // every)}
+    spectra = {s: v for s, v in whole.spectra.items() if size == "whole" or _thinned(s // every)}
+    if size == "minimal" and not featured:
+        spectra = {}
     # A censored run keeps its state too, so that a larger budget can go on from it.
-    resumable = not scored.finished or (not slim and scored.outcome.status == "censored")
+    resumable = not scored.finished or (size == "whole" and scored.outcome.status == "censored")
     whole = dataclasses.replace(whole, spectra=spectra, state=whole.state if resumable else None)
-    yield "run", whole.noting(checkpoints=(), forked_from=None, serial=0)
+    return whole.noting(checkpoints=(), forked_from=None, serial=0)
+
+
+def _grok_weights(scored: Scored, run: StoredRun) -> Snapshot | None:
     step = scored.outcome.grok_step
-    if weights and step is not None and (found := run.checkpoint(step)) and found.state:
-        yield "grok", Snapshot(state=State(step, found.state.weights)).noting(step=step)
+    if step is not None and (found := run.checkpoint(step)) and found.state:
+        return Snapshot(state=State(step, found.state.weights)).noting(step=step)
+    return None
 
 
 def _thinned(evaluation: int) -> bool:
@@ -105,41 +138,38 @@ def _thinned(evaluation: int) -> bool:
 class Archive:
     """An archive that has been checked from end to end."""
 
-    def __init__(self, file: zipfile.ZipFile) -> None:
-        self._file = file
-        members = file.infolist()
-        for member in members:
-            if not _MEMBER.fullmatch(member.filename) and not member.is_dir():
-                self._check_format()
-                raise ValueError(f"it holds {member.filename!r}, which has no place in one")
-            if ".." in member.filename or member.filename.startswith("/"):
-                raise ValueError(f"the path {member.filename!r} leaves its folder")
-            if member.file_size > limits.ARCHIVE_MEMBER_BYTES:
+    def __init__(self, file: Container, path: Path) -> None:
+        self._file, self._sizes = file, file.sizes()
+        for name, size in self._sizes.items():
+            if size > limits.ARCHIVE_MEMBER_BYTES:
                 limit = limits.ARCHIVE_MEMBER_BYTES >> 20
-                raise ValueError(f"{member.filename} unpacks to more than the limit of {limit} MB")
-        if sum(member.file_size for member in members) > limits.ARCHIVE_BYTES:
+                raise ValueError(f"{name} unpacks to more than the limit of {limit} MB")
+        if sum(self._sizes.values()) > limits.ARCHIVE_BYTES:
             raise ValueError(
                 f"it unpacks to more than the limit of {limits.ARCHIVE_BYTES >> 30} GB"
             )
-        self._check_format()
-        self._manifest = _Manifest.model_validate_json(file.read("manifest.json"))
-        self.record = StudyRecord.decode(file.read("study.json"))
+        for name in {MANIFEST, RECORD} - self._sizes.keys():
+            raise ValueError(f"it has no {name}")
+        manifest = file.read(MANIFEST)
+        check_format(json.loads(manifest)["format"], ARCHIVE_FORMAT, f"the archive {path}")
+        for name in self._sizes:
+            if not MEMBER.fullmatch(name):
+                raise ValueError(f"it holds {name!r}, which has no place in one")
+        self._manifest = _Manifest.model_validate_json(manifest)
+        self.record = StudyRecord.decode(file.read(RECORD))
         if not re.fullmatch(r"\w[\w.-]*", self.record.label):
             raise ValueError(f"{self.record.label!r} is not a study's label")
         self._targets = Standing(self.record, lambda _: None).runs
         for run in self.runs():
             _check_run(run)
 
-    def _check_format(self) -> None:
-        with self._file.open("manifest.json") as manifest:
-            found = json.loads(manifest.read(limits.ARCHIVE_MEMBER_BYTES >> 4))["format"]
-        check_format(found, ARCHIVE_FORMAT, f"the archive {self._file.filename}")
+    def __len__(self) -> int:
+        return len(self._manifest.runs)
 
     def runs(self) -> Iterator[ArchivedRun]:
-        names = set(self._file.namelist())
         for key, tags in self._manifest.runs.items():
             snapshot, grok = (
-                Snapshot.decode(self._file.read(name)) if name in names else None
+                Snapshot.decode(self._file.read(name)) if name in self._sizes else None
                 for name in (f"runs/{key}/run.safetensors", f"runs/{key}/grok.safetensors")
             )
             if snapshot is None or key not in self._targets:
@@ -172,16 +202,16 @@ def _fits(state: State, spec: RunSpec) -> bool:
 @contextmanager
 def open_archive(path: Path) -> Iterator[Archive]:
     damage = (zipfile.BadZipFile, zlib.error, EOFError, DamagedSnapshot, RuntimeError)
-    try:
-        file = zipfile.ZipFile(path)
-        archive = Archive(file)
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from None
-    except (*damage, ValueError, KeyError, TypeError) as error:
-        reason = str(error).partition("\n")[0]
-        message = f"{path} is damaged or not a grokops archive, so nothing was imported: {reason}"
-        raise InputError(message) from None
-    with file:
+    with ExitStack() as stack:
+        try:
+            archive = Archive(stack.enter_context(closing(containers.open_container(path))), path)
+        except InputError:
+            raise
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror or error}") from None
+        except (*damage, ValueError, KeyError, TypeError) as error:
+            reason = str(error).partition("\n")[0]
+            raise InputError(
+                f"{path} is damaged or not a grokops archive, so nothing was imported: {reason}"
+            ) from None
         yield archive

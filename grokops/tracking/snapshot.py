@@ -111,8 +111,12 @@ class Snapshot:
             endings=tuple(ending for ending in past.endings if ending.step <= step),
         )
 
-    def encode(self) -> bytes:
-        groups: dict[str, Arrays] = {"curve": self.curve.columns}
+    def encode(self, compact: bool = False) -> bytes:
+        """`compact` writes as float32 each column that loses nothing by it."""
+        columns = self.curve.columns
+        groups: dict[str, Arrays] = {
+            "curve": {key: _narrowed(c) for key, c in columns.items()} if compact else columns
+        }
         if self.spectra:
             groups["spectra"] = spectra_arrays(self.spectra)
         if self.state:
@@ -153,7 +157,13 @@ class Snapshot:
         kept = group("spectra")
         spectra = dict(zip(kept["steps"].tolist(), kept["values"], strict=True)) if kept else {}
         state = State(history.step, group("weights"), group("optimizer"), group("method"))
-        return cls(history, Curve(group("curve")), spectra, state if state.weights else None)
+        curve = Curve({key: c.astype(np.float64, copy=False) for key, c in group("curve").items()})
+        return cls(history, curve, spectra, state if state.weights else None)
+
+
+def _narrowed(column: np.ndarray) -> np.ndarray:
+    narrow = column.astype(np.float32)
+    return narrow if np.array_equal(narrow, column, equal_nan=True) else column
 
 
 def spectra_arrays(spectra: Spectra) -> dict[str, np.ndarray]:

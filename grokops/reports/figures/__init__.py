@@ -23,7 +23,9 @@ def plots(standing: Standing) -> Iterator[Plot]:
         yield timing.fraction_grokked("fraction-grokked-fresh", "On fresh seeds.", everyone)
     if arms:
         yield timing.collapse_and_grok(arms)
-        yield dynamics.spectra(arms)
+    # A minimal archive has the spectra of only some runs.
+    if known := [arm for arm in arms if arm.typical.run and arm.typical.run.load().spectra]:
+        yield dynamics.spectra(known)
 
 
 def _arms(standing: Standing) -> list[Arm]:
