@@ -1,5 +1,6 @@
 import os
 import shutil
+import tarfile
 
 import pytest
 from hypothesis import settings
@@ -59,3 +60,11 @@ def reference(empty_store, tmp_path_factory):
 def finished(reference, tmp_path):
     """A store of one's own with the tiny study in it."""
     return shutil.copytree(reference[0], tmp_path / "finished")
+
+
+@pytest.fixture
+def old_store(tmp_path):
+    """Of format 1: a finished study, a half-trained one, and a lone MLP run of 20 steps."""
+    with tarfile.open(lab.FIXTURES / "store-1.tar.xz") as archive:
+        archive.extractall(tmp_path / "old", filter="data")
+    return tmp_path / "old"

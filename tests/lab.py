@@ -12,14 +12,17 @@ from pathlib import Path
 
 import numpy as np
 import optuna
+from mlflow import MlflowClient
 
 import grokops
+from grokops.api import chores
 from grokops.specs.files import load_run
 from grokops.tracking.location import Location, sqlite_uri
 from grokops.tracking.runs import Runs
 from grokops.tracking.store import reading
 
 ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests/fixtures"
 GROKOPS = [sys.executable, "-m", "grokops"]
 
 # x² + y² mod 11 depends on x² and y² alone, so it generalises almost as soon as it is memorised.
@@ -121,6 +124,15 @@ def environment(**changes):
 def sql(database, query):
     with closing(sqlite3.connect(database, timeout=60)) as connection:
         return connection.execute(query).fetchall()
+
+
+def client_of(store):
+    return MlflowClient(Location.of(store).uri, Location.of(store).uri)
+
+
+def aliases(store):
+    models = chores.list_models(Location.of(store))["models"]
+    return {(entry["name"], alias): entry for entry in models for alias in entry["aliases"]}
 
 
 def contents(store, tracking_uri=None):

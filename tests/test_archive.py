@@ -35,8 +35,16 @@ def test_a_study_arrives_whole_and_a_second_import_changes_nothing(reference, ar
     assert here.curves.drop(columns="run_id").equals(there.curves.drop(columns="run_id"))
     models = chores.list_models(Location.of(store))["models"]
     assert {entry["name"] for entry in models} == {"imported-tiny"}
-    assert len(models) == there.runs["grok_step"].count()
-    assert {alias for entry in models for alias in entry["aliases"]} == {"champion", "baseline"}
+    assert sum(m["step"] == m["grok_step"] for m in models) == there.runs["grok_step"].count()
+    ours, theirs = (
+        {
+            alias: (v["seed"], v["step"], v["test_accuracy"])
+            for (_, alias), v in lab.aliases(s).items()
+        }
+        for s in (store, reference[0])
+    )
+    assert ours == theirs
+    assert ours.keys() == {"champion", "stable", "baseline"}
     assert sum(map(len, lab.optuna_trials(store).values())) == 4
 
     def dump():
@@ -79,7 +87,8 @@ def test_a_slim_archive_has_weights_for_winners_and_baselines_only(
 ):
     caplog.set_level("INFO", "grokops")
     done = import_(store, export(reference[0], tmp_path / "slim.zip", slim=True))
-    assert len(chores.list_models(Location.of(store))["models"]) == 4
+    models = chores.list_models(Location.of(store))["models"]
+    assert sum(entry["step"] == entry["grok_step"] for entry in models) == 4
     assert done["without_weights"] == reference[1].runs["grok_step"].count() - 4
     assert "get no model version" in caplog.text
 

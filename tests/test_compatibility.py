@@ -1,7 +1,6 @@
 """What a released version wrote. The fixtures are never regenerated: only added to."""
 
 import json
-import tarfile
 
 import mlflow
 import numpy as np
@@ -16,8 +15,8 @@ from grokops.tracking.runs import Runs
 from grokops.tracking.store import reading
 from grokops.training import choice
 from tests import lab, pinned
+from tests.lab import FIXTURES
 
-FIXTURES = lab.ROOT / "tests/fixtures"
 PINNED = json.loads((FIXTURES / "pinned.json").read_text())
 STORE_1 = json.loads((FIXTURES / "store-1.json").read_text())
 
@@ -25,14 +24,6 @@ STORE_1 = json.loads((FIXTURES / "store-1.json").read_text())
 def stored_runs(store):
     with reading(Location.of(store)) as opened:
         return Runs(opened).by_id
-
-
-@pytest.fixture
-def old_store(tmp_path):
-    """Of format 1: a finished study, a half-trained one, and a lone MLP run of 20 steps."""
-    with tarfile.open(FIXTURES / "store-1.tar.xz") as archive:
-        archive.extractall(tmp_path / "old", filter="data")
-    return tmp_path / "old"
 
 
 @pytest.mark.parametrize("known", json.loads((FIXTURES / "hashes.json").read_text()))

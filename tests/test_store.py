@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -19,6 +20,7 @@ from grokops.tracking.database import append_metrics
 from grokops.tracking.location import Location
 from grokops.tracking.store import writing
 from tests import lab
+from tests.lab import aliases, client_of
 
 LOAD = """
 import json, sys
@@ -29,15 +31,6 @@ model, pairs = mlflow.pyfunc.load_model(sys.argv[2]), numpy.array(json.load(sys.
 assert model.predict(pairs[:1]).shape == (1, 11)
 print(json.dumps([model.predict(pairs).argmax(1).tolist(), model.metadata.metadata["symbols"]]))
 """
-
-
-def client_of(store):
-    return MlflowClient(Location.of(store).uri, Location.of(store).uri)
-
-
-def aliases(store):
-    models = chores.list_models(Location.of(store))["models"]
-    return {(entry["name"], alias): entry for entry in models for alias in entry["aliases"]}
 
 
 def folder_of(store, run_id):
@@ -242,3 +235,46 @@ def test_the_variable_does_not_turn_one_store_into_another(store, tmp_path, monk
     assert Location.of(other).server is None
     with pytest.raises(grokops.InputError, match="use --store"):
         Location.of(other, uri)
+
+
+def test_a_plain_mlflow_database_is_refused_and_left_as_it_was(store, study_file):
+    (store / "store.json").unlink()
+    before = {path: path.read_bytes() for path in store.rglob("*") if path.is_file()}
+    location = Location.of(store)
+    for attempt in (
+        lambda: chores.store_status(location),
+        lambda: chores.list_models(location),
+        lambda: lab.study(study_file, store),
+    ):
+        with pytest.raises(grokops.InputError, match=r"did not create it.*--tracking-uri sqlite:"):
+            attempt()
+    assert {path: path.read_bytes() for path in store.rglob("*") if path.is_file()} == before
+
+
+def test_logging_to_a_plain_database_leaves_its_own_runs_alone(store):
+    (store / "store.json").unlink()
+    uri = f"sqlite:///{store}/mlflow.db"
+    client = MlflowClient(uri, uri)
+    experiment = client.create_experiment("transformer-squares", (store / "theirs").as_uri())
+    theirs = client.create_run(experiment).info.run_id
+    client.log_text(theirs, "kept", "notes.txt")
+    before = client.get_run(theirs).to_dictionary(), client.get_experiment(experiment).tags
+    ours = lab.run(lab.tiny(steps=20), store, tracking_uri=uri)
+    assert (
+        client.get_run(theirs).to_dictionary(),
+        client.get_experiment(experiment).tags,
+    ) == before
+    assert [file.path for file in client.list_artifacts(theirs)] == ["notes.txt"]
+    assert client.get_run(ours.run_id).info.experiment_id != experiment
+    assert not (store / "store.json").exists()
+
+
+def test_a_password_is_in_the_environment_only_while_its_server_is_in_use(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", "mine")
+    before = dict(os.environ)
+    location = Location.of(tmp_path, "http://user:se%40cret@127.0.0.1:9")
+    assert dict(os.environ) == before
+    with location.signed_in():
+        assert os.environ["MLFLOW_TRACKING_PASSWORD"] == "se@cret"
+    assert dict(os.environ) == before
+    assert "cret" not in f"{location} {location!r} {location.uri}"

@@ -8,12 +8,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import get_args
 
-from grokops.api.reading import comparison_url, read_standing
+from grokops.api.reading import read_standing
 from grokops.api.results import StudyResult
+from grokops.api.showing import Links, log_reports
 from grokops.api.training import open_pool, plan_for
 from grokops.errors import InputError
 from grokops.outcomes import Status
 from grokops.reports.findings import findings
+from grokops.reports.pages import comparison_url, present
 from grokops.reports.tables.conclusions import headline_table, unfinished_table
 from grokops.reports.tables.table import Table
 from grokops.specs.dotted import Document
@@ -29,6 +31,7 @@ from grokops.tracking.lock import writer
 from grokops.tracking.registry import list_versions
 from grokops.tracking.runs import Runs
 from grokops.tracking.store import exists, reading, writing
+from grokops.tracking.ui import note_latest
 from grokops.training.messages import Compute
 
 log = logging.getLogger("grokops")
@@ -69,11 +72,14 @@ def store_status(location: Location) -> Document:
     return {"studies": studies, "writer": writer(location)}
 
 
-def study_status(location: Location, study: str, overrides: Document) -> tuple[Document, Standing]:
+def study_status(
+    location: Location, study: str, overrides: Document
+) -> tuple[Document, Standing, Links]:
     with reading(location) as store:
         standing, _ = read_standing(store, study, overrides)
-        document = StudyResult(standing, comparison_url(store, standing)).to_dict()
-        return document | {"runs": _counts(standing), "writer": writer(location)}, standing
+        links = Links.of(store, standing)
+        document = StudyResult(standing, links.comparison).to_dict()
+        return document | {"runs": _counts(standing), "writer": writer(location)}, standing, links
 
 
 def write_report(
@@ -124,15 +130,21 @@ def import_studies(location: Location, paths: Sequence[Path], adopt: bool) -> Do
         log.info(f"Checking {', '.join(map(str, paths))}.")
         archives = [stack.enter_context(open_archive(path)) for path in paths]
         store = stack.enter_context(writing(location, "grokops import"))
-        studies = []
+        studies: list[Document] = []
         for archive in archives:
             log.info(
                 f"Importing {archive.record.label}: {len(archive)} runs, its models and its report."
             )
-            done = import_archive(archive, store, adopt)
+            done = import_archive(archive, store, adopt, present)
+            label = done.standing.record.label
+            log_reports(done.store_runs, label)
+            if not studies:
+                note_latest(location, label)
+            if len(archives) > 1:
+                log.info(f"Ready: `grokops ui {label}` shows it, also while the rest come in.")
             studies.append(
                 {
-                    "model_name": done.standing.record.label,
+                    "model_name": label,
                     "runs": done.runs,
                     "changed": done.changed,
                     "without_weights": done.without_weights,

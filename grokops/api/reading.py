@@ -6,6 +6,7 @@ from typing import Any
 
 from grokops.api.results import RunResult, StudyResult
 from grokops.errors import InputError
+from grokops.reports.pages import comparison_url
 from grokops.specs.dotted import Document
 from grokops.specs.files import StudySource
 from grokops.specs.isolation import undisturbed
@@ -24,13 +25,13 @@ def load_run(
     """The run with this MLflow id, or this `spec_hash`."""
     with reading(Location.of(store, tracking_uri)) as opened:
         runs = Runs(opened).by_id
-        by_hash = sorted(runs.values(), key=lambda run: run.tags["origin"] != "local")
-        run = runs.get(run_id) or next((r for r in by_hash if r.tags["spec_hash"] == run_id), None)
+        by_hash = sorted(runs.values(), key=lambda run: run.origin != "local")
+        run = runs.get(run_id) or next((r for r in by_hash if r.hash == run_id), None)
         if run is None:
             raise InputError(f"the store {opened.location} has no run {run_id!r}")
         scored = Scored.of(Target(run.spec), run)
         mine = (run.id, scored.outcome.grok_step)
-        uris = (v.uri for v in list_versions(opened) if (v.run_id, v.grok_step) == mine)
+        uris = (v.uri for v in list_versions(opened) if (v.run_id, v.step) == mine)
         return RunResult(scored, next(uris, None))
 
 
@@ -54,12 +55,3 @@ def read_standing(
     """Also returns the changes of criterion, if it was rescored."""
     record, rescored = find_record(store, study, overrides)
     return Standing.read(record, Runs(store)), rescored
-
-
-def comparison_url(store: Store, standing: Standing) -> str | None:
-    """MLflow's page for the baseline's runs beside the winner's, or the last stage's best."""
-    carried = [stage.carried for stage in standing.stages.values() if stage.carried]
-    trial = standing.winner or (carried[-1] if carried else None)
-    trials = (standing.reference(trial), trial) if trial else ()
-    runs = {s.run.id: s.run.entity for each in trials if each for s in each.runs if s.run}
-    return store.comparison_link(list(runs.values())) if runs else None

@@ -7,22 +7,24 @@ from pathlib import Path
 from typing import Any
 
 from grokops.api.notices import announce
-from grokops.api.reading import comparison_url
 from grokops.api.results import RunResult, StudyResult
+from grokops.api.showing import Links, log_reports
 from grokops.errors import InputError
+from grokops.reports.pages import present
 from grokops.specs.files import StudySource, load_run
 from grokops.specs.isolation import undisturbed
 from grokops.specs.run import RunSpec
 from grokops.study.coordinator import Watcher, train_run, train_study
 from grokops.study.planner import Planner
 from grokops.study.pools import ExecutorPool, LocalPool, Pool, usable_cores
-from grokops.study.record import Invocation, stored_records
+from grokops.study.record import Invocation
 from grokops.study.request import StudyRequest
 from grokops.study.results import Standing
 from grokops.study.session import Session
 from grokops.tracking.location import Location
 from grokops.tracking.provenance import commit, version_tags
 from grokops.tracking.store import writing
+from grokops.tracking.ui import note_latest
 from grokops.training.devices import working_devices
 from grokops.training.messages import Compute, EngineName
 
@@ -75,10 +77,10 @@ def run_study(
     stages = [stage] if isinstance(stage, str) else list(stage)
     request = StudyRequest.of(study, overrides, stages, paper, confirm, race)
     location, compute = Location.of(store, tracking_uri), Compute(engine, device)
-    found = watched_study(
+    standing, links = watched_study(
         request, location, compute, workers, scheduler or executor, lambda _: None
     )
-    return StudyResult(*found)
+    return StudyResult(standing, links.comparison)
 
 
 def open_pool(compute: Compute, workers: int | None, remote: str | Executor | None) -> Pool:
@@ -120,7 +122,7 @@ def watched_study(
     workers: int | None,
     remote: str | Executor | None,
     watch: Watcher,
-) -> tuple[Standing, str | None]:
+) -> tuple[Standing, Links]:
     planner = plan_for(request, compute)
     versions = {
         key.removeprefix("version."): v
@@ -132,11 +134,8 @@ def watched_study(
         closing(open_pool(compute, workers, remote)) as pool,
         writing(location, f"grokops study {request.label}") as store,
     ):
-        with Session(store, pool, compute, request.label) as session:
-            standing = train_study(planner, session, invocation, watch)
-        from grokops.reports.report import log_report
-
-        log_report(
-            store, Standing.read(stored_records(store, request.label)[request.label], session.runs)
-        )
-        return standing, comparison_url(store, standing)
+        note_latest(location, request.label)
+        with Session(store, pool, compute, planner.blank) as session:
+            standing = train_study(planner, session, invocation, watch, present)
+        log_reports(session.runs, request.label)
+        return standing, Links.of(store, standing)

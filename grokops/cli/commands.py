@@ -105,11 +105,12 @@ def study(
 
         location = Location.of(store, tracking_uri)
         with progress.display() as watch:
-            found = watched_study(
+            standing, links = watched_study(
                 request, location, Compute(engine, device), workers, scheduler, watch
             )
-        failed = any(scored.outcome.status == "failed" for scored in found[0].runs.values())
-        out.finish(StudyResult(*found).to_dict(), printing.study(*found, location), failed)
+        failed = any(scored.outcome.status == "failed" for scored in standing.runs.values())
+        document = StudyResult(standing, links.comparison).to_dict()
+        out.finish(document, printing.study(standing, links, location), failed)
 
 
 @app.command(cls=SettingsCommand)
@@ -166,10 +167,10 @@ def status(
             document = chores.store_status(location)
             out.finish(document, printing.store_status(document))
         else:
-            document, standing = chores.study_status(
+            document, standing, links = chores.study_status(
                 location, study, parse_overrides(overrides or ())
             )
-            out.finish(document, printing.study_status(document, standing, location))
+            out.finish(document, printing.study_status(document, standing, links, location))
 
 
 @app.command(cls=SettingsCommand)
@@ -271,20 +272,38 @@ def models(
 
 @app.command()
 def ui(
-    port: Annotated[int, Option(min=1, max=65535)] = 5000,
+    study: Annotated[str | None, Argument(help="Absent: the latest.", show_default=False)] = None,
+    overrides: o.Overrides = None,
+    port: Annotated[
+        int | None, Option(min=1, max=65535, help="Default: the first free one from 5000.")
+    ] = None,
+    open_browser: Annotated[
+        bool,
+        Option("--open/--no-open", help="Open the comparison in a browser, if there is a display."),
+    ] = True,
     store: o.StoreFolder = o.DEFAULT_STORE,
     tracking_uri: o.TrackingUri = None,
     json: o.Json = False,
 ) -> None:
-    """Serve MLflow's UI for the store, on this machine only."""
+    """Serve MLflow's UI on this machine only, and open a study's comparison."""
     with command(json) as out:
+        import webbrowser
+
+        from grokops.api.showing import arrival
+        from grokops.cli import printing
+        from grokops.specs.dotted import parse_overrides
+        from grokops.tracking import ui
         from grokops.tracking.location import Location
-        from grokops.tracking.ui import check_port, serve
 
         location = Location.of(store, tracking_uri)
-        if not location.web_address:
-            check_port(port)
-        url = location.web_address or f"http://127.0.0.1:{port}"
-        out.finish({"url": url}, [f"MLflow's UI for {location}: {url}"])
-        if not location.web_address:
-            serve(location, port)
+        running = ui.port_in_use(location)
+        served = location.web_address or (running and port in (None, running))
+        chosen = None if served else ui.free_port(port)
+        document = arrival(location, study, parse_overrides(overrides or ()), chosen)
+        out.finish(document, printing.arrival(document, location))
+        link = document["comparison_url"] or document["experiments_url"]
+        to_open = link if open_browser and not json and ui.has_display() else None
+        if chosen:
+            ui.serve(location, chosen, to_open)
+        if to_open:
+            webbrowser.open(to_open)

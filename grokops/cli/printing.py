@@ -9,6 +9,7 @@ from rich.console import RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from grokops.api.showing import Links
 from grokops.cli.progress import active_run
 from grokops.reports.findings import findings
 from grokops.reports.tables import study_tables
@@ -19,6 +20,7 @@ from grokops.specs.study import PAPER_STAGE
 from grokops.study.forecast import duration
 from grokops.study.results import Standing
 from grokops.tracking.location import Location
+from grokops.tracking.ui import port_in_use
 
 View = Iterator[RenderableType]
 
@@ -50,7 +52,7 @@ def run(document: Document) -> View:
             yield f"{key:22} {f'{value:.4g}' if isinstance(value, float) else value}"
 
 
-def study(standing: Standing, url: str | None, location: Location) -> View:
+def study(standing: Standing, links: Links, location: Location) -> View:
     record = standing.record
     yield Text(f"\n{record.label}", style="bold")
     if record.study.description:
@@ -60,14 +62,26 @@ def study(standing: Standing, url: str | None, location: Location) -> View:
         yield f"\nThe winner's fastest seed: models:/{record.label}@champion"
         if standing.contest[0].spec.name == PAPER_STAGE:
             yield "The paper's setting holds that alias only until the study has its own winner."
-    if url:
-        yield _link(url, location)
+    if links.comparison:
+        yield _link(links.comparison, location)
+    if links.page:
+        yield f"The study's page: {links.page}"
 
 
 def _link(url: str, location: Location) -> str:
     elsewhere = location.folder != Path("mlruns").resolve()
     start = "grokops ui" + f" --store {shlex.quote(str(location.folder))}" * elsewhere
-    return f"Compare the runs{'' if location.web_address else f' (after `{start}`)'}: {url}"
+    served = location.web_address or port_in_use(location)
+    return f"Compare the runs{'' if served else f' (after `{start}`)'}: {url}"
+
+
+def arrival(document: Document, location: Location) -> View:
+    yield f"MLflow's UI for {location}"
+    if document["comparison_url"]:
+        yield f"Compare the runs of {document['model_name']}: {document['comparison_url']}"
+    if document["page_url"]:
+        yield f"The study's page: {document['page_url']}"
+    yield f"All experiments: {document['experiments_url']}"
 
 
 def plan(document: Document) -> View:
@@ -106,8 +120,8 @@ def store_status(document: Document) -> View:
     yield _writer(document)
 
 
-def study_status(document: Document, standing: Standing, location: Location) -> View:
-    yield from study(standing, document["comparison_url"], location)
+def study_status(document: Document, standing: Standing, links: Links, location: Location) -> View:
+    yield from study(standing, links, location)
     counts = ", ".join(f"{count} {status}" for status, count in document["runs"].items() if count)
     yield f"\nRuns so far: {counts}. {_writer(document)}"
     yield from (active_run(s) for s in standing.runs.values() if s.run and not s.finished)
@@ -134,7 +148,8 @@ def models(document: Document) -> View:
             "Aliases": " ".join(f"@{alias}" for alias in entry["aliases"]),
             "Configuration": entry["configuration"],
             "Seed": str(entry["seed"]),
-            "Grok step": f"{entry['grok_step']:,}",
+            "Grok step": "–" if entry["grok_step"] is None else f"{entry['grok_step']:,}",
+            "Weights of step": f"{entry['step']:,}",
             "Test accuracy": f"{entry['test_accuracy']:.4f}",
         }
         for entry in document["models"]

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import signal
 import sys
 from collections.abc import Iterable, Iterator
@@ -54,9 +55,15 @@ def command(as_json: bool, resumable: bool = False) -> Iterator[Output]:
 
     def stop(number: int, _: object) -> None:
         received.append(number)
+        if number == signal.SIGHUP:  # the terminal has gone, and writing to it would raise
+            for stream in (1, 2):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         raise KeyboardInterrupt
 
-    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, stop) for number in numbers}
     output = Output(sys.stdout, as_json)
     try:
         with redirect_stdout(sys.stderr):

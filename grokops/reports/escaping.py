@@ -1,4 +1,4 @@
-"""Keeping users' text as text in Markdown, LaTeX and spreadsheets. Jinja does it for HTML."""
+"""Keeping users' text as text in LaTeX and spreadsheets. Jinja does it for HTML."""
 
 import re
 
@@ -31,13 +31,6 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 def latex(text: str) -> str:
     return "".join(_LATEX.get(character, character) for character in text)
-
-
-def markdown(text: str) -> str:
-    escaped = re.sub(
-        r"[\\`*\[\]|~$#&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split())
-    )
-    return escaped.replace("<", "&lt;").replace(">", "&gt;")
 
 
 def spreadsheet_csv(frame: pd.DataFrame) -> bytes:

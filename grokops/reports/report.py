@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jinja2
 import matplotlib
+from PIL import Image
 
 from grokops.reports import escaping
 from grokops.reports.documents import study_document
@@ -14,11 +15,12 @@ from grokops.reports.figures import plots
 from grokops.reports.figures.style import STYLE
 from grokops.reports.findings import findings
 from grokops.reports.frames import runs_frame, trials_frame
+from grokops.reports.pages import PAGE_FIGURE, describe
 from grokops.reports.tables import study_tables
 from grokops.reports.tables.conclusions import lag_table, unfinished_table
 from grokops.reports.tables.rows import legend
 from grokops.specs.dotted import Document, digest
-from grokops.specs.naming import settings_label
+from grokops.specs.naming import markdown, settings_label
 from grokops.study.edits import short_digest, user_methods
 from grokops.study.record import Invocation
 from grokops.study.results import Standing
@@ -62,7 +64,7 @@ def report_files(standing: Standing, rescored: Document) -> dict[str, bytes]:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters |= {"tex": escaping.latex, "md": escaping.markdown}
+    templates.filters |= {"tex": escaping.latex, "md": markdown}
     pages = {name: templates.get_template(f"{name}.j2").render(context).encode() for name in _PAGES}
     frames = {"runs.csv": runs_frame(standing), "trials.csv": trials_frame(standing)}
     return pages | {name: escaping.spreadsheet_csv(f) for name, f in frames.items()} | images
@@ -112,11 +114,22 @@ def _short_commit(commit: str | None) -> str:
     return name[:7] + dash + state
 
 
+def _narrowed(png: bytes) -> bytes:
+    """MLflow shows an image at its own size, and a wider one pushes the text off the page."""
+    image = Image.open(io.BytesIO(png))
+    image.thumbnail((800, 1600), Image.Resampling.LANCZOS)
+    image.save(narrow := io.BytesIO(), "png")
+    return narrow.getvalue()
+
+
 def log_report(store: Store, standing: Standing) -> None:
     """Put the report among the artifacts of the study's own run, unless it is there already."""
-    artifacts = StudyHome(store, standing.record.label).artifacts
+    home = StudyHome(store, standing.record.label)
     stamp = digest([study_document(standing), standing.record.study, VERSION]).encode()
-    if artifacts.read("report.digest") != stamp:
-        for name, data in report_files(standing, {}).items():
-            artifacts.write(f"report/{name}", data)
-        artifacts.write("report.digest", stamp)
+    if home.artifacts.read("report.digest") != stamp:
+        for name, data in (files := report_files(standing, {})).items():
+            home.artifacts.write(f"report/{name}", data)
+        if main := files.get("figures/dynamics.png"):
+            home.artifacts.write(PAGE_FIGURE, _narrowed(main))
+        home.artifacts.write("report.digest", stamp)
+    describe(home, standing, with_report=True)

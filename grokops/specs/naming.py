@@ -1,5 +1,7 @@
 """What a run is called in MLflow, tables and figures."""
 
+import re
+
 from grokops.specs.dotted import Document, digest, flatten
 from grokops.specs.methods import source_digest
 from grokops.specs.run import RunSpec
@@ -81,3 +83,17 @@ def trial_label(spec: RunSpec, baseline: RunSpec) -> str:
     if spec.regularizer is None:
         return settings_label(changed) or "baseline"
     return f"{arm(spec)} {settings_label(changed)}".strip()
+
+
+def run_name(label: str, seed: int) -> str:
+    """MLflow's lists show some twenty characters, so arm and seed go first."""
+    first, _, rest = label.partition(" ")
+    return f"{first[:100]} seed={seed} {rest[:100]}".strip()
+
+
+def markdown(text: str) -> str:
+    """A name or label, as text and not markup."""
+    escaped = re.sub(
+        r"[\\`*\[\]|~$#&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split())
+    )
+    return escaped.replace("<", "&lt;").replace(">", "&gt;")

@@ -64,10 +64,17 @@ def write_archive(standing: Standing, where: str, size: Size) -> tuple[int, int]
     notable = standing.featured + _contenders(standing)
     featured = {scored.target.hash for trial in notable for scored in trial.runs}
     weighted = {"whole": set(stored), "slim": featured, "minimal": _champions(standing)}[size]
+    stable = standing.winner.most_accurate if standing.winner and size != "minimal" else None
 
     def members() -> Iterator[tuple[str, bytes]]:
         for key, (scored, run) in stored.items():
             snapshot = _trimmed(scored, run, size, key in featured)
+            if (
+                stable
+                and stable[0].run is run
+                and stable[1] == run.history.step != scored.outcome.grok_step
+            ):
+                snapshot = dataclasses.replace(snapshot, state=run.load().state)
             yield f"runs/{key}/run.safetensors", snapshot.encode(compact=size == "minimal")
             if key in weighted and (grok := _grok_weights(scored, run)):
                 yield f"runs/{key}/grok.safetensors", grok.encode()

@@ -9,7 +9,7 @@ from grokops.specs.run import RunSpec
 from grokops.study import forecast
 from grokops.study.planner import Planner
 from grokops.study.priorities import Want, wants
-from grokops.study.publishing import Publisher
+from grokops.study.publishing import Presenter, Publisher
 from grokops.study.record import Invocation, StudyRecord
 from grokops.study.results import Scored, Standing
 from grokops.study.session import Session
@@ -42,6 +42,7 @@ def train_run(spec: RunSpec, session: Session, watch: Watcher) -> tuple[Scored, 
         if not todo:
             model = RegisteredModel(session.store, f"{experiment_name(spec)}-runs")
             versions = session.register_all(model, [scored] if scored.finished else [])
+            model.describe(session.runs.by_id)
             return scored, next(iter(versions), None)
         left = forecast.seconds_left([scored], {}, session.scheduler.paces, slots=1)
         watch(Progress([scored], None, left))
@@ -50,15 +51,15 @@ def train_run(spec: RunSpec, session: Session, watch: Watcher) -> tuple[Scored, 
 
 
 def train_study(
-    planner: Planner, session: Session, invocation: Invocation, watch: Watcher
+    planner: Planner, session: Session, invocation: Invocation, watch: Watcher, present: Presenter
 ) -> Standing:
     """Returns the standing of the stages that this command asked for."""
     label, find = planner.blank.label, session.runs.find
     announce_edits(planner.blank, session.runs)
-    make_way(planner.blank, session.runs)
+    make_way(planner.blank, session.runs, present)
     planner.recall(earlier := earlier_record(planner.blank, session.runs))
     planner.blank = _invoked(planner.blank, earlier, invocation)
-    publisher = Publisher(session.store, label)
+    publisher = Publisher(session.store, label, present)
     publisher.show(planner.standing(find, also=earlier))
     _announce_duration(planner.standing(find, guess=True), session)
     deferred: set[str] = set()  # runs whose weights need a replay, which waits for the end

@@ -21,13 +21,13 @@ def fork_points(target: Target, runs: Runs) -> list[tuple[int, StoredRun]]:
     """The kept states that `target` would pass through, latest first."""
     points = []
     for relative in runs.relatives(target):
-        if relative.tags["spec_hash"] == target.hash or not relative.curve:
+        if relative.hash == target.hash or not relative.curve:
             continue
         shared = min(prefix_end(target.spec), prefix_end(relative.spec))
         last = min(shared, end_step(relative.curve, target.spec))
         points += [(step, relative) for step in relative.kept_steps() if 0 < step <= last]
     # A relative without a regulariser first: that is the parent a user expects to see.
-    return sorted(points, key=lambda point: (-point[0], point[1].tags["arm"] != "baseline"))
+    return sorted(points, key=lambda point: (-point[0], point[1].spec.regularizer is not None))
 
 
 def fork(target: Target, runs: Runs, arithmetic: Arithmetic) -> tuple[Snapshot, StoredRun | None]:

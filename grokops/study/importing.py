@@ -7,11 +7,12 @@ import numpy as np
 
 from grokops.outcomes import Curve
 from grokops.study.archive import Archive, ArchivedRun
-from grokops.study.publishing import Publisher
+from grokops.study.publishing import Presenter, Publisher
 from grokops.study.record import IMPORTED
 from grokops.study.results import Standing
 from grokops.study.succession import make_way
 from grokops.tracking.mirror import mirror
+from grokops.tracking.registry import mend_versions
 from grokops.tracking.runs import Runs, StoredRun
 from grokops.tracking.snapshot import Snapshot
 from grokops.tracking.store import Store
@@ -22,14 +23,16 @@ log = logging.getLogger("grokops")
 @dataclass(frozen=True)
 class Imported:
     standing: Standing
+    store_runs: Runs
     runs: int
     changed: int
     without_weights: int
 
 
-def import_archive(archive: Archive, store: Store, adopt: bool) -> Imported:
+def import_archive(archive: Archive, store: Store, adopt: bool, present: Presenter) -> Imported:
     label = IMPORTED + archive.record.label.removeprefix(IMPORTED)
     runs, pinned, changed = Runs(store), {}, 0
+    mend_versions(runs)
     for archived in archive.runs():
         # The same run, at an earlier or later step; never another with the same spec.
         twins = (
@@ -37,14 +40,18 @@ def import_archive(archive: Archive, store: Store, adopt: bool) -> Imported:
             for run in runs.imported(archived.target)
             if _agree(run.curve, archived.snapshot.curve)
         )
-        run = next(twins, None) or runs.create(archived.target, "imported")
+        run = next(twins, None) or runs.create(
+            archived.target, archive.record.baseline.spec, "imported"
+        )
         changed += _update(run, archived)
-        run.set_tags(archived.tags | ({"origin": "adopted"} if adopt else {}))
+        run.set_tags(archived.tags)
+        if adopt:
+            run.adopt()
         mirror(run, label)
         pinned[archived.target.hash] = run.id
     record = archive.record.model_copy(update={"label": label, "imported_runs": pinned})
-    make_way(record, runs)
-    standing, publisher = Standing.read(record, runs), Publisher(store, label)
+    make_way(record, runs, present)
+    standing, publisher = Standing.read(record, runs), Publisher(store, label, present)
     publisher.show(standing, final=True)
     missing = 0
     for scored in list(publisher.unregistered(standing)):
@@ -55,7 +62,7 @@ def import_archive(archive: Archive, store: Store, adopt: bool) -> Imported:
     publisher.set_aliases(standing)
     if missing:
         log.info(f"{missing} grokked run(s) came without weights, and get no model version.")
-    return Imported(standing, len(pinned), changed, missing)
+    return Imported(standing, runs, len(pinned), changed, missing)
 
 
 def _agree(one: Curve, other: Curve) -> bool:

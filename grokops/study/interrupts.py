@@ -1,4 +1,4 @@
-"""Holding Ctrl-C and SIGTERM back until the coordinator is between two uses of the store.
+"""Holding Ctrl-C and other signals back until the coordinator is between two uses of the store.
 
 The store survives an interrupt anywhere. But one that lands inside a query leaves SQLite locked
 until the process ends, and the runs could then not be marked as stopped.
@@ -21,7 +21,7 @@ class Interrupts:
     def hold(self) -> None:
         if threading.current_thread() is not threading.main_thread():
             return
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if callable(handler := signal.getsignal(number)):
                 self._handlers[number] = handler
                 signal.signal(number, self._receive)

@@ -1,23 +1,24 @@
 """Showing a study's standing everywhere that mirrors it: summaries, Optuna and the registry."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from grokops.specs.dotted import digest
-from grokops.specs.naming import configuration_label, parameters
 from grokops.study.optuna_mirror import OptunaMirror
-from grokops.study.results import Scored, Standing, Trial
+from grokops.study.results import Scored, Standing
 from grokops.tracking.registry import RegisteredModel
 from grokops.tracking.store import Store
-from grokops.tracking.summaries import StudyHome, TrialSummary
+from grokops.tracking.summaries import StudyHome
+
+# Writes the study's pages in MLflow, which takes the reports' statistics. True: for the last time.
+Presenter = Callable[[StudyHome, Standing, bool], None]
 
 
 class Publisher:
-    def __init__(self, store: Store, label: str) -> None:
-        self.home = StudyHome(store, label)
+    def __init__(self, store: Store, label: str, present: Presenter) -> None:
         self.model = RegisteredModel(store, label)
-        self._optuna = OptunaMirror(store.location.folder)
+        self.home = StudyHome(store, label)
+        self._optuna, self._present = OptunaMirror(store.location.folder), present
         self._shown: dict[str, str] = {}
-        self._summaries: dict[str, TrialSummary] = {}
 
     def _is_news(self, topic: str, content: object) -> bool:
         news = self._shown.get(topic) != (seen := digest(content))
@@ -36,16 +37,9 @@ class Publisher:
             ended = [(t.state, t.value, t.run_ids) for t in stage.trials if t.ended]
             if stage.trials and self._is_news(name, ended):
                 self._optuna.update(record, stage)
-        summaries = {}
-        for group, trial in standing.groups():
-            if trial.state == "COMPLETE":
-                key = f"{group}{trial.run_ids}{trial.value}"
-                summaries[key] = self._summaries.get(key) or _summary(group, trial)
-        fresh = [
-            summary for key, summary in summaries.items() if final or key not in self._summaries
-        ]
-        self.home.show_trials(fresh, only=final)
-        self._summaries = summaries
+        complete = [t.run_ids for _, t in standing.groups() if t.state == "COMPLETE"]
+        if self._is_news("/pages", [complete, [t.run_ids for t in standing.compared]]) or final:
+            self._present(self.home, standing, final)
 
     def unregistered(self, standing: Standing) -> Iterator[Scored]:
         for scored in standing.runs.values():
@@ -64,24 +58,10 @@ class Publisher:
             self.model.set_alias(
                 alias, self.model.find(run, step) if run and step is not None else None
             )
-
-
-def _summary(group: str, trial: Trial) -> TrialSummary:
-    spec, count = trial.runs[0].target.spec, len(trial.runs)
-    metrics = {
-        "mean_steps": trial.value,
-        "sd_steps": trial.sd,
-        "grokked": trial.crossed,
-        "runs": count,
-    }
-    return TrialSummary(
-        name=f"{group}: {configuration_label(spec)}",
-        params={key: str(value) for key, value in parameters(spec).items() if key != "seed"},
-        metrics={key: value for key, value in metrics.items() if value is not None},
-        tags={
-            "stage": group,
-            "k/n": f"{trial.crossed}/{count}",
-            "mean_is_lower_bound": str(trial.crossed < count).lower(),
-            "run_ids": " ".join(map(str, trial.run_ids))[:5000],
-        },
-    )
+        if standing.contest:
+            best = standing.winner.most_accurate if standing.winner else None
+            stable = None
+            if best and best[0].run:
+                stable = self.model.register(best[0].run, best[0].target.spec, best[1])
+            self.model.set_alias("stable", stable)
+        self.model.describe(standing.stored)

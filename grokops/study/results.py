@@ -117,6 +117,21 @@ class Trial:
         return fmean(accuracies)
 
     @property
+    def most_accurate(self) -> tuple[Scored, int] | None:
+        """The run and step of its best kept weights, on the set that the study selects on. Of
+        equals, those of a grok step go first, and then the earliest."""
+        key = "val/acc" if self.spec.task.validation_fraction else "test/acc"
+        kept = [
+            ((-run.curve.at(step, key), step != scored.outcome.grok_step, step), scored, run)
+            for scored in self.runs
+            if (run := scored.run)
+            for step in run.kept_steps()
+            if step <= scored.outcome.steps and step in run.curve["step"]
+        ]
+        ranked = sorted(kept, key=lambda entry: entry[0])
+        return next(((s, rank[2]) for rank, s, run in ranked if run.checkpoint(rank[2])), None)
+
+    @property
     def fastest(self) -> Scored | None:
         grokked = [scored for scored in self.runs if scored.outcome.status == "grokked"]
         return min(grokked, key=lambda scored: scored.at_least(scored.crossing), default=None)
@@ -218,6 +233,16 @@ class Standing:
         return best([trial for stage in self.contest for trial in stage.trials])
 
     @property
+    def compared(self) -> list[Trial]:
+        """The baseline and the winner; while there is none, the leader or any started trial."""
+        stages = [stage for stage in self.stages.values() if not stage.spec.control]
+        trials = [trial for stage in stages for trial in stage.trials]
+        carried = (stage.carried for stage in reversed(stages) if stage.carried)
+        started = (t for t in trials if any(s.run and s.run.curve for s in t.runs))
+        shown = self.winner or best(trials) or next(carried, None) or next(started, None)
+        return [t for t in ((self.reference(shown), shown) if shown else (self.baseline,)) if t]
+
+    @property
     def was_picked(self) -> bool:
         """Whether the winner had rivals, so that its own seeds flatter it."""
         rivals = sum(len(stage.trials) for stage in self.stages.values() if stage.spec.competes)
@@ -282,6 +307,11 @@ class Standing:
                 if scored.target.spec.steps > known.target.spec.steps:
                     found[scored.target.hash] = scored
         return found
+
+    @property
+    def stored(self) -> dict[str, StoredRun]:
+        """Those that the store has, by id."""
+        return {scored.run.id: scored.run for scored in self.runs.values() if scored.run}
 
     @property
     def finished(self) -> bool:

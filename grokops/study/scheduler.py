@@ -9,6 +9,7 @@ from time import sleep
 
 from grokops.errors import GrokopsError
 from grokops.outcomes import milestones
+from grokops.specs.run import RunSpec
 from grokops.study.forks import fork, inherit, prefix_end
 from grokops.study.pools import Pool, Results
 from grokops.study.priorities import Want
@@ -31,8 +32,8 @@ class _Flight:
 
 
 class Scheduler:
-    def __init__(self, runs: Runs, pool: Pool, compute: Compute) -> None:
-        self.runs, self.pool, self.compute = runs, pool, compute
+    def __init__(self, runs: Runs, pool: Pool, compute: Compute, baseline: RunSpec | None) -> None:
+        self.runs, self.pool, self.compute, self._baseline = runs, pool, compute, baseline
         self._flights: dict[Future[Results], list[_Flight]] = {}
         self._deaths: Counter[str] = Counter()
         self._batch_deaths: Counter[str | None] = Counter()
@@ -161,7 +162,7 @@ class Scheduler:
         return [Failure(reason)]
 
     def _store(self, flight: _Flight, result: Advance | Failure) -> StoredRun:
-        run, before = flight.run or self.runs.create(flight.target), flight.before
+        run, before = flight.run or self.runs.create(flight.target, self._baseline), flight.before
         run.adopt_spec(flight.target.spec)
         if flight.parent:
             before = inherit(run, before, flight.parent)

@@ -3,16 +3,18 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from grokops.specs.methods import check_helpers
 from grokops.study.interrupts import Interrupts
 from grokops.study.pools import Pool
 from grokops.study.priorities import Want
+from grokops.study.record import StudyRecord
 from grokops.study.replay import replay_grok_step
 from grokops.study.results import Scored
 from grokops.study.scheduler import Scheduler
 from grokops.tracking.mirror import mirror, stop
-from grokops.tracking.registry import RegisteredModel, Version
+from grokops.tracking.registry import RegisteredModel, Version, mend_versions
 from grokops.tracking.runs import Runs, StoredRun
 from grokops.tracking.store import Store
 from grokops.training.choice import choose_engine
@@ -25,23 +27,30 @@ _NAMES_SHOWN = 3
 class Session:
     """One command's work on a store. On leaving it, no run of its own shows as running."""
 
-    def __init__(self, store: Store, pool: Pool, compute: Compute, study: str | None) -> None:
-        self.store, self.pool, self.compute, self.study = store, pool, compute, study
+    def __init__(
+        self, store: Store, pool: Pool, compute: Compute, study: StudyRecord | None
+    ) -> None:
+        self.store, self.pool, self.compute = store, pool, compute
+        self.study = study.label if study else None
         self.runs = Runs(store)
-        self.scheduler = Scheduler(self.runs, pool, compute)
+        self.scheduler = Scheduler(self.runs, pool, compute, study.baseline.spec if study else None)
         self._interrupts = Interrupts()
         self._met: dict[str, StoredRun] = {}
         self._unmirrored: dict[str, StoredRun] = {}
 
     def __enter__(self) -> "Session":
         self._stop_runs()
+        mend_versions(self.runs)
         self._interrupts.hold()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
-            if kind in (None, KeyboardInterrupt):  # else the store itself may be what failed
+            if kind in (None, KeyboardInterrupt):
                 self._stop_runs()
+            else:  # as when the terminal has gone; but the store itself may be what failed
+                with suppress(Exception):
+                    self._stop_runs()
         finally:
             self._interrupts.release()
 

@@ -4,7 +4,7 @@ import logging
 
 from grokops.specs.naming import differences, parameters, settings_label
 from grokops.study.edits import changed_files
-from grokops.study.publishing import Publisher
+from grokops.study.publishing import Presenter, Publisher
 from grokops.study.record import IMPORTED, StudyRecord, stored_records
 from grokops.study.results import Standing
 from grokops.tracking.registry import RegisteredModel
@@ -40,7 +40,7 @@ def announce_edits(record: StudyRecord, runs: Runs) -> None:
         log.warning(f"{edit} since {record.label} was last run, so its runs are trained anew.")
 
 
-def make_way(record: StudyRecord, runs: Runs) -> None:
+def make_way(record: StudyRecord, runs: Runs, present: Presenter) -> None:
     """If the label is that of a study with another baseline, give that one a label of its own.
 
     Its versions are copied, not moved, so that `models:/NAME/3` never comes to mean other weights.
@@ -54,8 +54,7 @@ def make_way(record: StudyRecord, runs: Runs) -> None:
         f"The stored study {stored.label} has another baseline than this one ({changed}). "
         f"Its record and its champion are kept as {kept.label}."
     )
-    standing, publisher = Standing.read(kept, runs), Publisher(runs.store, kept.label)
+    standing, publisher = Standing.read(kept, runs), Publisher(runs.store, kept.label, present)
     publisher.show(standing, final=True)
-    theirs = {scored.run.id for scored in standing.runs.values() if scored.run}
-    RegisteredModel(runs.store, stored.label).hand_over(publisher.model, theirs)
+    RegisteredModel(runs.store, stored.label).hand_over(publisher.model, standing.stored)
     StudyHome(runs.store, stored.label).show_trials([], only=True)

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from mlflow import MlflowClient
 
-from grokops.tracking.location import write_atomically
+from grokops.tracking.location import Location, write_atomically
 
 
 class Artifacts(Protocol):
@@ -33,14 +33,15 @@ class FolderArtifacts:
 
 
 class ServerArtifacts:
-    def __init__(self, client: MlflowClient, run_id: str) -> None:
+    def __init__(self, client: MlflowClient, run_id: str, location: Location) -> None:
         self.client, self.run_id = client, run_id
+        self._signed_in = location.signed_in  # a result reads its files long after its command
 
     def read(self, name: str) -> bytes | None:
         # Listing first tells a missing file from a failed download, which must never look alike.
         if name not in self.names(name.rpartition("/")[0]):
             return None
-        with tempfile.TemporaryDirectory() as folder:
+        with self._signed_in(), tempfile.TemporaryDirectory() as folder:
             return Path(self.client.download_artifacts(self.run_id, name, folder)).read_bytes()
 
     def write(self, name: str, data: bytes) -> None:
@@ -50,4 +51,5 @@ class ServerArtifacts:
             self.client.log_artifact(self.run_id, str(Path(folder, leaf)), parent or None)
 
     def names(self, folder: str) -> list[str]:
-        return [item.path for item in self.client.list_artifacts(self.run_id, folder or None)]
+        with self._signed_in():
+            return [item.path for item in self.client.list_artifacts(self.run_id, folder or None)]

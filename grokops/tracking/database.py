@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
 from mlflow.entities import Metric
@@ -81,7 +82,7 @@ def _follow_move(location: Location) -> None:
     with _connect(location) as database:
         query = "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
         there = database.execute(query).fetchone()[0].removesuffix("/0")
-        if there == here:
+        if there == here or not there.startswith("file:"):
             return
         try:
             with database:
@@ -91,6 +92,12 @@ def _follow_move(location: Location) -> None:
                         f" :here || substr({column}, length(:there) + 1)"
                         f" WHERE substr({column}, 1, length(:there) + 1) = :there || '/'",
                         {"here": here, "there": there},
+                    )
+                before = sqlite_uri(Path(unquote(urlsplit(there).path)).with_name("mlflow.db"))
+                for table in ("registered_models", "model_versions"):  # their snippets name it
+                    database.execute(
+                        f"UPDATE {table} SET description = replace(description, ?, ?)",
+                        (repr(before), repr(location.uri)),
                     )
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode & 0xFF not in (

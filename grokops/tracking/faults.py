@@ -16,7 +16,8 @@ _RESUME = "Nothing stored is lost: mend that, then run the same command to go on
 @contextmanager
 def explained(location: Location) -> Iterator[None]:
     try:
-        yield
+        with location.signed_in():
+            yield
     except (OSError, sqlite3.Error, SQLAlchemyError, MlflowException) as error:
         raise GrokopsError(redact(_explain(location, error))) from error
 

@@ -3,7 +3,10 @@
 import json
 import os
 import re
-from dataclasses import dataclass
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -15,6 +18,7 @@ from grokops.version import VERSION
 
 STORE_FORMAT = 1
 _NAME_BYTES = 255
+_CREDENTIALS = ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
 
 
 def redact(text: str) -> str:
@@ -45,6 +49,8 @@ class Location:
 
     folder: Path
     server: str | None
+    # Out of the URI, they cannot turn up in a message, a link or an artifact's address.
+    credentials: tuple[str, str] | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, folder: str | Path, tracking_uri: str | None = None) -> "Location":
@@ -56,12 +62,12 @@ class Location:
             return cls(root, None)
         if uri.startswith("sqlite:///"):
             database = Path(unquote(uri.removeprefix("sqlite:///"))).resolve()
-            own = database == root / "mlflow.db"
-            foreign = database.name == "mlflow.db" and database.with_name("store.json").exists()
-            if foreign and not own and tracking_uri:
+            a_store = database.name == "mlflow.db" and database.with_name("store.json").exists()
+            own = database == root / "mlflow.db" and (a_store or not database.exists())
+            if a_store and not own and tracking_uri:
                 raise InputError(f"tracking URI {uri!r} is a store: use --store {database.parent}")
             # `mlflow.set_tracking_uri` on one store sets the variable, and must not capture others.
-            return cls(root, None if own or foreign else uri)
+            return cls(root, None if own or a_store else uri)
         parts = urlsplit(uri)
         if parts.scheme in ("", "file") or (parts.scheme.startswith("http") and not parts.hostname):
             raise InputError(
@@ -69,11 +75,22 @@ class Location:
                 "or a database; for a folder, use --store"
             )
         if parts.scheme in ("http", "https") and parts.username:
-            # Out of the URI, they cannot turn up in a message, a link or an artifact's address.
-            os.environ["MLFLOW_TRACKING_USERNAME"] = unquote(parts.username)
-            os.environ["MLFLOW_TRACKING_PASSWORD"] = unquote(parts.password or "")
-            uri = redact(uri)
+            credentials = (unquote(parts.username), unquote(parts.password or ""))
+            return cls(root, redact(uri).rstrip("/"), credentials)
         return cls(root, uri.rstrip("/"))
+
+    @contextmanager
+    def signed_in(self) -> Iterator[None]:
+        """MLflow reads them from the environment, where no other server may meet them."""
+        given = dict(zip(_CREDENTIALS, self.credentials or (), strict=False))
+        before = {name: os.environ[name] for name in given if name in os.environ}
+        os.environ.update(given)
+        try:
+            yield
+        finally:
+            for name in given:
+                os.environ.pop(name, None)
+            os.environ.update(before)
 
     @property
     def database(self) -> Path:
@@ -94,7 +111,17 @@ class Location:
     def __str__(self) -> str:
         return redact(self.server) if self.server else str(self.folder)
 
+    @property
+    def _holds_a_plain_database(self) -> bool:
+        return self.database.exists() and not (self.folder / "store.json").exists()
+
     def check_format(self) -> None:
+        if self.server is None and self._holds_a_plain_database:
+            raise InputError(
+                f"{self.database} has no store.json beside it, so grokops did not create it, and "
+                f"leaves it alone. Choose another --store, or log to it with --tracking-uri "
+                f"{shlex.quote(sqlite_uri(self.database))}"
+            )
         marker = self.folder / "store.json"
         if marker.exists():
             try:
@@ -104,7 +131,7 @@ class Location:
             check_format(found, STORE_FORMAT, f"the store {self.folder}")
 
     def mark_format(self) -> None:
-        if not (self.folder / "store.json").exists():
+        if not ((self.folder / "store.json").exists() or self._holds_a_plain_database):
             write_atomically(self.folder / "store.json", b'{"format": %d}\n' % STORE_FORMAT)
 
 

@@ -4,7 +4,6 @@ MLflow adds a row whenever a step is logged again. So this looks at what is ther
 the rest, which also makes it safe to kill and repeat.
 """
 
-import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,8 +13,10 @@ from mlflow.entities import Metric, Param, RunTag
 from grokops.outcomes import COUNTS, Outcome
 from grokops.specs.naming import parameters
 from grokops.tracking.database import append_metrics
+from grokops.tracking.identity import protected
 from grokops.tracking.runs import StoredRun
 from grokops.tracking.snapshot import spectra_arrays
+from grokops.tracking.views import COLOUR, COLOURS
 
 _BATCH = 900  # MLflow takes 1,000 items a call
 _STATUS = {"unfinished": "KILLED", "failed": "FAILED"}
@@ -47,11 +48,10 @@ def mirror(run: StoredRun, study: str | None = None, active: bool = False) -> bo
         run.artifacts.write("traceback.txt", history.error.encode())
     if not active and (spectra := run.load().spectra):
         run.artifacts.write("spectra.safetensors", safetensors.numpy.save(spectra_arrays(spectra)))
-    if entity.info.status != status:
-        if active:
-            client.update_run(run.id, status)
-        else:
-            client.set_terminated(run.id, status)
+    if not active:
+        client.set_terminated(run.id, status, run.time_at(history.seconds))
+    elif entity.info.status != status:
+        client.update_run(run.id, status)
     # The tags go last: they are how the next call knows that all the above is done.
     client.log_batch(run.id, params=params, tags=changed)
     run.tags |= tags
@@ -63,7 +63,7 @@ def stop(run: StoredRun) -> None:
     """End a run that shows as running; nothing else ends one whose coordinator died."""
     if run.status == "RUNNING":
         if run.store.client.get_run(run.id).info.lifecycle_stage == "active":
-            run.store.client.set_terminated(run.id, "KILLED")
+            run.store.client.set_terminated(run.id, "KILLED", run.time_at(run.history.seconds))
         run.status = "KILLED"
 
 
@@ -71,6 +71,8 @@ def _tags(run: StoredRun, outcome: Outcome, study: str | None) -> dict[str, str]
     history = run.history
     studies = {*run.tags.get("studies", "").split(), *([study] if study else [])}
     tags = {
+        **protected(run.identity),
+        COLOUR: run.tags.get(COLOUR) or COLOURS[run.spec.regularizer is not None],
         "status": outcome.status,
         "steps": str(history.step),
         "budget": str(run.spec.steps),
@@ -89,11 +91,14 @@ def _tags(run: StoredRun, outcome: Outcome, study: str | None) -> dict[str, str]
 def _new_metrics(
     run: StoredRun, outcome: Outcome, latest: dict[str, tuple[int, float]]
 ) -> Iterator[Metric]:
-    now, curve = int(time.time() * 1000), run.curve
+    """Stamped by training time, so that MLflow's time axis and durations compare methods."""
+    now, curve = run.time_at(run.history.seconds), run.curve
+    times = np.array([run.time_at(seconds) for seconds in curve["seconds"]], np.int64)
     for key in sorted(curve.columns.keys() - {"step", "seconds"}):
         new = (curve["step"] > latest.get(key, (-1,))[0]) & ~np.isnan(curve[key])
-        for step, value in zip(curve["step"][new].tolist(), curve[key][new].tolist(), strict=True):
-            yield Metric(key, value, now, int(step))
+        columns = (column[new].tolist() for column in (curve[key], times, curve["step"]))
+        for value, time, step in zip(*columns, strict=True):
+            yield Metric(key, value, time, int(step))
     for key in COUNTS:
         value = getattr(outcome, key)
         counting = key in ("relapses", "crashes") and outcome.status in _STATUS

@@ -1,17 +1,36 @@
 """The model registry: a version for each grokked run, holding the weights of its grok step."""
 
+import functools
+import json
 import logging
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
+import yaml
 from mlflow.entities.model_registry import ModelVersion
+from mlflow.entities.model_registry import RegisteredModel as Model
+from mlflow.exceptions import MlflowException
 
+from grokops.errors import InputError
+from grokops.specs.naming import arm, configuration_label, markdown
 from grokops.specs.run import RunSpec
-from grokops.tracking.runs import StoredRun
+from grokops.tracking.descriptions import describe_model, describe_version
+from grokops.tracking.identity import HIDDEN, WRITTEN, may_replace, signature
+from grokops.tracking.runs import Runs, StoredRun
 from grokops.tracking.store import Store, all_pages
 
 log = logging.getLogger("grokops")
 # Another engine rounds differently, which can flip an example whose top two logits nearly tie.
 _FLIPS_ALLOWED = 2
+_FACTS = ("configuration", "seed", "grok_step", "test_accuracy")
+_FIRST_DESCRIPTION = "Grok-step weights. Maps int64 token pairs (n, 2) to logits (n, classes)."
+_ALIASES = {
+    "champion": "the winner's fastest seed",
+    "stable": "the most accurate weights that the winner's runs kept",
+    "baseline": "the fastest baseline",
+}
 
 
 @dataclass(frozen=True)
@@ -22,99 +41,208 @@ class Version:
     run_id: str
     configuration: str
     seed: int
-    grok_step: int
+    grok_step: int | None
     test_accuracy: float
+    step: int  # of its weights: the grok step, unless it was registered as `stable`
 
     @property
     def uri(self) -> str:
         return f"models:/{self.name}/{self.version}"
 
 
-def _version(entity: ModelVersion, aliases: dict[str, str]) -> Version:
-    tags = entity.tags
+def _folder(step: int) -> str:
+    return f"models/step-{step}"
+
+
+def _facts_tag(step: int) -> str:
+    """On the run, where it is hidden. Every tag of a version can be edited in the UI."""
+    return f"{HIDDEN}model.{step}"
+
+
+def _ours(store: Store, name: str | None) -> Iterator[tuple[ModelVersion, int]]:
+    """Each with the step of its weights. Its source says both, and cannot be edited."""
+    query = f"name = '{name}'" if name else None  # our names are plain words
+    search = store.client.search_model_versions
+    for entity in all_pages(lambda token: search(query, 1000, page_token=token)):
+        if found := re.search(
+            rf"/{entity.run_id}/artifacts/models/step-(\d+)$", entity.source or ""
+        ):
+            yield entity, int(found[1])
+
+
+def _facts(run: StoredRun, step: int, grok_step: int | None, accuracy: float) -> dict[str, str]:
+    values = (configuration_label(run.spec)[:1000], run.spec.seed, grok_step, accuracy)
+    return dict(zip(_FACTS, map(str, values), strict=True))
+
+
+def _version(
+    entity: ModelVersion, step: int, aliases: dict[str, str], facts: dict[str, str]
+) -> Version:
+    own = (alias for alias, number in aliases.items() if str(number) == str(entity.version))
     return Version(
         name=entity.name,
         version=int(entity.version),
-        aliases=tuple(
-            sorted(a for a, number in aliases.items() if str(number) == str(entity.version))
-        ),
+        aliases=tuple(sorted(own)),
         run_id=str(entity.run_id),
-        configuration=tags["configuration"],
-        seed=int(tags["seed"]),
-        grok_step=int(tags["grok_step"]),
-        test_accuracy=float(tags["test_accuracy"]),
+        configuration=facts["configuration"],
+        seed=int(facts["seed"]),
+        grok_step=None if facts["grok_step"] == "None" else int(facts["grok_step"]),
+        test_accuracy=float(facts["test_accuracy"]),
+        step=step,
     )
+
+
+def _stored_facts(
+    store: Store, entity: ModelVersion, step: int, runs: Callable[[], Runs]
+) -> dict[str, str] | None:
+    """The first release wrote no hidden tag, so for its versions the run's curve is asked, and if
+    the run has gone, the version's own tags."""
+    with suppress(KeyError, MlflowException):  # `mlflow gc` removes runs
+        return dict(
+            json.loads(store.client.get_run(str(entity.run_id)).data.tags[_facts_tag(step)])
+        )
+    run = runs().by_id.get(str(entity.run_id))
+    if run and step in run.curve["step"]:
+        return _facts(run, step, step, run.curve.at(step, "test/acc"))
+    shown = {key: entity.tags.get(key, "") for key in _FACTS} | {"grok_step": str(step)}
+    sound = re.fullmatch(r"\d+ \d\.\d+", f"{shown['seed']} {shown['test_accuracy']}")
+    return shown if sound else None
 
 
 def list_versions(store: Store, name: str | None = None) -> list[Version]:
     """Of one model or of all, but only those that grokops registered."""
-    client, query = store.client, f"name = '{name}'" if name else None  # names are plain words
-    models = all_pages(lambda token: client.search_registered_models(query, page_token=token))
-    aliases = {model.name: model.aliases for model in models}
-    found = all_pages(lambda token: client.search_model_versions(query, 1000, page_token=token))
-    versions = [_version(v, aliases.get(v.name, {})) for v in found if "spec_hash" in v.tags]
+    query, search = f"name = '{name}'" if name else None, store.client.search_registered_models
+    aliases = {m.name: m.aliases for m in all_pages(lambda token: search(query, page_token=token))}
+    runs = functools.cache(lambda: Runs(store))
+    versions = [
+        _version(entity, step, aliases.get(entity.name, {}), facts)
+        for entity, step in _ours(store, name)
+        if (facts := _stored_facts(store, entity, step, runs))
+    ]
     return sorted(versions, key=lambda version: (version.name, version.version))
+
+
+def _on_the_cpu(mlmodel: bytes) -> bytes:
+    """Or MLflow moves the model to any GPU that it finds, and then refuses it."""
+    document = yaml.safe_load(mlmodel)
+    flavour = document["flavors"]["python_function"]
+    flavour["config"] = (flavour.get("config") or {}) | {"device": "cpu"}
+    return yaml.safe_dump(document, allow_unicode=True).encode()
+
+
+def _describe(store: Store, entity: ModelVersion, version: Version, run: StoredRun) -> None:
+    if not entity.description:
+        text = describe_version(
+            run, version.step, version.grok_step, version.test_accuracy, version.uri
+        )
+        store.client.update_model_version(entity.name, str(entity.version), text)
+
+
+def mend_versions(runs: Runs) -> None:
+    """Bring what the first release registered up to date, and finish what a kill cut short."""
+    store, models = runs.store, set()
+    for entity, step in list(_ours(store, None)):
+        run = runs.by_id.get(str(entity.run_id))
+        if (
+            run is None
+            or (entity.description and _facts_tag(step) in run.tags)
+            or not run.reachable
+        ):
+            continue
+        if mlmodel := run.artifacts.read(name := f"{_folder(step)}/MLmodel"):
+            run.artifacts.write(name, _on_the_cpu(mlmodel))
+        if facts := _stored_facts(store, entity, step, lambda: runs):
+            run.set_tags({_facts_tag(step): json.dumps(facts)})
+            _describe(store, entity, _version(entity, step, {}, facts), run)
+            models.add(entity.name)
+    for name in models:
+        if re.fullmatch(r"[\w.-]+", name):  # else it has been renamed, and is the user's
+            RegisteredModel(store, name).describe(runs.by_id)
 
 
 class RegisteredModel:
     def __init__(self, store: Store, name: str) -> None:
-        self.client, self.name = store.client, name
-        self._versions = {(v.run_id, v.grok_step): v for v in list_versions(store, name)}
+        self.store, self.client, self.name = store, store.client, name
+        self._versions = {(v.run_id, v.step): v for v in list_versions(store, name)}
+        for model in () if self._versions else self._entities():
+            if WRITTEN not in model.tags and model.description != _FIRST_DESCRIPTION:
+                raise InputError(
+                    f"{store.location} has a registered model {name!r} that grokops did not "
+                    "create, and leaves alone: rename that, or the study with name=..."
+                )
 
-    def find(self, run: StoredRun, grok_step: int) -> Version | None:
-        return self._versions.get((run.id, grok_step))
+    def _entities(self) -> list[Model]:
+        return list(self.client.search_registered_models(f"name = '{self.name}'"))
 
-    def register(self, run: StoredRun, spec: RunSpec, grok_step: int) -> Version | None:
+    def find(self, run: StoredRun, step: int) -> Version | None:
+        return self._versions.get((run.id, step))
+
+    def register(self, run: StoredRun, spec: RunSpec, step: int) -> Version | None:
         """None if the run has no sound weights of that step."""
-        if known := self.find(run, grok_step):
+        if known := self.find(run, step):
             return known
-        snapshot = run.checkpoint(grok_step)
+        snapshot = run.checkpoint(step)
         if snapshot is None or snapshot.state is None:
             return None
         from grokops.tracking.exporting import export_model  # which loads torch
 
         files, accuracy = export_model(spec, snapshot.state.weights)
-        logged, examples = run.curve.at(grok_step, "test/acc"), spec.task.sizes[2]
+        logged, examples = run.curve.at(step, "test/acc"), spec.task.sizes[2]
         if round(abs(accuracy - logged) * examples) > max(_FLIPS_ALLOWED, examples // 2000):
             log.warning(
                 f"Run {run.id} is not registered: as exported its test accuracy is "
                 f"{accuracy:.4f}, but {logged:.4f} was logged."
             )
             return None
-        folder = f"models/step-{grok_step}"
-        for name, data in files.items():
-            run.artifacts.write(f"{folder}/{name}", data)
-        tags = {key: run.tags[key] for key in ("spec_hash", "arm", "configuration")}
-        tags |= {
-            "seed": str(spec.seed),
-            "grok_step": str(grok_step),
-            "test_accuracy": str(accuracy),
-        }
-        source = f"{run.entity.info.artifact_uri}/{folder}"
-        return self._create(source, run.id, tags)
+        for name, data in (files | {"MLmodel": _on_the_cpu(files["MLmodel"])}).items():
+            run.artifacts.write(f"{_folder(step)}/{name}", data)
+        return self._create(run, step, _facts(run, step, run.outcome(spec).grok_step, accuracy))
 
-    def _create(self, source: str, run_id: str, tags: dict[str, str]) -> Version:
-        if not self.client.search_registered_models(f"name = '{self.name}'"):
-            description = "Grok-step weights. Maps int64 token pairs (n, 2) to logits (n, classes)."
-            self.client.create_registered_model(self.name, description=description)
-        created = _version(self.client.create_model_version(self.name, source, run_id, tags), {})
-        self._versions[run_id, created.grok_step] = created
-        return created
+    def _create(self, run: StoredRun, step: int, facts: dict[str, str]) -> Version:
+        if not self._entities():
+            self.client.create_registered_model(self.name, signature(""))
+        run.set_tags({_facts_tag(step): json.dumps(facts)})
+        tags = facts | {"spec_hash": run.hash, "arm": arm(run.spec)}
+        source = f"{run.entity.info.artifact_uri}/{_folder(step)}"
+        entity = self.client.create_model_version(self.name, source, run.id, tags)
+        version = self._versions[run.id, step] = _version(entity, step, {}, facts)
+        _describe(self.store, entity, version, run)
+        return version
 
-    def hand_over(self, heir: "RegisteredModel", run_ids: set[str]) -> None:
+    def hand_over(self, heir: "RegisteredModel", runs: Mapping[str, StoredRun]) -> None:
         """Copy these runs' versions to `heir`, and move their aliases there."""
-        for key, version in self._versions.items():
-            if version.run_id in run_ids:
-                old = self.client.get_model_version(self.name, str(version.version))
-                copy = heir._versions.get(key) or heir._create(
-                    str(old.source), version.run_id, old.tags
-                )
+        for version in self._versions.values():
+            if run := runs.get(version.run_id):
+                facts = _facts(run, version.step, version.grok_step, version.test_accuracy)
+                copy = heir.find(run, version.step) or heir._create(run, version.step, facts)
                 for alias in version.aliases:
                     heir.set_alias(alias, copy)
                     self.set_alias(alias, None)
+        heir.describe(runs)
 
     def set_alias(self, alias: str, version: Version | None) -> None:
         if version:
             self.client.set_registered_model_alias(self.name, alias, str(version.version))
         elif any(alias in known.aliases for known in self._versions.values()):
             self.client.delete_registered_model_alias(self.name, alias)
+
+    def describe(self, runs: Mapping[str, StoredRun]) -> None:
+        """By its aliases, or else its latest version; `runs` are by id."""
+        versions = [v for v in list_versions(self.store, self.name) if v.run_id in runs]
+        named = {alias: v for alias in _ALIASES for v in versions if alias in v.aliases}
+        for model in self._entities() if versions else ():
+            alias, shown = next(iter(named.items()), (None, versions[-1]))
+            lines = [
+                f"`@{alias}`, {_ALIASES[alias]}: {markdown(v.configuration)}, seed {v.seed}, "
+                f"test accuracy {v.test_accuracy:.3f} at step {v.step:,}"
+                for alias, v in named.items()
+            ]
+            uri = f"models:/{self.name}@{alias}" if alias else shown.uri
+            text = describe_model(runs[shown.run_id], lines, uri)
+            ours = model.description == _FIRST_DESCRIPTION or may_replace(
+                model.description, model.tags
+            )
+            if ours and text != model.description:
+                self.client.update_registered_model(self.name, text)
+                for tag in signature(text).items():
+                    self.client.set_registered_model_tag(self.name, *tag)

@@ -14,8 +14,10 @@ from grokops.errors import GrokopsError
 from grokops.outcomes import Curve, Outcome, outcome
 from grokops.specs.base import STORED
 from grokops.specs.dotted import digest
-from grokops.specs.naming import arm, configuration_label, experiment_name
+from grokops.specs.naming import arm, configuration_label, experiment_name, run_name, trial_label
 from grokops.specs.run import GrokSpec, RunSpec, without_regularizer
+from grokops.tracking.artifacts import Artifacts
+from grokops.tracking.identity import FAMILY, ROLE, protected
 from grokops.tracking.provenance import version_tags
 from grokops.tracking.snapshot import DamagedSnapshot, History, Snapshot
 from grokops.tracking.store import Store
@@ -57,20 +59,40 @@ def checkpoint_name(label: str, step: int) -> str:
 class StoredRun:
     """Holds its curve in memory, and reads anything larger when asked."""
 
-    def __init__(self, store: Store, entity: Run) -> None:
-        self.store, self.entity = store, entity
+    def __init__(self, store: Store, entity: Run, identity: dict[str, str]) -> None:
+        self.store, self.entity, self.identity = store, entity, identity
+        self.hash, self.family = identity["spec_hash"], identity[FAMILY]
         self.id: str = entity.info.run_id
         self.name: str = entity.info.run_name
         self.tags: dict[str, str] = dict(entity.data.tags)
         self.status: str = entity.info.status  # MLflow's
-        self.artifacts = store.artifacts(entity)
         self._light: tuple[History, Curve] | None = None
         self._outcomes: dict[tuple[int, GrokSpec], Outcome] = {}
         self._damaged: set[str] = set()
 
     @property
     def origin(self) -> str:
-        return self.tags["origin"]
+        return self.identity["origin"]
+
+    def adopt(self) -> None:
+        self.identity["origin"] = "adopted"
+        self.set_tags(protected(self.identity))
+
+    @functools.cached_property
+    def artifacts(self) -> Artifacts:
+        return self.store.artifacts(self.entity)
+
+    @property
+    def reachable(self) -> bool:
+        """Behind a database's URI, a colleague's runs have their files on another machine."""
+        try:
+            return bool(self.artifacts)
+        except GrokopsError:
+            return False
+
+    def time_at(self, seconds: float) -> int:
+        """MLflow's clock, had the run trained from its creation on without a pause."""
+        return int(self.entity.info.start_time + 1000 * seconds)
 
     @functools.cached_property
     def spec(self) -> RunSpec:
@@ -184,44 +206,47 @@ class Runs:
         self.by_id: dict[str, StoredRun] = {}
         self._by_hash: dict[str, list[StoredRun]] = defaultdict(list)
         self._by_family: dict[str, list[StoredRun]] = defaultdict(list)
-        for entity in store.search("run"):
-            self._index(StoredRun(store, entity))
+        self._names: set[tuple[str, str]] = set()
+        experiments = [pair for pair in store.experiments() if not pair[0].endswith("-summary")]
+        for entity, identity in store.search(experiments):
+            self._index(StoredRun(store, entity, identity))
 
     def _index(self, run: StoredRun) -> None:
         self.by_id[run.id] = run
-        self._by_hash[run.tags["spec_hash"]].append(run)
-        self._by_family[run.tags["grokops.family"]].append(run)
+        self._by_hash[run.hash].append(run)
+        self._by_family[run.family].append(run)
+        self._names.add((run.entity.info.experiment_id, run.name))
 
     def forget(self, run: StoredRun) -> None:
         del self.by_id[run.id]
-        self._by_hash[run.tags["spec_hash"]].remove(run)
-        self._by_family[run.tags["grokops.family"]].remove(run)
+        self._by_hash[run.hash].remove(run)
+        self._by_family[run.family].remove(run)
 
     def find(self, target: Target) -> StoredRun | None:
         """The run that a study may use: a local one, else an adopted one."""
         return next(_usable(self._by_hash.get(target.hash, ())), None)
 
     def imported(self, target: Target) -> list[StoredRun]:
-        return [run for run in self._by_hash.get(target.hash, ()) if run.tags["origin"] != "local"]
+        return [run for run in self._by_hash.get(target.hash, ()) if run.origin != "local"]
 
     def relatives(self, target: Target) -> Iterator[StoredRun]:
         return _usable(self._by_family.get(target.family, ()))
 
-    def create(self, target: Target, origin: Origin = "local") -> StoredRun:
+    def create(
+        self, target: Target, baseline: RunSpec | None, origin: Origin = "local"
+    ) -> StoredRun:
+        """Named by how it differs from its study's `baseline`, unless that name is taken."""
         spec, configuration = target.spec, configuration_label(target.spec)
         prefix = "" if origin == "local" else "imported-"
-        tags = {
-            "grokops.role": "run",
-            "grokops.family": target.family,
-            "spec_hash": target.hash,
-            "origin": origin,
-            "arm": arm(spec),
-            "configuration": configuration[:1000],
-        }
-        name = spec.name or f"{prefix.replace('-', ' ')}{configuration[:200]} seed={spec.seed}"
         experiment = self.store.experiment_id(prefix + experiment_name(spec))
+        name = run_name(trial_label(spec, baseline), spec.seed) if baseline else None
+        if name is None or (experiment, name) in self._names:
+            name = run_name(configuration, spec.seed)
+        identity = {ROLE: "run", FAMILY: target.family, "spec_hash": target.hash, "origin": origin}
+        tags = protected(identity) | {"arm": arm(spec), "configuration": configuration[:1000]}
         tags |= version_tags() if origin == "local" else {}
-        run = StoredRun(self.store, self.store.client.create_run(experiment, None, tags, name))
+        entity = self.store.client.create_run(experiment, None, tags, spec.name or name)
+        run = StoredRun(self.store, entity, identity)
         self._index(run)
         run.adopt_spec(spec)
         return run
@@ -229,4 +254,4 @@ class Runs:
 
 def _usable(runs: Iterable[StoredRun]) -> Iterator[StoredRun]:
     for origin in ("local", "adopted"):
-        yield from (run for run in runs if run.tags["origin"] == origin)
+        yield from (run for run in runs if run.origin == origin)

@@ -1,25 +1,28 @@
 """An open store: its MLflow client, experiments and searches."""
 
+import functools
 import itertools
-import json
-from collections.abc import Callable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
-from urllib.parse import quote
+from urllib.parse import unquote, urlsplit
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run, ViewType
 from mlflow.store.entities import PagedList
 
-from grokops.errors import InputError
+from grokops.errors import GrokopsError, InputError
 from grokops.tracking import database, lock
 from grokops.tracking.artifacts import Artifacts, FolderArtifacts, ServerArtifacts
 from grokops.tracking.faults import explained
+from grokops.tracking.identity import EXPERIMENT, ROLE, hidden, identity, protected, run_identity
 from grokops.tracking.location import Location, folder_name
 
-UI_ADDRESS = "http://127.0.0.1:5000"
-_OURS = "grokops.experiment"  # a tag with the name we gave, which outlasts a rename in the UI
+log = logging.getLogger("grokops")
 Item = TypeVar("Item")
+_SHARING = "run `mlflow server` with --artifacts-destination, and give its http:// address"
 
 
 def all_pages(search: Callable[[str | None], PagedList[Item]]) -> Iterator[Item]:
@@ -31,69 +34,119 @@ def all_pages(search: Callable[[str | None], PagedList[Item]]) -> Iterator[Item]
             return
 
 
+def _local_path(uri: str) -> Path | None:
+    parts = urlsplit(uri)
+    return {"file": Path(unquote(parts.path)), "": Path(uri)}.get(parts.scheme)
+
+
 class Store:
     def __init__(self, location: Location, writable: bool) -> None:
         self.location, self.writable = location, writable
         if location.server is None:
             database.prepare(location)
-        self.client = MlflowClient(location.uri, location.uri)
+        try:
+            self.client = MlflowClient(location.uri, location.uri)
+        except ModuleNotFoundError as error:
+            raise InputError(f"{location} needs a database driver: {error}") from None
         self._experiments = list(
             all_pages(lambda token: self.client.search_experiments(ViewType.ALL, page_token=token))
         )
+        for name, experiment in self.experiments() if writable else ():
+            if hidden(EXPERIMENT) not in experiment.tags:
+                self.tag_experiment(experiment.experiment_id, protected({EXPERIMENT: name}))
 
-    def _active(self) -> list[Experiment]:
-        return [e for e in self._experiments if e.lifecycle_stage == "active"]
+    def _our_name(self, experiment: Experiment) -> str | None:
+        """The name that we gave it, which outlasts a rename in the UI. So does its folder's."""
+        if hidden(EXPERIMENT) not in experiment.tags:
+            folder = _local_path(experiment.artifact_location)
+            if folder and folder.parent == self.location.artifacts and not folder.name.isdigit():
+                return folder.name
+        return identity(experiment.tags).get(EXPERIMENT)
+
+    def experiments(self) -> list[tuple[str, Experiment]]:
+        """Ours, by our names for them, unless they are deleted."""
+        active = (e for e in self._experiments if e.lifecycle_stage == "active")
+        return [(name, e) for e in active if (name := self._our_name(e))]
+
+    def experiment(self, experiment_id: str) -> Experiment:
+        return next(e for e in self._experiments if e.experiment_id == experiment_id)
+
+    def tag_experiment(self, experiment_id: str, tags: dict[str, str]) -> None:
+        known = self.experiment(experiment_id).tags
+        for key, value in tags.items():
+            if known.get(key) != value:
+                self.client.set_experiment_tag(experiment_id, key, value)
+                known[key] = value
 
     def experiment_id(self, name: str) -> str:
         """Of the experiment with this name, which is created if there is none."""
-        for experiment in self._active():
-            if experiment.tags.get(_OURS) == name:
-                return str(experiment.experiment_id)
+        if found := next((e for ours, e in self.experiments() if ours == name), None):
+            folder = _local_path(found.artifact_location) if self.location.server else None
+            if folder and not folder.exists():
+                for run in self.client.search_runs([found.experiment_id], max_results=10):
+                    self.artifacts(run)  # which refuses if they are on another machine
+            return str(found.experiment_id)
         # A deleted experiment keeps its name, and someone else's is not ours to fill.
         taken = {experiment.name for experiment in self._experiments}
         names = itertools.chain([name], (f"{name} ({n})" for n in itertools.count(2)))
         free = next(candidate for candidate in names if candidate not in taken)
-        # Without the kind, the UI opens in its mode for language models.
-        tags = {_OURS: name, "mlflow.experimentKind": "custom_model_development"}
-        folder = (
-            None
-            if self.location.web_address
-            else (self.location.artifacts / folder_name(name)).as_uri()
-        )
-        created = self.client.create_experiment(free, folder, tags)
-        self._experiments.append(self.client.get_experiment(created))
+        tags = protected({EXPERIMENT: name, "mlflow.experimentKind": "custom_model_development"})
+        own = None if self.location.web_address else self.location.artifacts / folder_name(name)
+        created = self.client.create_experiment(free, own.as_uri() if own else None, tags)
+        self._experiments.append(experiment := self.client.get_experiment(created))
+        if self.location.server and (folder := _local_path(experiment.artifact_location)):
+            log.warning(
+                f"{self.location} keeps no files: the states and models of {free} stay in {folder} "
+                f"on this machine. To share them, {_SHARING}."
+            )
         return created
 
     def forget_deleted_experiments(self) -> None:
         self._experiments = [self.client.get_experiment(e.experiment_id) for e in self._experiments]
 
-    def search(self, role: str) -> Iterator[Run]:
-        """The undeleted runs with this `grokops.role`, oldest first."""
-        ids = [e.experiment_id for e in self._active() if _OURS in e.tags]
-        query, order = f"tags.`grokops.role` = '{role}'", ["attributes.start_time ASC"]
-        if ids:
-            yield from all_pages(
-                lambda token: self.client.search_runs(ids, query, order_by=order, page_token=token)
-            )
+    def search(
+        self, experiments: list[tuple[str, Experiment]], role: str | None = None
+    ) -> Iterator[tuple[Run, dict[str, str]]]:
+        """Our undeleted runs, oldest first, each with its identity tags. `role` finds only those
+        that have its hidden tag."""
+        names = {experiment.experiment_id: name for name, experiment in experiments}
+        query = f"tags.`{hidden(ROLE)}` = '{role}'" if role else ""
+        order = ["attributes.start_time ASC"]
+
+        def page(token: str | None) -> PagedList[Run]:
+            return self.client.search_runs([*names], query, order_by=order, page_token=token)
+
+        for run in all_pages(page) if names else ():
+            files = functools.partial(self.artifacts, run)
+            if ROLE in (known := run_identity(run.data.tags, names[run.info.experiment_id], files)):
+                yield run, known
 
     def artifacts(self, run: Run) -> Artifacts:
-        if self.location.server:
-            return ServerArtifacts(self.client, run.info.run_id)
-        # From the store's present place, so that a moved, read-only store can still be read.
-        folder = next(e for e in self._experiments if e.experiment_id == run.info.experiment_id)
-        return FolderArtifacts(
-            self.location.artifacts
-            / folder_name(folder.tags[_OURS])
-            / run.info.run_id
-            / "artifacts"
-        )
+        uri, folder = run.info.artifact_uri, _local_path(run.info.artifact_uri)
+        if self.location.server is None:
+            return FolderArtifacts(self._embedded_folder(run, folder))
+        if folder is None:
+            return ServerArtifacts(self.client, run.info.run_id, self.location)
+        if (run.data.metrics or run.info.status == "FINISHED") and not folder.exists():
+            raise GrokopsError(
+                f"{self.location} keeps no files, and those of run {run.info.run_id} are on the "
+                f"disk of whoever trained it: {uri}. Mount that folder here, or {_SHARING}"
+            )
+        return FolderArtifacts(folder)
 
-    def comparison_link(self, runs: Sequence[Run]) -> str:
-        ids = [run.info.run_id for run in runs]
-        experiments = sorted({run.info.experiment_id for run in runs})
-        lists = [quote(json.dumps(x, separators=(",", ":"))) for x in (ids, experiments)]
-        address = self.location.web_address or UI_ADDRESS
-        return f"{address}/#/compare-runs?runs={lists[0]}&experiments={lists[1]}"
+    def _embedded_folder(self, run: Run, recorded: Path | None) -> Path:
+        """In the store's present place, so that a moved, read-only store can still be read."""
+        name = self._our_name(self.experiment(run.info.experiment_id)) or ""
+        usual: Path = self.location.artifacts / folder_name(name) / run.info.run_id / "artifacts"
+        if usual.exists():
+            return usual
+        if recorded is None:
+            raise GrokopsError(
+                f"a server has the files of run {run.info.run_id}, as {run.info.artifact_uri}: "
+                "give its address as --tracking-uri"
+            )
+        # What is logged through `grokops ui` lies under the experiment's id.
+        return self.location.artifacts.joinpath(*map(folder_name, recorded.parts[-3:]))
 
 
 def exists(location: Location) -> bool:

@@ -1,28 +1,87 @@
-"""MLflow's own UI on a store."""
+"""MLflow's own UI on a store: where it is served, and serving it."""
 
+import fcntl
 import os
 import socket
 import sys
+import time
+import webbrowser
+from contextlib import suppress
 from typing import NoReturn
 
 from grokops.errors import InputError
-from grokops.tracking import database
-from grokops.tracking.faults import explained
-from grokops.tracking.location import Location
+from grokops.tracking.location import Location, write_atomically
+
+_USUAL_PORT = 5000
+_PORT, _LATEST = "ui-port.txt", "latest-study.txt"
+_START_SECONDS = 120
 
 
-def check_port(port: int) -> None:
+def port_in_use(location: Location) -> int | None:
+    """By this store's UI, which holds a lock on the file that names it."""
+    with suppress(OSError, ValueError), (location.folder / _PORT).open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return int(file.read())
+    return None
+
+
+def address(location: Location, port: int | None = None) -> str:
+    return (
+        location.web_address or f"http://127.0.0.1:{port or port_in_use(location) or _USUAL_PORT}"
+    )
+
+
+def free_port(wanted: int | None) -> int:
+    """The one wanted, or the first from the usual one up."""
+    for port in [wanted] if wanted else range(_USUAL_PORT, _USUAL_PORT + 100):
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+            return port
+        except OSError as error:
+            reason = f"port = {port}: {os.strerror(error.errno or 0)}"
+    raise InputError(f"{reason}; choose another with --port")
+
+
+def note_latest(location: Location, label: str) -> None:
+    write_atomically(location.folder / _LATEST, label.encode())
+
+
+def latest_study(location: Location) -> str | None:
+    path = location.folder / _LATEST
+    return path.read_text(encoding="utf-8") if path.exists() else None
+
+
+def has_display() -> bool:
+    return sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+
+
+def _open_when_served(url: str, port: int) -> None:
+    """In a process of its own, as this one is about to become the server."""
+    if os.fork():
+        return
     try:
-        socket.create_server(("127.0.0.1", port)).close()
-    except OSError as error:
-        raise InputError(f"port = {port}: {error.strerror}; choose another with --port") from None
+        for _ in range(5 * _START_SECONDS):
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                webbrowser.open(url)
+                break
+            time.sleep(0.2)
+    finally:
+        os._exit(0)
 
 
-def serve(location: Location, port: int) -> NoReturn:
+def serve(location: Location, port: int, then_open: str | None) -> NoReturn:
     """Become the server. A bare `mlflow ui` would ignore the store and make an empty one."""
-    with explained(location):
-        if location.server is None:
-            database.prepare(location)
+    sys.stdout.flush()
+    os.dup2(2, 1)
+    if then_open:
+        _open_when_served(then_open, port)
+    with suppress(OSError):  # the store is read-only, or has another UI
+        note = os.open(location.folder / _PORT, os.O_RDWR | os.O_CREAT, 0o666)
+        fcntl.flock(note, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        os.ftruncate(note, os.pwrite(note, b"%d" % port, 0))
+        os.set_inheritable(note, True)
     # No catalogue or gateway to the network, and two processes where there would be fifteen.
     quiet = {
         "MLFLOW_MODEL_CATALOG_URI": "",
@@ -32,6 +91,5 @@ def serve(location: Location, port: int) -> NoReturn:
     environment = quiet | dict(os.environ) | {"MLFLOW_BACKEND_STORE_URI": location.uri}
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     options += ["--default-artifact-root", location.artifacts.as_uri()]
-    sys.stdout.flush()
-    os.dup2(2, 1)
+    options += ["--uvicorn-opts", "--log-level warning"]  # or its requests bury the link
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], environment)

@@ -50,6 +50,14 @@ def running(line, log, port=None, **options):
         kill_all(process)
 
 
+def mlflow_server(home, database, port):
+    line = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port]
+    line += ["--workers", 1, "--backend-store-uri", database]
+    line += ["--artifacts-destination", home / "artifacts"]
+    quiet = lab.environment(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false", MLFLOW_MODEL_CATALOG_URI="")
+    return running(line, home.parent / "served", port, env=quiet, cwd=home)
+
+
 def kill_all(process):
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)

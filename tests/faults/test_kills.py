@@ -1,4 +1,5 @@
 import os
+import pty
 import random
 import signal
 import time
@@ -20,7 +21,9 @@ def assert_as_if_undisturbed(store, document, undisturbed):
     assert lab.contents(store) == contents
     assert lab.without_ids(document) == lab.without_ids(result.to_dict())
     lab.assert_tidy(store)
-    assert len(chores.list_models(Location.of(store))["models"]) == result.runs["grok_step"].count()
+    versions = chores.list_models(Location.of(store))["models"]
+    assert sum(v["step"] == v["grok_step"] for v in versions) == result.runs["grok_step"].count()
+    assert all("stable" in v["aliases"] for v in versions if v["step"] != v["grok_step"])
     assert [len(trials) for trials in lab.optuna_trials(store).values()] == [2, 2]
     rows = lab.sql(store / "mlflow.db", "SELECT count(*) FROM metrics WHERE key = 'test/acc'")
     assert rows == [(len(result.curves),)]
@@ -92,6 +95,29 @@ def test_ctrl_c_and_sigterm_keep_what_was_done(store, study_file, tmp_path, undi
         assert "Traceback" not in log.read_text()
         lab.assert_tidy(store)
     assert_as_if_undisturbed(store, lab.command_json(*words), undisturbed)
+
+
+def test_closing_the_terminal_leaves_no_run_running(store, study_file):
+    endless = [study_file, "run.steps=100000000", "run.grok.tail=100000000", "--store", store]
+    pid, terminal = pty.fork()
+    if not pid:
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+        os.execv(p.SHORT_SEGMENTS[0], [*p.SHORT_SEGMENTS, "study", *map(str, endless)])
+    os.set_blocking(terminal, False)
+
+    def running():
+        with suppress(BlockingIOError):
+            os.read(terminal, 1 << 16)
+        return lab.sql(store / "mlflow.db", "SELECT 1 FROM runs JOIN metrics USING (run_uuid)")
+
+    try:
+        lab.wait_for(running)
+    finally:
+        os.close(terminal)
+    _, status = lab.wait_for(lambda: (ended := os.waitpid(pid, os.WNOHANG))[0] and ended)
+    assert os.waitstatus_to_exitcode(status) == 128 + signal.SIGHUP
+    assert ("KILLED",) in lab.sql(store / "mlflow.db", "SELECT status FROM runs")
+    lab.assert_tidy(store)
 
 
 def test_readers_are_welcome_beside_a_running_study_and_a_writer_is_not(

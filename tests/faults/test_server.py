@@ -1,8 +1,8 @@
 import re
-import sys
 
 import pytest
 
+import grokops
 from tests import lab
 from tests.faults import processes as p
 
@@ -18,15 +18,12 @@ def test_a_server_that_goes_away_and_comes_back(study_file, tmp_path, undisturbe
         p.free_port(),
     )
     home.mkdir()
-    line = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port]
-    line += ["--workers", 1, "--backend-store-uri", f"sqlite:///{home}/mlflow.db"]
-    line += ["--artifacts-destination", home / "artifacts"]
-    quiet = lab.environment(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false", MLFLOW_MODEL_CATALOG_URI="")
+    database = f"sqlite:///{home}/mlflow.db"
     uri = f"http://ada:{SECRET}@127.0.0.1:{port}"
     words = ["study", study_file, *p.LONG_WORDS, "--store", store]
 
     with (
-        p.running(line, tmp_path / "served", port, env=quiet, cwd=home) as server,
+        p.mlflow_server(home, database, port) as server,
         p.running([*p.SHORT_SEGMENTS, *words, "--tracking-uri", uri], log) as study,
     ):
         p.wait_for_saves(home, 8)
@@ -38,17 +35,38 @@ def test_a_server_that_goes_away_and_comes_back(study_file, tmp_path, undisturbe
     assert "Traceback" not in log.read_text()
     begun = lab.sql(home / "mlflow.db", "SELECT run_uuid FROM runs")
 
-    with p.running(line, tmp_path / "served", port, env=quiet, cwd=home):
+    with p.mlflow_server(home, database, port):
         done = lab.command(*words, env=lab.environment(MLFLOW_TRACKING_URI=uri))
         assert lab.contents(store, f"http://127.0.0.1:{port}") == undisturbed[0]
-    assert f"http://127.0.0.1:{port}/#/compare-runs" in done.stdout
+    assert f"http://127.0.0.1:{port}/#/experiments/" in done.stdout
     assert set(begun) < set(lab.sql(home / "mlflow.db", "SELECT run_uuid FROM runs"))
-    assert len(lab.sql(home / "mlflow.db", "SELECT alias FROM registered_model_aliases")) == 2
+    assert len(lab.sql(home / "mlflow.db", "SELECT alias FROM registered_model_aliases")) == 3
     lab.assert_tidy(store, home / "mlflow.db")
     assert not (store / "mlflow.db").exists()
     assert list(home.glob("artifacts/**/report/report.html"))
     assert SECRET not in done.stdout + done.stderr
     assert not [f for f in tmp_path.rglob("*") if f.is_file() and SECRET.encode() in f.read_bytes()]
+
+
+def test_runs_logged_through_the_uis_address_go_on_when_the_store_is_opened(
+    store, study_file, tmp_path, reference
+):
+    port = p.free_port()
+    with (
+        p.running([*lab.GROKOPS, "ui", "--store", store, "--port", port], tmp_path / "log", port),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        first = lab.Inline(interrupt_after=5)
+        lab.study(
+            study_file, tmp_path / "elsewhere", first, tracking_uri=f"http://127.0.0.1:{port}"
+        )
+    begun = grokops.load_study("tiny", store).runs.dropna(subset="run_id")
+    assert begun["steps"].sum() >= first.steps > 0
+    lab.study(study_file, store, second := lab.Inline())
+    lab.study(study_file, tmp_path / "fresh", whole := lab.Inline())
+    assert first.steps + second.steps == whole.steps
+    assert lab.contents(store) == lab.contents(reference[0])
+    lab.assert_tidy(store)
 
 
 def test_by_default_nothing_opens_a_network_connection(store, study_file, tmp_path):

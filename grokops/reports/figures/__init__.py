@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from grokops.reports.figures import dynamics, sweeps, timing
 from grokops.reports.figures.style import Arm, Plot
-from grokops.study.results import Standing, best
+from grokops.study.results import Standing
 
 
 def plots(standing: Standing) -> Iterator[Plot]:
@@ -29,10 +29,5 @@ def plots(standing: Standing) -> Iterator[Plot]:
 
 
 def _arms(standing: Standing) -> list[Arm]:
-    """The baseline and the winner; while there is none, the leader, or any trial with a curve."""
-    trials = [t for s in standing.stages.values() if not s.spec.control for t in s.trials]
-    started = (t for t in trials if any(s.run and s.run.curve for s in t.runs))
-    shown = standing.winner or best(trials) or next(started, None)
-    pair = (standing.reference(shown), shown) if shown else (standing.baseline,)
-    arms = (Arm(standing.label(trial), trial) for trial in pair if trial)
+    arms = (Arm(standing.label(trial), trial) for trial in standing.compared)
     return [arm for arm in arms if arm.started]

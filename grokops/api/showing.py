@@ -1,0 +1,65 @@
+"""Where in MLflow's UI a study is to be seen."""
+
+from dataclasses import dataclass
+
+from grokops.api.reading import read_standing
+from grokops.reports.pages import comparison_url, page_url
+from grokops.specs.dotted import Document
+from grokops.study.record import stored_records
+from grokops.study.results import Standing
+from grokops.tracking import ui
+from grokops.tracking.location import Location
+from grokops.tracking.runs import Runs
+from grokops.tracking.store import Store, exists, reading, writing
+from grokops.tracking.views import route
+
+
+@dataclass(frozen=True)
+class Links:
+    comparison: str | None
+    page: str | None
+
+    @classmethod
+    def of(cls, store: Store, standing: Standing) -> "Links":
+        return cls(comparison_url(store, standing), page_url(store, standing.record.label))
+
+
+def arrival(
+    location: Location, study: str | None, overrides: Document, port: int | None
+) -> Document:
+    """What `ui --json` prints: the study's addresses, or the latest's, on this port."""
+    if not (exists(location) or study):
+        with writing(location, "grokops ui"):
+            pass
+    with reading(location) as store:
+        standing = read_standing(store, study, overrides)[0] if study else _latest(store)
+        links = Links.of(store, standing) if standing else Links(None, None)
+    url = ui.address(location, port)
+
+    def served(link: str | None) -> str | None:
+        return link and f"{url}/#{link.partition('#')[2]}"
+
+    return {
+        "url": url,
+        "model_name": standing.record.label if standing else None,
+        "comparison_url": served(links.comparison),
+        "page_url": served(links.page),
+        "experiments_url": served(route("experiments")),
+    }
+
+
+def _latest(store: Store) -> Standing | None:
+    records = stored_records(store)
+    record = records.get(ui.latest_study(store.location) or "") or next(
+        reversed(records.values()), None
+    )
+    return Standing.read(record, Runs(store)) if record else None
+
+
+def log_reports(runs: Runs, label: str) -> None:
+    """Of this study, and of any that has had to make way for it."""
+    from grokops.reports.report import log_report  # which loads matplotlib
+
+    for record in stored_records(runs.store).values():
+        if label in (record.label, record.superseded):
+            log_report(runs.store, Standing.read(record, runs))
