@@ -4,6 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 STUDIES := $(addprefix study-,$(basename $(notdir $(wildcard studies/*.toml))))
+FIRST := studies/results/transformer-div
 BENCHMARKS ?= steps overhead scale gpu
 
 .PHONY: help install demo ui results test test-faults lint bench gpu-check docs $(STUDIES)
@@ -38,7 +39,7 @@ ui: .venv/installed
 	@$(BIN)/grokops ui $(ARGS)
 
 results: .venv/installed
-	@$(BIN)/grokops import studies/results/*/archive.zip $(ARGS)
+	@$(BIN)/grokops import $(FIRST) $(filter-out $(FIRST),$(wildcard studies/results/*)) $(ARGS)
 
 test: .venv/dev-installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)

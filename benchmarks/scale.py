@@ -11,6 +11,9 @@ import loky
 
 from benchmarks.cases import ON
 from grokops import RunSpec
+from grokops.specs.dotted import Document
+from grokops.specs.study import StageSpec
+from grokops.study.search import Search
 from grokops.training import worker
 from grokops.training.messages import Advance, Compute, EngineName, Job, Segment
 
@@ -88,6 +91,28 @@ def main() -> None:
     # A child's peak memory starts at its parent's, so the commands get a small, new parent.
     with loky.ProcessPoolExecutor(1) as pool:
         pool.submit(grow_study).result()
+    grow_search()
+
+
+def grow_search() -> None:
+    print("\nTPE over two keys, in batches of four")
+    ranges = {
+        "regularizer.lambda_max": {"low": 0.01, "high": 10, "log": True},
+        "regularizer.start": {"low": 0, "high": 10_000},
+    }
+    example = RunSpec.model_validate({"regularizer": ON})
+    for trials in (100, 1000):
+        stage = StageSpec(name="search", ranges=ranges, trials=trials)
+        points: list[Document] = []
+        seconds = []
+        for _ in range(2):  # the second time from the record of the first, as after a resume
+            began, search = time.perf_counter(), Search(stage, example, points)
+            points, values = [], list[float | None]()
+            while len(points) < trials:
+                points += (batch := search.after(values))
+                values += [sum(point.values()) for point in batch]
+            seconds.append(time.perf_counter() - began)
+        print(f"  {trials:5} trials: proposing all {seconds[0]:.2f} s; resuming {seconds[1]:.4f} s")
 
 
 def grow_study() -> None:

@@ -144,3 +144,15 @@ def test_a_report_opens_with_findings_and_explains_each_term_and_dash(reference,
             assert "–" not in column or name in key.partition("– under")[2], name
             assert name not in ("Sustained step", "Lag", "Relapses") or f"{name}: " in key
     assert text.count("grokops study") == 1
+
+
+def test_fresh_seeds_are_in_the_findings_even_without_a_speed_up(store, study_file, tmp_path):
+    study_file.write_text((lab.BASE + lab.STAGES).replace("[4, 5]", "[4, 5, 6, 7, 8]"))
+    # A budget that the slowest fresh seed outlasts in both arms.
+    runs = lab.study(study_file, store, paper=True, confirm=True).runs
+    budget = int(runs.query("seed > 3").groupby("arm")["grok_step"].max().min()) - 1
+    result = lab.study(study_file, store, paper=True, confirm=True, overrides={"run.steps": budget})
+    (fresh,) = result.to_dict()["confirm"]["stages"]
+    assert fresh["speed_up"] is None
+    _, text = report(store, tmp_path, result.model_name)
+    assert f"On 5 fresh seeds, it takes on average at least {fresh['mean_steps']:.0f} steps" in text

@@ -193,3 +193,10 @@ def test_a_files_own_split_is_used_and_training_says_what_was_read(tmp_path, sto
     assert sorted(map(tuple, pairs.tolist())) == [(a, b) for a, b, _ in TRIPLES if a > b]
     assert "as rows: 4 symbols ('0', '1', '2', '3') and 16 pairs" in caplog.text
     assert "by the column 'fold' into 10 train, 6 test" in caplog.text
+
+
+def test_a_column_in_scientific_notation_gets_a_notice(tmp_path):
+    rows = (f"{a:.2E},{b},{(a + b) % 3}\n" for a in range(3) for b in range(3))
+    (path := tmp_path / "t.csv").write_text("a,b,result\n" + "".join(rows))
+    (notice,) = read_table(path).notices
+    assert "'2' and '2.00E+00'" in notice

@@ -48,6 +48,13 @@ def _steps(trial: Trial) -> str:
     return f"{mean} steps ({sample.grokked.sum()} of {len(trial.runs)} seeds grokked)"
 
 
+def _takes(trial: Trial, reference: Trial | None) -> str:
+    text = f"takes on average {_steps(trial)}"
+    if reference and reference.state == "COMPLETE":
+        text += f", and the baseline {_steps(reference)}"
+    return text
+
+
 def findings(standing: Standing) -> list[str]:
     """The two or three sentences that a report opens with."""
     winner, baseline = standing.winner, standing.baseline
@@ -55,15 +62,15 @@ def findings(standing: Standing) -> list[str]:
         return _without_winner(standing, baseline)
     reference, stage = standing.reference(winner), standing.stage_of(winner)
     lead = "The paper's setting" if stage.spec.name == PAPER_STAGE else "The winner"
-    first = f"{lead}, {standing.label(winner)}, takes on average {_steps(winner)}"
-    if reference and reference.state == "COMPLETE":
-        first += f", and the baseline {_steps(reference)}"
-    sentences = [f"{first}."]
+    sentences = [f"{lead}, {standing.label(winner)}, {_takes(winner, reference)}."]
     if judged := against(reference, winner):
         picked = "On the seeds that picked it" if standing.was_picked else "On these seeds"
         sentences.append(f"{picked}, {judged}.")
     fresh = standing.confirmation.get(stage.spec.name)
-    if fresh and (judged := against(fresh.plain or standing.fresh_baseline, fresh)):
+    if fresh and fresh.state == "COMPLETE":
+        # With both sides censored there is no speed-up, but the tuned one must not stand alone.
+        other = fresh.plain or standing.fresh_baseline
+        judged = against(other, fresh) or f"it {_takes(fresh, other)}"
         sentences.append(f"On {len(fresh.runs)} fresh seeds, {judged}.")
     return sentences
 

@@ -67,7 +67,8 @@ def describe(home: StudyHome, standing: Standing, with_report: bool) -> None:
     table = headline_table(standing)
     if columns := [name for name in table.columns if name not in DETAILS]:
         rows = [columns, *([row[c] for c in columns] for row in table.rows)]
-        # MLflow leaves no room between cells.
+        # MLflow leaves no room between cells, and would break a figure before a setting.
+        rows = [[name, *(cell.replace(" ", "\u00a0") for cell in rest)] for name, *rest in rows]
         head, *body = ("".join(f"| {markdown(cell)}&emsp;" for cell in row) + "|" for row in rows)
         parts.append("\n".join([head, "|:--" * len(columns) + "|", *body]))
     if PAGE_FIGURE in files:

@@ -90,6 +90,6 @@ def serve(location: Location, port: int, then_open: str | None) -> NoReturn:
     }
     environment = quiet | dict(os.environ) | {"MLFLOW_BACKEND_STORE_URI": location.uri}
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
-    options += ["--default-artifact-root", location.artifacts.as_uri()]
+    options += ["--default-artifact-root", location.artifacts.as_uri(), "--app-name", "grokops"]
     options += ["--uvicorn-opts", "--log-level warning"]  # or its requests bury the link
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], environment)

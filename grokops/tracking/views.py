@@ -64,7 +64,7 @@ class Comparison:
             "orderByKey": "params.`seed`",
             "orderByAsc": True,
             "runsHiddenMode": "SHOW_ALL",
-            # A new browser gives a quarter of the window to MLflow's assistant.
+            # On a team's server, a new browser gives a quarter of its window to an assistant.
             "runListHidden": True,
             "viewMaximized": True,
             "isAccordionReordered": True,

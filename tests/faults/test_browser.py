@@ -12,6 +12,7 @@ from tests.faults import processes as p
 
 pytestmark = pytest.mark.slow
 BLUE, ORANGE = "rgb(0, 114, 178)", "rgb(213, 94, 0)"
+LINES = 8  # two arms of two seeds, each drawn raw and smoothed
 expect.set_options(timeout=120_000)
 
 
@@ -61,9 +62,9 @@ def assert_shows_both_arms(page):
         card = (
             page.get_by_test_id("experiment-view-compare-runs-card").filter(has_text=metric).first
         )
-        expect(lines := card.locator(".scatterlayer path.js-line")).to_have_count(4)
+        expect(lines := card.locator(".scatterlayer path.js-line")).to_have_count(LINES)
         colours = lines.evaluate_all("lines => lines.map(line => line.style.stroke)")
-        assert sorted(colours) == [BLUE, BLUE, ORANGE, ORANGE]
+        assert sorted(colours) == sorted([BLUE, ORANGE] * (LINES // 2))
         in_sight(card, *(card.get_by_text(f"{arm} seed=1") for arm in ("baseline", "geomdr")))
 
 
@@ -76,6 +77,7 @@ def test_a_study_is_found_from_the_printed_links(store, study_file, tmp_path, vi
             in lab.command("status", "tiny", "--store", store).stdout
         )
 
+        in_sight(visit(comparison.partition("#")[0]).get_by_text("Model registry"))
         page = visit(links["All experiments"])
         in_sight(page.get_by_text("Model registry"))
         page.get_by_role("link", name="tiny-summary").click()
@@ -99,14 +101,15 @@ def test_a_study_is_found_from_the_printed_links(store, study_file, tmp_path, vi
 
 def test_arms_in_two_experiments_are_compared(store, tmp_path, visit):
     (file := tmp_path / "s.toml").write_text(
-        lab.BASE + '[[stages]]\nname = "mlp"\nset.model = { kind = "mlp", width = 16 }\n'
+        lab.BASE.replace(", heads = 2", "")
+        + '[[stages]]\nname = "mlp"\nset.model = { kind = "mlp", width = 16 }\n'
     )
     lab.study(file, store)
     assert len(lab.sql(store / "mlflow.db", "SELECT DISTINCT experiment_id FROM runs")) == 3
     with served(store, tmp_path) as links:
         page = visit(links["Compare the runs of tiny"])
         card = page.get_by_test_id("experiment-view-compare-runs-card").first
-        expect(card.locator(".scatterlayer path.js-line")).to_have_count(4)
+        expect(card.locator(".scatterlayer path.js-line")).to_have_count(LINES)
         in_sight(card.get_by_text("test/acc", exact=True))
 
 

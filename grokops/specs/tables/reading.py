@@ -111,7 +111,9 @@ def _strays(examples: list[Entry]) -> Iterator[str]:
 def _twins(symbols: list[str]) -> Iterator[str]:
     spellings = defaultdict(list)
     for symbol in symbols:
-        spellings[unicodedata.normalize("NFKC", symbol).casefold().rstrip(".")].append(symbol)
+        plain = unicodedata.normalize("NFKC", symbol).casefold().rstrip(".")
+        scientific = re.fullmatch(r"-?\d(\.\d+)?e[-+]\d\d", plain)
+        spellings[f"{float(plain):g}" if scientific else plain].append(symbol)
     if twins := [" and ".join(map(ascii, group)) for group in spellings.values() if len(group) > 1]:
         yield f"spelt almost alike, but read as different symbols: {'; '.join(twins[:5])}"
 
