@@ -16,7 +16,7 @@ help:
 	@echo "make ui            MLflow on ./mlruns"
 	@echo "make test, test-faults, lint, bench, gpu-check, docs"
 
-.venv/installed: pyproject.toml setup.py constraints.txt $(wildcard grokops/training/native/src/*)
+.venv/installed: pyproject.toml setup.py constraints.txt $(wildcard grokops/training/engines/native/src/*)
 	@echo "Setting up .venv and compiling the native engine; this takes a few minutes." >&2
 	@test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	@$(PIP) --editable . >&2

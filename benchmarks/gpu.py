@@ -14,11 +14,11 @@ import torch
 from benchmarks.cases import CASES
 from benchmarks.stock import stock_trainer
 from grokops import InputError, RunSpec
-from grokops.specs.files import load_run
-from grokops.training.batched.engine import BatchedEngine
+from grokops.specs.files import resolve_run
 from grokops.training.devices import working_devices
+from grokops.training.engines.batched.engine import BatchedEngine
+from grokops.training.engines.torch_engine import TorchEngine
 from grokops.training.hardware import processor
-from grokops.training.torch_engine import TorchEngine
 
 # After this no further batch size is timed, which leaves a minute of eight for the last.
 DEADLINE_SECONDS = 420
@@ -33,7 +33,7 @@ VARIANTS = [
 
 def agrees(base: RunSpec, device: str) -> bool:
     """AdamW's first moment is a running mean of the gradient, so it shows an error in any step."""
-    specs = [load_run(base, change | {"seed": seed}) for seed, change in enumerate(VARIANTS)]
+    specs = [resolve_run(base, change | {"seed": seed}) for seed, change in enumerate(VARIANTS)]
     batch = BatchedEngine(specs, [None] * len(specs), device)
     alone, sound = [TorchEngine(spec, None) for spec in specs], True
     for phase in ("without a penalty", "with GeomDR"):
@@ -73,7 +73,7 @@ def check(
     deadline, sound = time.monotonic() + DEADLINE_SECONDS, True
     print(f"\n{processor(device)}, torch {torch.__version__}")
     names = ("transformer-div", "mlp-add, pre-single")
-    specs = {name: load_run(CASES[name], {"task.modulus": modulus}) for name in names}
+    specs = {name: resolve_run(CASES[name], {"task.modulus": modulus}) for name in names}
     for name, spec in specs.items():
         print(f"{name}: a batch against single runs on the CPU", flush=True)
         sound &= agrees(spec, device)

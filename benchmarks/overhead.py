@@ -16,7 +16,7 @@ import grokops
 from grokops.models import build_model
 from grokops.training import worker
 from grokops.training.engine import initial_state
-from grokops.training.messages import Job
+from grokops.training.jobs import Job
 
 STUDY = """
 seeds = [0, 1]
@@ -79,12 +79,12 @@ def metered_study(folder: Path, workers: int) -> dict[str, float]:
 
 def export_seconds() -> tuple[float, float]:
     """The first model of a study, and each later one."""
-    from grokops.tracking.exporting import export_model
+    from grokops.tracking.packaging import package_model
 
     spec, times = grokops.RunSpec(), []
     for _ in range(4):
         began = time.process_time()
-        export_model(spec, initial_state(build_model(spec)).weights)
+        package_model(spec, initial_state(build_model(spec)).weights)
         times.append(time.process_time() - began)
     return times[0], statistics.median(times[1:])
 

@@ -15,7 +15,7 @@ from grokops.specs.dotted import Document
 from grokops.specs.study import StageSpec
 from grokops.study.search import Search
 from grokops.training import worker
-from grokops.training.messages import Advance, Compute, EngineName, Job, Segment
+from grokops.training.jobs import Advance, Compute, EngineName, Job, Segment
 
 WORKERS: list[tuple[str, int, EngineName]] = [
     ("transformer", 97, "native"),

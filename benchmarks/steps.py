@@ -12,10 +12,11 @@ from benchmarks.cases import CASES
 from benchmarks.stock import stock_trainer
 from grokops import RunSpec
 from grokops.specs.run import layers_with_a_tail
-from grokops.training import onednn, worker
-from grokops.training.native.engine import NativeEngine
-from grokops.training.native.library import instruction_sets
-from grokops.training.torch_engine import TorchEngine
+from grokops.training import worker
+from grokops.training.engines import onednn
+from grokops.training.engines.native.engine import NativeEngine
+from grokops.training.engines.native.library import instruction_sets
+from grokops.training.engines.torch_engine import TorchEngine
 
 PLAIN, COMPILED = "stock, plain attention", "stock, torch.compile"
 # Where there is AVX-512, these show what a processor without it would do.

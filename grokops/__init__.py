@@ -9,7 +9,7 @@ from grokops.version import VERSION
 if TYPE_CHECKING:
     from grokops.api import RunResult, StudyResult, load_run, load_study, run, run_study
     from grokops.regularizers.geomdr import geomdr_penalty
-    from grokops.specs.methods import GradientTransform, Regularizer
+    from grokops.specs.interfaces import GradientTransform, Regularizer
     from grokops.specs.run import RunSpec
 
 __version__ = VERSION
@@ -30,8 +30,8 @@ __all__ = [
 
 # Imported on first use: torch and MLflow take seconds, and workers must not load MLflow at all.
 _HOMES = {
-    "GradientTransform": "specs.methods",
-    "Regularizer": "specs.methods",
+    "GradientTransform": "specs.interfaces",
+    "Regularizer": "specs.interfaces",
     "RunSpec": "specs.run",
     "geomdr_penalty": "regularizers.geomdr",
 }

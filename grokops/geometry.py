@@ -1,4 +1,4 @@
-"""The spectrum of a layer's representations, and the subspace that GeomDR leaves alone."""
+"""The covariance of a layer's representations, and the subspace that GeomDR leaves alone."""
 
 from collections.abc import Callable
 
@@ -16,23 +16,6 @@ def centre(hidden: Tensor) -> Tensor:
 def covariance(centred: Tensor) -> Tensor:
     """Hᵀ H / (n − 1) of centred rows H: (..., n, d) → (..., d, d)."""
     return centred.mT @ centred / max(centred.shape[-2] - 1, 1)
-
-
-def spectrum(covariances: Tensor) -> Tensor:
-    """Eigenvalues μ₁ ≥ … ≥ μ_d ≥ 0, in float64 on the CPU (Apple's GPUs have no float64)."""
-    values: Tensor = torch.linalg.eigvalsh(covariances.cpu().double())
-    return values.flip(-1).clamp_min(0)
-
-
-def effective_dimension(values: Tensor) -> Tensor:
-    """The participation ratio (Σμ)² / Σμ²; 0 for a layer without variance."""
-    return (values.sum(-1).square() / values.square().sum(-1)).nan_to_num()
-
-
-def entropy_rank(values: Tensor) -> Tensor:
-    """exp(−Σ pᵢ ln pᵢ), with pᵢ = μᵢ / Σμ; 0 for a layer without variance."""
-    shares = values / values.sum(-1, keepdim=True)
-    return (-torch.xlogy(shares, shares).sum(-1)).exp().nan_to_num()
 
 
 def purify(x: Tensor, rank: Tensor) -> Tensor:

@@ -15,8 +15,8 @@ import optuna
 from mlflow import MlflowClient
 
 import grokops
-from grokops.api import chores
-from grokops.specs.files import load_run
+from grokops.api.status import list_models
+from grokops.specs.files import resolve_run
 from grokops.tracking.location import Location, sqlite_uri
 from grokops.tracking.runs import Runs
 from grokops.tracking.store import reading
@@ -67,7 +67,7 @@ DISTINCT_RUNS = 8  # 2 baselines and 4 trials of 2 seeds, one trial twice
 
 
 def tiny(**changes):
-    return load_run(TINY, changes)
+    return resolve_run(TINY, changes)
 
 
 class Inline(Executor):
@@ -131,7 +131,7 @@ def client_of(store):
 
 
 def aliases(store):
-    models = chores.list_models(Location.of(store))["models"]
+    models = list_models(Location.of(store))["models"]
     return {(entry["name"], alias): entry for entry in models for alias in entry["aliases"]}
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from grokops.models import build_model
 from grokops.tasks import splits
-from grokops.training.messages import Compute, Job, Segment
+from grokops.training.jobs import Compute, Job, Segment
 from grokops.training.segments import advance
 
 

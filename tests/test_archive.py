@@ -5,9 +5,10 @@ import zipfile
 import pytest
 
 import grokops
-from grokops.api import chores
+from grokops.api.archives import export_study, import_studies
+from grokops.api.status import list_models
+from grokops.execution import scheduler
 from grokops.specs import limits
-from grokops.study import scheduler
 from grokops.study.record import stored_records
 from grokops.tracking.location import Location
 from grokops.tracking.store import reading
@@ -15,12 +16,12 @@ from tests import lab
 
 
 def export(store, path, slim=False):
-    chores.export_study(Location.of(store), "tiny", {}, path, slim)
+    export_study(Location.of(store), "tiny", {}, path, slim)
     return path
 
 
 def import_(store, path, adopt=False):
-    return chores.import_studies(Location.of(store), [path], adopt)["studies"][0]
+    return import_studies(Location.of(store), [path], adopt)["studies"][0]
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def test_a_study_arrives_whole_and_a_second_import_changes_nothing(reference, ar
     there, here = reference[1], grokops.load_study("imported-tiny", store)
     assert lab.without_ids(here.to_dict()) == lab.without_ids(there.to_dict())
     assert here.curves.drop(columns="run_id").equals(there.curves.drop(columns="run_id"))
-    models = chores.list_models(Location.of(store))["models"]
+    models = list_models(Location.of(store))["models"]
     assert {entry["name"] for entry in models} == {"imported-tiny"}
     assert sum(m["step"] == m["grok_step"] for m in models) == there.runs["grok_step"].count()
     ours, theirs = (
@@ -87,7 +88,7 @@ def test_a_slim_archive_has_weights_for_winners_and_baselines_only(
 ):
     caplog.set_level("INFO", "grokops")
     done = import_(store, export(reference[0], tmp_path / "slim.zip", slim=True))
-    models = chores.list_models(Location.of(store))["models"]
+    models = list_models(Location.of(store))["models"]
     assert sum(entry["step"] == entry["grok_step"] for entry in models) == 4
     assert done["without_weights"] == reference[1].runs["grok_step"].count() - 4
     assert "get no model version" in caplog.text
@@ -207,7 +208,7 @@ def test_a_folder_has_an_archives_members_and_a_finished_run_is_written_once(
 
 def test_a_minimal_archive_has_whole_curves_and_two_models(reference, store, tmp_path):
     def minimal(source, folder):
-        chores.export_study(Location.of(source), "tiny", {}, f"{folder}/", False, minimal=True)
+        export_study(Location.of(source), "tiny", {}, f"{folder}/", False, minimal=True)
         return {p.relative_to(folder): p.read_bytes() for p in folder.glob("runs/*/*")}
 
     export(reference[0], f"{tmp_path}/first/")
@@ -216,6 +217,6 @@ def test_a_minimal_archive_has_whole_curves_and_two_models(reference, store, tmp
     import_(store, tmp_path / "first")
     curves = grokops.load_study("imported-tiny", store).curves
     assert curves.drop(columns="run_id").equals(reference[1].curves.drop(columns="run_id"))
-    models = chores.list_models(Location.of(store))["models"]
+    models = list_models(Location.of(store))["models"]
     assert {"champion", "baseline"} <= {alias for entry in models for alias in entry["aliases"]}
     assert minimal(store, tmp_path / "second") == first

@@ -12,14 +12,15 @@ import torch
 import grokops
 from grokops import InputError, RunSpec
 from grokops.api import training
-from grokops.specs.files import load_run
-from grokops.study import pools, scheduler
-from grokops.training import choice, devices, segments
-from grokops.training.batched import engine as batches
-from grokops.training.batched import program, stepper
-from grokops.training.batched.engine import BatchedEngine
-from grokops.training.messages import Advance, Compute, Failure, Job, Segment, State
-from grokops.training.torch_engine import TorchEngine
+from grokops.execution import pools, scheduler
+from grokops.specs.files import resolve_run
+from grokops.training import devices, segments
+from grokops.training.engines import choice
+from grokops.training.engines.batched import engine as batches
+from grokops.training.engines.batched import program, stepper
+from grokops.training.engines.batched.engine import BatchedEngine
+from grokops.training.engines.torch_engine import TorchEngine
+from grokops.training.jobs import Advance, Compute, Failure, Job, Segment, State
 from tests import lab
 from tests.lab import tiny
 
@@ -51,7 +52,7 @@ def losses(results):
 )
 def test_a_batch_follows_its_runs_trained_alone(model, device):
     task = {"name": "add", "modulus": 31, "train_fraction": 0.79}  # three shards, one padded
-    base = load_run({"task": task, "model": {"width": 24, "heads": 2}}, {"model": model})
+    base = resolve_run({"task": task, "model": {"width": 24, "heads": 2}}, {"model": model})
     changes = [
         {"seed": 0},
         {"seed": 1, "regularizer": ON | {"d_star": 0}, "optimizer.weight_decay": 3},
@@ -59,7 +60,7 @@ def test_a_batch_follows_its_runs_trained_alone(model, device):
         {"seed": 3, "regularizer": ON | {"d_star": 18, "layers": [0]}, "optimizer.lr": 3e-3},
         {"seed": 4, "regularizer": ON | {"d_star": 5, "normalize": True}},
     ]
-    specs = [load_run(base, change) for change in changes]
+    specs = [resolve_run(base, change) for change in changes]
     assert len({choice.batch_key(spec) for spec in specs}) == 1
     alone = [TorchEngine(spec, None) for spec in specs]
     for steps, engine in enumerate(alone):

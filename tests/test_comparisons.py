@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import grokops
-from grokops.api import chores
-from grokops.specs.files import load_run
+from grokops.api.archives import export_study, import_studies
+from grokops.specs.files import resolve_run
 from grokops.specs.naming import trial_label
 from grokops.tracking.location import Location
 from tests import lab
@@ -50,8 +50,8 @@ def test_a_failed_trial_holds_up_what_depends_on_it_also_in_an_archive(store, tm
     text = report(store, tmp_path / "report")[1]
     assert "holds up stage b and the confirmation. Run the same command" in text
 
-    chores.export_study(Location.of(store), "tiny", {}, tmp_path / "a.zip", slim=False)
-    imports = [chores.import_studies(Location.of(store), [tmp_path / "a.zip"], False) for _ in "12"]
+    export_study(Location.of(store), "tiny", {}, tmp_path / "a.zip", slim=False)
+    imports = [import_studies(Location.of(store), [tmp_path / "a.zip"], False) for _ in "12"]
     assert imports[1]["studies"][0]["changed"] == 0
     arrived = grokops.load_study("imported-tiny", store).to_dict()
     assert lab.without_ids(arrived) == lab.without_ids(held)
@@ -71,7 +71,7 @@ def test_confirmation_seeds_that_tuning_comes_to_use_are_not_fresh(store, study_
 
 
 def test_a_rival_at_a_default_value_is_not_called_the_baseline():
-    baseline, rival = (load_run({}, {"optimizer.weight_decay": decay}) for decay in (1, 0.1))
+    baseline, rival = (resolve_run({}, {"optimizer.weight_decay": decay}) for decay in (1, 0.1))
     assert trial_label(rival, baseline) == "weight_decay=0.1"
     assert trial_label(baseline, baseline) == "baseline"
 

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 import grokops
-from grokops.api import chores
-from grokops.specs.files import load_run
+from grokops.api.archives import import_studies
+from grokops.api.status import list_models
+from grokops.specs.files import resolve_run
 from grokops.tracking import snapshot
 from grokops.tracking.location import Location
 from grokops.tracking.runs import Runs
 from grokops.tracking.store import reading
-from grokops.training import choice
+from grokops.training.engines import choice
 from tests import lab, pinned
 from tests.lab import FIXTURES
 
@@ -29,12 +30,12 @@ def stored_runs(store):
 @pytest.mark.parametrize("known", json.loads((FIXTURES / "hashes.json").read_text()))
 def test_a_specs_hash_never_changes(known, monkeypatch):
     monkeypatch.chdir(FIXTURES)
-    assert load_run(known["spec"], {}).spec_hash == known["hash"]
+    assert resolve_run(known["spec"], {}).spec_hash == known["hash"]
 
 
 @pytest.mark.parametrize("known", PINNED["weights"], ids=lambda known: str(known["spec"]))
 def test_initial_weights_never_change(known):
-    found = pinned.initial_weights(load_run(known["spec"], {}))
+    found = pinned.initial_weights(resolve_run(known["spec"], {}))
     assert [row[:2] for row in found] == [row[:2] for row in known["expected"]]
     # Processors may round a normal draw differently.
     expected = [row[2:] for row in known["expected"]]
@@ -43,13 +44,13 @@ def test_initial_weights_never_change(known):
 
 @pytest.mark.parametrize("known", PINNED["splits"], ids=lambda known: str(known["spec"]))
 def test_splits_never_change(known):
-    assert pinned.split_digests(load_run(known["spec"], {})) == known["expected"]
+    assert pinned.split_digests(resolve_run(known["spec"], {})) == known["expected"]
 
 
 @pytest.mark.parametrize("engine", ["auto", "torch"])
 @pytest.mark.parametrize("known", PINNED["curves"])
 def test_the_first_steps_never_change(known, engine):
-    for key, found in pinned.curve(load_run(known["spec"], {}), engine).items():
+    for key, found in pinned.curve(resolve_run(known["spec"], {}), engine).items():
         assert found == pytest.approx(known["expected"][key], rel=2e-4), key
 
 
@@ -60,7 +61,7 @@ def test_a_store_of_format_1_opens_whole(old_store):
         assert json.loads(runs.to_json(orient="records")) == expected["runs"]
         assert study.winner == expected["winner"]
         assert study.to_dict()["finished"] == expected["finished"]
-    listed = json.loads(json.dumps(chores.list_models(Location.of(old_store))["models"]))
+    listed = json.loads(json.dumps(list_models(Location.of(old_store))["models"]))
     keys = STORE_1["models"][0]
     assert [{key: version[key] for key in keys} for version in listed] == STORE_1["models"]
     assert grokops.load_run(STORE_1["mlp"], old_store).model("last") is not None
@@ -98,13 +99,13 @@ def test_a_run_of_revision_1_replays_under_it(store, monkeypatch):
 
 
 def test_an_archive_of_format_1_opens_and_goes_on(store, study_file):
-    chores.import_studies(Location.of(store), [FIXTURES / "archive-1.zip"], adopt=True)
+    import_studies(Location.of(store), [FIXTURES / "archive-1.zip"], adopt=True)
     imported = grokops.load_study("imported-tiny", store).runs
     expected = json.loads((FIXTURES / "archive-1.json").read_text())
     assert json.loads(imported[list(expected[0])].to_json(orient="records")) == expected
     # A version is registered only if its weights still give the accuracy that was logged.
     assert (
-        len(chores.list_models(Location.of(store))["models"])
+        len(list_models(Location.of(store))["models"])
         == (imported["status"] == "grokked").sum()
         > 0
     )

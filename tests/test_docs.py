@@ -4,7 +4,7 @@ import runpy
 import pytest
 
 import grokops
-from grokops.specs.files import load_run
+from grokops.specs.files import resolve_run
 from grokops.study.request import StudyRequest
 from tests.lab import ROOT
 
@@ -29,7 +29,7 @@ def test_links_lead_somewhere(page):
 def test_the_specs_and_methods_shown_are_valid(tmp_path):
     (tmp_path / "run.toml").write_text(blocks("specs.md", "toml")[0])
     winner = {"d_star": 4, "lambda_max": 33.3, "start": 8000}
-    assert load_run(tmp_path / "run.toml", {}) == grokops.RunSpec(regularizer=winner)
+    assert resolve_run(tmp_path / "run.toml", {}) == grokops.RunSpec(regularizer=winner)
     (tmp_path / "study.toml").write_text(blocks("studies.md", "toml")[0])
     assert StudyRequest.of(tmp_path / "study.toml", confirm=True).stages == (
         "dimension",

@@ -6,15 +6,15 @@ import pytest
 
 from grokops import InputError, RunSpec
 from grokops.specs.dotted import flatten
-from grokops.specs.files import load_run
-from grokops.specs.messages import keys_of
+from grokops.specs.files import resolve_run
 from grokops.specs.run import identity
-from grokops.training import capabilities, choice
-from grokops.training.batched.engine import BatchedEngine
-from grokops.training.messages import Arithmetic, Compute
-from grokops.training.native.engine import NativeEngine
-from grokops.training.native.library import instruction_sets
-from grokops.training.torch_engine import TorchEngine
+from grokops.specs.validation import keys_of
+from grokops.training.engines import capabilities, choice
+from grokops.training.engines.batched.engine import BatchedEngine
+from grokops.training.engines.native.engine import NativeEngine
+from grokops.training.engines.native.library import instruction_sets
+from grokops.training.engines.torch_engine import TorchEngine
+from grokops.training.jobs import Arithmetic, Compute
 from tests import lab
 
 PENALTY = {"kind": f"{lab.ROOT}/examples/own_regularizer.py:Decorrelate", "start": 20}
@@ -88,7 +88,7 @@ def test_every_hashed_key_is_honoured_or_declined(name):
         return lab.as_bytes(engine.state(0).weights)
 
     for key, (context, value) in OTHER_VALUES.items():
-        one, other = (load_run(SMALL, context | change) for change in ({}, {key: value}))
+        one, other = (resolve_run(SMALL, context | change) for change in ({}, {key: value}))
         assert one.spec_hash != other.spec_hash, key
         if declared.accepts(one) and declared.accepts(other):
             assert trained(one) != trained(other), key
@@ -106,7 +106,7 @@ def test_a_key_that_no_engine_knows_is_declined(monkeypatch):
 
 def test_the_choice_of_engine(monkeypatch):
     def chosen(changes, compute=Compute(), begun=None):  # noqa: B008
-        return choice.choose_engine(load_run({}, changes), compute, begun)
+        return choice.choose_engine(resolve_run({}, changes), compute, begun)
 
     native, old, torch = Arithmetic("native", 2), Arithmetic("native", 1), Arithmetic("torch")
     assert chosen({"regularizer.kind": "grokfast"}) == native

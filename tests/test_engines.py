@@ -8,14 +8,14 @@ import torch
 from benchmarks.stock import stock_model
 from grokops import RunSpec
 from grokops.models import build_model
-from grokops.specs.files import load_run
-from grokops.specs.run import strength
+from grokops.specs.files import resolve_run
+from grokops.specs.schedules import strength
 from grokops.tasks import splits
-from grokops.training.messages import State
-from grokops.training.native.engine import NativeEngine
-from grokops.training.native.library import instruction_sets
-from grokops.training.onednn import OneDnnLinears
-from grokops.training.torch_engine import TorchEngine
+from grokops.training.engines.native.engine import NativeEngine
+from grokops.training.engines.native.library import instruction_sets
+from grokops.training.engines.onednn import OneDnnLinears
+from grokops.training.engines.torch_engine import TorchEngine
+from grokops.training.jobs import State
 from tests import oracle
 from tests.lab import GEOMDR, tiny
 
@@ -91,7 +91,7 @@ def test_near_a_minimum_the_gradient_is_as_good_as_float32_allows(name):
 )
 def test_gradients_and_scores_of_other_shapes_and_losses(name, changes):
     document = tiny(regularizer=ON).model_dump(exclude={"model": {"position_std"}})
-    spec = load_run(document, changes)
+    spec = resolve_run(document, changes)
     engine = engine_for(name, spec)
     engine.train(5)
     assert_true_gradient(name, spec, engine.state())
@@ -144,7 +144,7 @@ def test_the_normalised_penalty_of_a_constant_layer_is_zero(name):
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here")
 @pytest.mark.parametrize("kind", ["transformer", "mlp"])
 def test_onednn_gives_torchs_first_and_second_derivatives(kind):
-    spec = load_run({}, {"model.kind": kind, "task.modulus": 11})
+    spec = resolve_run({}, {"model.kind": kind, "task.modulus": 11})
     model, pairs = build_model(spec), torch.tensor(splits(spec.task)["train"][0])
     weights, found = [*model.parameters()], []
     for linears in (contextlib.nullcontext(), OneDnnLinears()):
@@ -160,7 +160,7 @@ def test_onednn_gives_torchs_first_and_second_derivatives(kind):
 @pytest.mark.parametrize("clip", [None, 0.05])
 def test_twenty_steps_follow_torchs_adamw_on_the_stock_model(name, clip):
     spec = tiny(regularizer=GEOMDR | {"start": 5}, optimizer={"lr": 1e-3, "weight_decay": 2.0})
-    spec = load_run(spec, {"optimizer.clip_norm": clip})
+    spec = resolve_run(spec, {"optimizer.clip_norm": clip})
     engine = engine_for(name, spec)
     model = oracle.stock_copy(spec, engine.state().weights)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, weight_decay=2.0)
@@ -184,5 +184,5 @@ def test_initial_weights_are_drawn_as_stock_pytorch_draws_them(kind):
     for name, found in ours.items():
         true = stock[oracle.stock_name(spec, name)]
         assert found.norm().item() == pytest.approx(true.norm().item(), rel=0.2), name
-    scaled = build_model(load_run(spec, {"model.init_scale": 3})).state_dict()
+    scaled = build_model(resolve_run(spec, {"model.init_scale": 3})).state_dict()
     assert all(torch.equal(scaled[name], 3 * ours[name]) for name in ours)

@@ -3,7 +3,9 @@ import pytest
 import torch
 
 from grokops import geomdr_penalty, geometry
-from grokops.specs.regularizer import RegularizerSpec
+from grokops.probes.spectrum import effective_dimension, entropy_rank
+from grokops.specs.run import RunSpec
+from grokops.specs.schedules import strength
 
 
 def rows(*shape, dtype=torch.float64):
@@ -49,8 +51,8 @@ def test_bad_arguments_raise_and_nan_passes_through():
 
 def test_dimensions_of_known_spectra():
     spectra = torch.tensor([[2.0, 2, 2, 0], [3, 1, 0, 0], [0, 0, 0, 0]])
-    assert geometry.effective_dimension(spectra).tolist() == pytest.approx([3, 1.6, 0])
-    assert geometry.entropy_rank(spectra).tolist() == pytest.approx([3, 4 / 3**0.75, 0])
+    assert effective_dimension(spectra).tolist() == pytest.approx([3, 1.6, 0])
+    assert entropy_rank(spectra).tolist() == pytest.approx([3, 4 / 3**0.75, 0])
 
 
 @pytest.mark.parametrize("smallest", [-1, -6])
@@ -75,8 +77,10 @@ def test_purification_in_float32_is_as_good_as_its_input(scale):
 
 
 def test_the_schedule():
-    linear = RegularizerSpec(lambda_max=8, start=100, ramp=40)
-    assert [linear.strength(t) for t in (99, 100, 110, 140, 999)] == [0, 0, 2, 8, 8]
-    cosine = linear.model_copy(update={"ramp_shape": "cosine", "ramp": 30})
-    assert [cosine.strength(t) for t in (100, 110, 115, 130)] == pytest.approx([0, 2, 4, 8])
-    assert [RegularizerSpec(start=5, ramp=0).strength(t) for t in (4, 5)] == [0, 1]
+    def strengths(steps, **section):
+        return [strength(RunSpec(regularizer=section), step) for step in steps]
+
+    assert strengths((99, 100, 110, 140, 999), lambda_max=8, start=100, ramp=40) == [0, 0, 2, 8, 8]
+    cosine = strengths((100, 110, 115, 130), lambda_max=8, start=100, ramp=30, ramp_shape="cosine")
+    assert cosine == pytest.approx([0, 2, 4, 8])
+    assert strengths((4, 5), start=5, ramp=0) == [0, 1]

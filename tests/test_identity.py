@@ -5,7 +5,8 @@ import hashlib
 import pytest
 
 import grokops
-from grokops.api import chores
+from grokops.api.reporting import write_report
+from grokops.api.status import list_models, store_status
 from grokops.tracking.location import Location
 from tests import lab
 from tests.test_reports import report
@@ -78,7 +79,7 @@ def test_another_baseline_under_one_name_sets_the_first_aside(finished, study_fi
     after = aliases(finished)
     assert after[kept.model_name, "champion"]["run_id"] == before["tiny", "champion"]["run_id"]
     assert after["tiny", "champion"]["run_id"] in set(second.runs["run_id"])
-    by_uri = {m["uri"]: m["run_id"] for m in chores.list_models(Location.of(finished))["models"]}
+    by_uri = {m["uri"]: m["run_id"] for m in list_models(Location.of(finished))["models"]}
     assert all(by_uri[entry["uri"]] == entry["run_id"] for entry in before.values())
 
     lab.study(study_file, finished, idle := lab.Inline(), stage="dimension")
@@ -104,7 +105,7 @@ def test_an_override_that_the_file_has_come_to_equal_still_names_its_study(finis
 def test_a_long_name_in_any_script(store, study_file, tmp_path, monkeypatch):
     name = "顿" * 100
     lab.study(study_file, store, paper=True, overrides={"name": name, "seeds": [1]})
-    (entry,) = chores.store_status(Location.of(store))["studies"]
+    (entry,) = store_status(Location.of(store))["studies"]
     assert entry["finished"]
     monkeypatch.chdir(tmp_path)
-    assert chores.write_report(Location.of(store), entry["model_name"], {}, None)[0]["name"] == name
+    assert write_report(Location.of(store), entry["model_name"], {}, None)[0]["name"] == name

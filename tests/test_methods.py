@@ -3,13 +3,13 @@ import torch
 from mlflow import MlflowClient
 
 import grokops
-from grokops.losses import cross_entropy
+from grokops.execution import scheduler
+from grokops.losses import example_losses
+from grokops.losses.stablemax import StableMax
 from grokops.regularizers.grokfast import Grokfast
 from grokops.regularizers.orthograd import OrthoGrad
-from grokops.specs.run import LossSpec
-from grokops.study import scheduler
 from grokops.tracking.location import Location
-from grokops.training.torch_engine import TorchEngine
+from grokops.training.engines.torch_engine import TorchEngine
 from grokops.training.updates import Learner
 from tests import lab
 
@@ -51,7 +51,7 @@ def test_orthograd():
 
 def test_stablemax():
     logits = torch.tensor([[2.0, -1.0, 0.0]])  # s = 3, 1/2, 1
-    loss = cross_entropy(logits, torch.tensor([1]), LossSpec(kind="stablemax", dtype="float64"))
+    loss = example_losses(StableMax(), "float64", logits, torch.tensor([1]))
     assert loss.dtype == torch.float64
     assert (-loss).exp().item() == pytest.approx(0.5 / 4.5)
 

@@ -10,10 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from grokops import RunSpec
-from grokops.specs.run import LossSpec, ModelSpec, OptimizerSpec
+from grokops.specs.loss import LossSpec
+from grokops.specs.model import ModelSpec
+from grokops.specs.optimizer import OptimizerSpec
 from grokops.tasks import Examples, splits
-from grokops.training.native.library import Kernel, Penalty, declare, instruction_sets, load
-from grokops.training.torch_engine import TorchEngine
+from grokops.training.engines.native.library import Kernel, Penalty, declare, instruction_sets, load
+from grokops.training.engines.torch_engine import TorchEngine
 
 SANITIZED = os.environ.get("GROKOPS_TEST_LIBRARY")
 LIBRARIES = [declare(ctypes.CDLL(SANITIZED))] if SANITIZED else list(map(load, instruction_sets()))

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import grokops
-from grokops.study import scheduler
-from grokops.training.messages import Advance, Job, Segment
+from grokops.execution import scheduler
+from grokops.training.jobs import Advance, Job, Segment
 from grokops.training.segments import advance
 from tests import lab
 

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 import grokops
-from grokops.api import chores
+from grokops.api.archives import export_study
 from grokops.api.showing import arrival
 from grokops.tracking import ui
 from grokops.tracking.location import Location
@@ -43,7 +43,7 @@ def test_a_lower_bound_and_a_control_are_marked(store, tmp_path):
 
 
 def test_an_imported_study_has_the_same_pages(reference, store, tmp_path):
-    chores.export_study(Location.of(reference[0]), "tiny", {}, tmp_path / "a.zip", slim=False)
+    export_study(Location.of(reference[0]), "tiny", {}, tmp_path / "a.zip", slim=False)
     printed = lab.command("import", tmp_path / "a.zip", "--store", store).stdout
     assert "viewStateShareKey" in printed
     ours, theirs = listed(store, "imported-tiny"), listed(reference[0], "tiny")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from grokops.study.archive import open_archive
+from grokops.archive.reading import open_archive
 from tests.lab import ROOT
 
 RESULTS = ROOT / "studies/results"

@@ -5,10 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from grokops import RunSpec
+from grokops.execution.wants import Scored
 from grokops.outcomes import Curve, outcome
 from grokops.study import priorities
 from grokops.study.record import Configuration
-from grokops.study.results import Scored, Trial, best, race
+from grokops.study.stages import Trial, best, race
 from grokops.tracking.runs import Target
 from tests import lab
 

@@ -7,10 +7,11 @@ from matplotlib.image import imread
 from scipy import stats
 
 import grokops
-from grokops.api import chores
+from grokops.api.reporting import write_report
+from grokops.api.status import list_models
 from grokops.reports import escaping, statistics
 from grokops.reports.statistics import Sample
-from grokops.study.results import Standing
+from grokops.study.standing import Standing
 from grokops.tracking.location import Location
 from tests import lab
 
@@ -18,7 +19,7 @@ NASTY = "=1+1 <script>alert('x')</script> & 50% $a_b$ | \\input{x} \""
 
 
 def report(store, folder, study="tiny", **overrides):
-    document, _ = chores.write_report(Location.of(store), str(study), overrides, folder)
+    document, _ = write_report(Location.of(store), str(study), overrides, folder)
     return document, (folder / "report.md").read_text()
 
 
@@ -106,7 +107,7 @@ def test_grids_pairs_and_rankings_with_names_that_stay_text(store, study_file, t
     study_file.write_text(lab.BASE.replace('"tiny"', f"'''{NASTY} '''") + stages)
     result = lab.study(study_file, store, confirm=True)
     assert result.model_name in {
-        entry["name"] for entry in chores.list_models(Location.of(store))["models"]
+        entry["name"] for entry in list_models(Location.of(store))["models"]
     }
     _, text = report(store, tmp_path, study_file)
     assert "Rank by steps" in text

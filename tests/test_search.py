@@ -3,10 +3,10 @@
 import optuna
 import pytest
 
+from grokops.execution import timing
+from grokops.execution.wants import Scored
 from grokops.outcomes import Curve, outcome
 from grokops.specs.study import StageSpec
-from grokops.study import forecast
-from grokops.study.results import Scored
 from grokops.study.search import Search
 from grokops.tracking.runs import Target
 from tests import lab
@@ -56,5 +56,5 @@ def test_time_left_goes_by_each_arms_end_and_each_shapes_pace():
 
     plain, own = waiting(), waiting(regularizer={"start": 0})
     ends, paces = {"baseline": 1000, "geomdr": 100}, {plain.target.shape: 1, own.target.shape: 3}
-    assert forecast.seconds_left([plain, *[own] * 10], ends, paces, slots=2) == pytest.approx(2000)
-    assert forecast.seconds_left([plain, own], ends, paces, slots=8) == pytest.approx(1000)
+    assert timing.seconds_left([plain, *[own] * 10], ends, paces, slots=2) == pytest.approx(2000)
+    assert timing.seconds_left([plain, own], ends, paces, slots=8) == pytest.approx(1000)

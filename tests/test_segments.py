@@ -6,7 +6,7 @@ import pytest
 
 from grokops.outcomes import milestones, outcome
 from grokops.tracking.snapshot import Snapshot
-from grokops.training.messages import Compute, Job, Segment
+from grokops.training.jobs import Compute, Job, Segment
 from grokops.training.segments import advance
 from tests.lab import GEOMDR, as_bytes, tiny
 

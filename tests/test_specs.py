@@ -2,13 +2,13 @@ import pytest
 
 from grokops import InputError, RunSpec
 from grokops.specs.dotted import parse_overrides
-from grokops.specs.files import bundled_studies, load_run, study_label
+from grokops.specs.files import bundled_studies, resolve_run, study_label
 from grokops.study.planner import Planner
 from grokops.study.request import StudyRequest
 
 
 def spec(*words):
-    return load_run({}, parse_overrides(words))
+    return resolve_run({}, parse_overrides(words))
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_a_spec_survives_its_own_dump_and_a_windows_editor(tmp_path):
     made = spec("model.kind=mlp", "regularizer.kind=grokfast")
     assert RunSpec.model_validate(made.model_dump()) == made
     (tmp_path / "a.toml").write_bytes(b"\xef\xbb\xbfseed = 3\r\n[task]\r\nname = 'add'\r\n")
-    assert load_run(tmp_path / "a.toml", {}) == spec("seed=3", "task.name=add")
+    assert resolve_run(tmp_path / "a.toml", {}) == spec("seed=3", "task.name=add")
 
 
 def test_only_overrides_that_change_something_rename_a_study():

@@ -13,8 +13,8 @@ from mlflow.entities import Metric
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 import grokops
-from grokops.api import chores
-from grokops.study import scheduler
+from grokops.api.status import list_models, store_status
+from grokops.execution import scheduler
 from grokops.tasks import splits
 from grokops.tracking.database import append_metrics
 from grokops.tracking.location import Location
@@ -210,8 +210,8 @@ def test_a_second_writer_is_told_who_the_first_is(store):
     with writing(Location.of(store), "grokops study first"):
         with pytest.raises(grokops.GrokopsError, match=r"`grokops study first` \(pid \d+"):
             lab.run(lab.tiny(), store)
-        assert "first" in chores.store_status(Location.of(store))["writer"]
-    assert chores.store_status(Location.of(store))["writer"] is None
+        assert "first" in store_status(Location.of(store))["writer"]
+    assert store_status(Location.of(store))["writer"] is None
 
 
 def test_searches_go_past_the_first_page(finished, monkeypatch):
@@ -242,8 +242,8 @@ def test_a_plain_mlflow_database_is_refused_and_left_as_it_was(store, study_file
     before = {path: path.read_bytes() for path in store.rglob("*") if path.is_file()}
     location = Location.of(store)
     for attempt in (
-        lambda: chores.store_status(location),
-        lambda: chores.list_models(location),
+        lambda: store_status(location),
+        lambda: list_models(location),
         lambda: lab.study(study_file, store),
     ):
         with pytest.raises(grokops.InputError, match=r"did not create it.*--tracking-uri sqlite:"):

@@ -5,7 +5,7 @@ import pytest
 from mlflow import MlflowClient
 
 import grokops
-from grokops.study import scheduler
+from grokops.execution import scheduler
 from grokops.tracking.location import Location
 from tests import lab
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from grokops.specs.task import TaskSpec
-from grokops.tasks import operation_table, splits
+from grokops.tasks import splits
 
 P = 13
 
@@ -29,7 +29,7 @@ def divide(x, y):
 )
 def test_arithmetic(name, rule):
     expected = [[-1 if rule(x, y) is None else rule(x, y) % P for y in range(P)] for x in range(P)]
-    assert operation_table(TaskSpec(name=name, modulus=P)).tolist() == expected
+    assert TaskSpec(name=name, modulus=P).plugin().results().tolist() == expected
 
 
 def compose(*permutations):
@@ -49,7 +49,7 @@ def compose(*permutations):
 def test_permutations(name, rule, degree):
     group = sorted(itertools.permutations(range(degree)))
     expected = [[group.index(rule(x, y)) for y in group] for x in group]
-    assert operation_table(TaskSpec(name=name, degree=degree)).tolist() == expected
+    assert TaskSpec(name=name, degree=degree).plugin().results().tolist() == expected
 
 
 @pytest.mark.parametrize(
@@ -58,15 +58,15 @@ def test_permutations(name, rule, degree):
 def test_the_papers_splits_cover_every_example_once(name, train, test):
     parts = splits(TaskSpec(name=name))
     assert [len(part.labels) for part in parts.values()] == [train, test]
-    assert len({tuple(pair) for part in parts.values() for pair in part.pairs}) == train + test
+    assert len({tuple(pair) for part in parts.values() for pair in part.inputs}) == train + test
 
 
 def test_validation_comes_out_of_the_test_set():
     plain, held = splits(TaskSpec()), splits(TaskSpec(validation_fraction=0.25))
-    assert np.array_equal(plain["train"].pairs, held["train"].pairs)
-    assert len(held["val"].pairs) == 6519 // 4
-    together = sorted(held["val"].pairs.tolist() + held["test"].pairs.tolist())
-    assert together == plain["test"].pairs.tolist()
+    assert np.array_equal(plain["train"].inputs, held["train"].inputs)
+    assert len(held["val"].inputs) == 6519 // 4
+    together = sorted(held["val"].inputs.tolist() + held["test"].inputs.tolist())
+    assert together == plain["test"].inputs.tolist()
 
 
 def test_the_train_count_rounds_down_from_the_exact_decimal():

@@ -3,7 +3,8 @@
 import pytest
 
 import grokops
-from grokops.api import chores
+from grokops.api.archives import export_study
+from grokops.api.status import list_models, store_status
 from grokops.tracking.location import Location
 from tests import lab
 from tests.lab import aliases, client_of
@@ -94,10 +95,10 @@ def test_no_edit_breaks_a_command_or_retrains(request, study_file, tmp_path, edi
     models = held(store, name)
     edit(client_of(store))
 
-    chores.list_models(location)
-    assert name in [study["model_name"] for study in chores.store_status(location)["studies"]]
+    list_models(location)
+    assert name in [study["model_name"] for study in store_status(location)["studies"]]
     assert grokops.load_study(name, store).to_dict() == before
-    exported = chores.export_study(location, name, {}, tmp_path / "a.zip", slim=True)
+    exported = export_study(location, name, {}, tmp_path / "a.zip", slim=True)
     assert exported["runs"] == grokops.load_study(name, store).runs["run_id"].count()
     again = lab.study(file, store, idle := lab.Inline())
     assert idle.jobs == 0

@@ -3,11 +3,11 @@
 import itertools
 import logging
 
-from grokops.specs.methods import check_helpers
+from grokops.specs.plugins import check_helpers
 from grokops.specs.run import RunSpec
 from grokops.specs.task import TaskSpec
-from grokops.training.choice import announce_engines
-from grokops.training.messages import Compute
+from grokops.training.engines.choice import announce_engines
+from grokops.training.jobs import Compute
 
 log = logging.getLogger("grokops")
 _SYMBOLS_SHOWN = 12

@@ -6,12 +6,13 @@ from typing import Any
 
 from grokops.api.results import RunResult, StudyResult
 from grokops.errors import InputError
+from grokops.execution.wants import Scored
 from grokops.reports.pages import comparison_url
 from grokops.specs.dotted import Document
 from grokops.specs.files import StudySource
 from grokops.specs.isolation import undisturbed
 from grokops.study.lookup import find_record
-from grokops.study.results import Scored, Standing
+from grokops.study.standing import Standing
 from grokops.tracking.location import Location
 from grokops.tracking.registry import list_versions
 from grokops.tracking.runs import Runs, Target

@@ -6,18 +6,19 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from grokops.errors import InputError
+from grokops.execution.replay import can_replay, replay
+from grokops.execution.wants import Scored
 from grokops.reports.documents import run_document, study_document, winner_settings
 from grokops.specs.dotted import Document
 from grokops.specs.isolation import undisturbed
-from grokops.specs.methods import read_source
-from grokops.study.replay import can_replay, replay
-from grokops.study.results import Scored, Standing
-from grokops.training.messages import State
+from grokops.specs.plugins import read_source
+from grokops.study.standing import Standing
+from grokops.training.jobs import State
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from grokops.models import Network
+    from grokops.models.network import Network
 
 log = logging.getLogger("grokops")
 

@@ -6,7 +6,7 @@ from grokops.api.reading import read_standing
 from grokops.reports.pages import comparison_url, page_url
 from grokops.specs.dotted import Document
 from grokops.study.record import stored_records
-from grokops.study.results import Standing
+from grokops.study.standing import Standing
 from grokops.tracking import ui
 from grokops.tracking.location import Location
 from grokops.tracking.runs import Runs

@@ -10,23 +10,24 @@ from grokops.api.notices import announce
 from grokops.api.results import RunResult, StudyResult
 from grokops.api.showing import Links, log_reports
 from grokops.errors import InputError
+from grokops.execution.lone import train_run
+from grokops.execution.pools import ExecutorPool, LocalPool, Pool, usable_cores
+from grokops.execution.session import Session
 from grokops.reports.pages import present
-from grokops.specs.files import StudySource, load_run
+from grokops.specs.files import StudySource, resolve_run
 from grokops.specs.isolation import undisturbed
 from grokops.specs.run import RunSpec
-from grokops.study.coordinator import Watcher, train_run, train_study
+from grokops.study.coordinator import Progress, Watcher, train_study
 from grokops.study.planner import Planner
-from grokops.study.pools import ExecutorPool, LocalPool, Pool, usable_cores
 from grokops.study.record import Invocation
 from grokops.study.request import StudyRequest
-from grokops.study.results import Standing
-from grokops.study.session import Session
+from grokops.study.standing import Standing
 from grokops.tracking.location import Location
 from grokops.tracking.provenance import commit, version_tags
 from grokops.tracking.store import writing
 from grokops.tracking.ui import note_latest
 from grokops.training.devices import working_devices
-from grokops.training.messages import Compute, EngineName
+from grokops.training.jobs import Compute, EngineName
 
 
 @undisturbed()
@@ -45,7 +46,7 @@ def run(
 
     `spec` is a RunSpec, a dict like one, or a TOML file; `overrides` has dotted keys.
     """
-    resolved, compute = load_run(spec, dict(overrides or {})), Compute(engine, device, threads)
+    resolved, compute = resolve_run(spec, dict(overrides or {})), Compute(engine, device, threads)
     return watched_run(
         resolved, Location.of(store, tracking_uri), compute, executor, lambda _: None
     )
@@ -87,7 +88,7 @@ def open_pool(compute: Compute, workers: int | None, remote: str | Executor | No
     if workers is not None and workers < 1:
         raise InputError(f"workers = {workers}: should be 1 or more")
     if isinstance(remote, str):
-        from grokops.study.cluster import DaskPool
+        from grokops.execution.cluster import DaskPool
 
         return DaskPool(remote)
     devices = [compute.device] if remote else working_devices(compute.device)
@@ -102,9 +103,11 @@ def watched_run(
     with (
         closing(open_pool(compute, 1, executor)) as pool,
         writing(location, "grokops run") as store,
-        Session(store, pool, compute, None) as session,
+        Session(store, pool, compute) as session,
     ):
-        scored, version = train_run(spec, session, watch)
+        scored, version = train_run(
+            spec, session, lambda run, left: watch(Progress([run], None, left))
+        )
         return RunResult(scored, version.uri if version else None)
 
 
@@ -135,7 +138,7 @@ def watched_study(
         writing(location, f"grokops study {request.label}") as store,
     ):
         note_latest(location, request.label)
-        with Session(store, pool, compute, planner.blank) as session:
+        with Session(store, pool, compute, request.label, planner.blank.baseline.spec) as session:
             standing = train_study(planner, session, invocation, watch, present)
         log_reports(session.runs, request.label)
         return standing, Links.of(store, standing)

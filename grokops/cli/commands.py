@@ -52,18 +52,18 @@ def run(
     """Train one run. Again: resume it."""
     with command(json, resumable=True) as out:
         from grokops.specs.dotted import parse_overrides
-        from grokops.specs.files import load_run
+        from grokops.specs.files import resolve_run
 
         words = list(words or ())
         file = (
             words.pop(0) if words and ("=" not in words[0] or words[0].endswith(".toml")) else None
         )
-        spec = load_run(file or {}, parse_overrides(words))
+        spec = resolve_run(file or {}, parse_overrides(words))
 
         from grokops.api.training import watched_run
         from grokops.cli import printing, progress
         from grokops.tracking.location import Location
-        from grokops.training.messages import Compute
+        from grokops.training.jobs import Compute
 
         with progress.display() as watch:
             location, compute = Location.of(store, tracking_uri), Compute(engine, device, threads)
@@ -101,7 +101,7 @@ def study(
         from grokops.api.training import watched_study
         from grokops.cli import printing, progress
         from grokops.tracking.location import Location
-        from grokops.training.messages import Compute
+        from grokops.training.jobs import Compute
 
         location = Location.of(store, tracking_uri)
         with progress.display() as watch:
@@ -136,10 +136,10 @@ def plan(
             study, parse_overrides(overrides or ()), stages or (), paper, confirm
         )
 
-        from grokops.api.chores import plan_study
+        from grokops.api.planning import plan_study
         from grokops.cli import printing
         from grokops.tracking.location import Location
-        from grokops.training.messages import Compute
+        from grokops.training.jobs import Compute
 
         document = plan_study(
             request, Location.of(store, tracking_uri), Compute(engine, device), workers
@@ -157,17 +157,17 @@ def status(
 ) -> None:
     """Show how far studies have got, also while one is running."""
     with command(json) as out:
-        from grokops.api import chores
+        from grokops.api.status import store_status, study_status
         from grokops.cli import printing
         from grokops.specs.dotted import parse_overrides
         from grokops.tracking.location import Location
 
         location = Location.of(store, tracking_uri)
         if study is None:
-            document = chores.store_status(location)
+            document = store_status(location)
             out.finish(document, printing.store_status(document))
         else:
-            document, standing, links = chores.study_status(
+            document, standing, links = study_status(
                 location, study, parse_overrides(overrides or ())
             )
             out.finish(document, printing.study_status(document, standing, links, location))
@@ -187,7 +187,7 @@ def report(
 ) -> None:
     """Write a study's tables and figures. A new run.grok.* rescores it."""
     with command(json) as out:
-        from grokops.api.chores import write_report
+        from grokops.api.reporting import write_report
         from grokops.cli import printing
         from grokops.specs.dotted import parse_overrides
         from grokops.tracking.location import Location
@@ -216,7 +216,7 @@ def export(
 ) -> None:
     """Write a study, finished or not, to an archive."""
     with command(json) as out:
-        from grokops.api.chores import export_study
+        from grokops.api.archives import export_study
         from grokops.errors import InputError
         from grokops.specs.dotted import parse_overrides
         from grokops.tracking.location import Location
@@ -247,7 +247,7 @@ def import_(
 ) -> None:
     """Read archives into the store, under names that begin with `imported-`."""
     with command(json, resumable=True) as out:
-        from grokops.api.chores import import_studies
+        from grokops.api.archives import import_studies
         from grokops.cli import printing
         from grokops.tracking.location import Location
 
@@ -262,7 +262,7 @@ def models(
 ) -> None:
     """List the registry: each grokked run's weights, and the aliases."""
     with command(json) as out:
-        from grokops.api.chores import list_models
+        from grokops.api.status import list_models
         from grokops.cli import printing
         from grokops.tracking.location import Location
 

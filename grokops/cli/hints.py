@@ -19,9 +19,9 @@ class SettingsCommand(TyperCommand):
         return super().parse_args(ctx, args)
 
     def _example(self, name: str, value: str) -> str:
-        from grokops.specs.messages import keys_of
         from grokops.specs.run import RunSpec
         from grokops.specs.suggestions import suggestion
+        from grokops.specs.validation import keys_of
 
         keys = list(keys_of(RunSpec))
         key = name if name in keys else suggestion(name, keys)

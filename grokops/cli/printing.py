@@ -11,14 +11,14 @@ from rich.text import Text
 
 from grokops.api.showing import Links
 from grokops.cli.progress import active_run
+from grokops.execution.timing import duration
 from grokops.reports.findings import findings
 from grokops.reports.tables import study_tables
 from grokops.reports.tables.rows import DETAILS
 from grokops.reports.tables.table import Table
 from grokops.specs.dotted import Document
 from grokops.specs.study import PAPER_STAGE
-from grokops.study.forecast import duration
-from grokops.study.results import Standing
+from grokops.study.standing import Standing
 from grokops.tracking.location import Location
 from grokops.tracking.ui import port_in_use
 

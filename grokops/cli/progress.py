@@ -9,11 +9,13 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
+from grokops.execution.timing import duration
+from grokops.execution.wants import Scored
 from grokops.reports import cells
 from grokops.specs.naming import configuration_label
 from grokops.study.coordinator import Progress, Watcher
-from grokops.study.forecast import duration
-from grokops.study.results import Scored, Standing, best
+from grokops.study.stages import best
+from grokops.study.standing import Standing
 
 _PLAIN_SECONDS = 15
 _SHOWN_RUNS = 16

@@ -7,6 +7,16 @@ import torch
 from torch import Tensor
 
 from grokops.geometry import centre, covariance
+from grokops.specs.interfaces import Regularizer
+
+
+class GeomDR(Regularizer):
+    d_star: int
+    normalize: bool
+
+    def penalty(self, hidden: list[Tensor], state: dict[str, Tensor]) -> Tensor:
+        tails = (geomdr_penalty(rows, self.d_star, normalize=self.normalize) for rows in hidden)
+        return sum(tails, torch.zeros(()))
 
 
 def geomdr_penalty(hidden: Tensor, d_star: int, *, normalize: bool = False) -> Tensor:

@@ -3,7 +3,7 @@
 from pydantic import Field
 from torch import Tensor
 
-from grokops.specs.methods import GradientTransform
+from grokops.specs.interfaces import GradientTransform
 
 
 class Grokfast(GradientTransform):

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from grokops.specs.methods import GradientTransform
+from grokops.specs.interfaces import GradientTransform
 
 TINY = 1e-30  # biases start at zero, and a gradient may lie wholly along its weight
 

@@ -1,10 +1,11 @@
 """Numbers as the text of a table's cell."""
 
+from grokops.execution.wants import Scored
 from grokops.reports import statistics
 from grokops.reports.inference import Estimate
 from grokops.reports.statistics import Sample
 from grokops.specs.study import PaperFigure
-from grokops.study.results import Scored, Trial
+from grokops.study.stages import Trial
 
 NONE = "–"
 

@@ -2,11 +2,13 @@
 
 from dataclasses import asdict
 
+from grokops.execution.wants import Scored
 from grokops.reports import statistics
 from grokops.reports.inference import SpeedUp, compare
 from grokops.specs.dotted import Document
 from grokops.specs.naming import parameters
-from grokops.study.results import Scored, Stage, Standing, Trial
+from grokops.study.stages import Stage, Trial
+from grokops.study.standing import Standing
 
 
 def run_document(scored: Scored) -> Document:

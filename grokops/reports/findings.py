@@ -4,7 +4,8 @@ from grokops.reports import cells, inference, statistics
 from grokops.reports.inference import SpeedUp
 from grokops.specs import limits
 from grokops.specs.study import PAPER_STAGE
-from grokops.study.results import Standing, Trial
+from grokops.study.stages import Trial
+from grokops.study.standing import Standing
 
 
 def verdict(found: SpeedUp) -> str:

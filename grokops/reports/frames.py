@@ -5,11 +5,12 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from grokops.execution.wants import Scored
 from grokops.outcomes import COUNTS
 from grokops.reports import statistics
 from grokops.reports.documents import run_document, steps_summary
 from grokops.specs.naming import arm, configuration_label, parameters
-from grokops.study.results import Scored, Standing
+from grokops.study.standing import Standing
 
 _WHOLE = ("steps", *COUNTS)
 

@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from grokops.reports import statistics
 from grokops.reports.statistics import Sample
 from grokops.specs import limits
-from grokops.study.results import Trial
+from grokops.study.stages import Trial
 
 FEWEST_SEEDS = 3
 _UPPER_QUANTILE, _POWER = 0.975, 0.8

@@ -10,7 +10,8 @@ from grokops.reports.tables.conclusions import headline_table
 from grokops.reports.tables.rows import DETAILS, comparison
 from grokops.specs import limits
 from grokops.specs.naming import markdown, parameters, settings_label
-from grokops.study.results import Standing, Trial
+from grokops.study.stages import Trial
+from grokops.study.standing import Standing
 from grokops.tracking.store import Store
 from grokops.tracking.summaries import StudyHome, TrialSummary, home_route, homes
 from grokops.tracking.ui import address

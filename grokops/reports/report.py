@@ -23,7 +23,7 @@ from grokops.specs.dotted import Document, digest
 from grokops.specs.naming import markdown, settings_label
 from grokops.study.edits import short_digest, user_methods
 from grokops.study.record import Invocation
-from grokops.study.results import Standing
+from grokops.study.standing import Standing
 from grokops.tracking.store import Store
 from grokops.tracking.summaries import StudyHome
 from grokops.version import VERSION

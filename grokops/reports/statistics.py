@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from grokops.study.results import Scored, Trial
+from grokops.execution.wants import Scored
+from grokops.study.stages import Trial
 
 
 @dataclass(frozen=True)

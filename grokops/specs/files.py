@@ -13,10 +13,10 @@ from grokops.errors import InputError
 from grokops.specs import limits
 from grokops.specs.base import Files
 from grokops.specs.dotted import Document, digest, flatten, override
-from grokops.specs.messages import keys_of, validate
 from grokops.specs.run import RunSpec, yardstick
 from grokops.specs.study import Range, StageSpec, StudySpec
 from grokops.specs.suggestions import suggestion
+from grokops.specs.validation import keys_of, validate
 
 StudySource = str | Path | Mapping[str, Any]  # a bundled study's name, a file, or its content
 _PACKAGE = Path(__file__).parents[1]
@@ -64,7 +64,7 @@ def _anchor(value: Any, folder: Path, key: str) -> Any:
     return value
 
 
-def load_run(source: RunSpec | Mapping[str, Any] | str | Path, overrides: Document) -> RunSpec:
+def resolve_run(source: RunSpec | Mapping[str, Any] | str | Path, overrides: Document) -> RunSpec:
     if isinstance(source, RunSpec):
         if not overrides:
             return source
@@ -75,7 +75,7 @@ def load_run(source: RunSpec | Mapping[str, Any] | str | Path, overrides: Docume
     return validate(RunSpec, override(document, overrides))
 
 
-def study_document(study: StudySource) -> Document:
+def read_study(study: StudySource) -> Document:
     if isinstance(study, Mapping):
         return {"name": "study"} | copy.deepcopy(dict(study))
     path = find_study(study)
@@ -107,7 +107,7 @@ def _whole(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def load_study(document: Document, overrides: Document, files: Files) -> StudySpec:
+def resolve_study(document: Document, overrides: Document, files: Files) -> StudySpec:
     """Validate a study and every configuration that its stages could reach."""
     document = override(document, overrides)
     for key in document.keys() - StudySpec.model_fields.keys():

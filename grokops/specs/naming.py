@@ -3,7 +3,7 @@
 import re
 
 from grokops.specs.dotted import Document, digest, flatten
-from grokops.specs.methods import source_digest
+from grokops.specs.plugins import source_digest
 from grokops.specs.run import RunSpec
 
 SYMBOLS = {
@@ -30,7 +30,7 @@ def parameters(spec: RunSpec) -> Document:
 
 
 def arm(spec: RunSpec) -> str:
-    return spec.regularizer.arm if spec.regularizer else "baseline"
+    return spec.regularizer.short_name if spec.regularizer else "baseline"
 
 
 def experiment_name(spec: RunSpec) -> str:
@@ -58,7 +58,7 @@ def differences(spec: RunSpec, reference: Document) -> Document:
     A method's keys go first, without those at which it simply acts in full from the start.
     """
     plain = reference | {"regularizer.ramp_shape": "linear", "regularizer.normalize": False}
-    if arm(spec) != "geomdr":
+    if not (spec.regularizer and spec.regularizer.is_geomdr):
         plain |= {"regularizer.lambda_max": 1.0, "regularizer.start": 0, "regularizer.ramp": 0}
     own = {key: v for key, v in parameters(spec).items() if not key.startswith(_UNLABELLED)}
     changed = [key for key, value in own.items() if plain.get(key) != value]

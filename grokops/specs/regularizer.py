@@ -1,19 +1,24 @@
 """The `[regularizer]` section: the method under study, and its schedule."""
 
-import math
 from typing import Any, Literal, Self
 
-from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from grokops.specs import limits
-from grokops.specs.base import Float, Int, Refusal, Section, is_stored, read_once
-from grokops.specs.messages import validate
-from grokops.specs.methods import BUILT_IN, Method, method_class, read_source
+from grokops.specs.base import Float, Int, Refusal
+from grokops.specs.dotted import NO_METHOD, Document
+from grokops.specs.interfaces import Method, Regularizer
+from grokops.specs.pluggable import Pluggable
+from grokops.specs.registries import METHODS
+
+GEOMDR = "geomdr"
 
 
-class RegularizerSpec(Section):
+class RegularizerSpec(Pluggable[Method]):
+    REGISTRY = METHODS
+
     kind: str = Field(
-        "geomdr",
+        GEOMDR,
         description="`geomdr`, `grokfast`, `orthograd`, your own as `file.py:Class` or "
         "`module:Class`, or `none` for the baseline.",
     )
@@ -46,33 +51,19 @@ class RegularizerSpec(Section):
     source: str | None = Field(None, description="Filled in from your method's file.", repr=False)
 
     @property
-    def arm(self) -> str:
-        """The method's name, without its file."""
-        return self.kind.rpartition(":")[2]
+    def is_geomdr(self) -> bool:
+        """The one method that engines compute themselves, and whose penalty a spectrum gives."""
+        return self.kind == GEOMDR
 
-    def strength(self, step: int) -> float:
-        """λ(t), which weighs the update from step t to t + 1."""
-        if step < self.start:
-            return 0.0
-        if step >= self.start + self.ramp:
-            return self.lambda_max
-        done = (step - self.start) / self.ramp
-        if self.ramp_shape == "cosine":
-            done = (1 - math.cos(math.pi * done)) / 2
-        return self.lambda_max * done
+    @classmethod
+    def _choices(cls) -> list[str]:
+        return [NO_METHOD, *super()._choices()]
 
-    def method(self) -> Method | None:
-        """The method as an object; None for GeomDR, which engines implement themselves."""
-        if self.kind == "geomdr":
-            return None
-        return method_class(self.kind, self.source).model_validate(self.params)
-
-    def unused(self) -> dict[str, str]:
-        if self.kind == "geomdr":
-            return {"params": "kinds other than geomdr", "source": "your own method"}
-        return dict.fromkeys(
-            ("d_star", "normalize"), "geomdr; other methods take regularizer.params"
-        )
+    @classmethod
+    def _checked_params(cls, plugin: Any, data: Document, which: str) -> Document:
+        if data.get("layers") is not None and not issubclass(plugin, Regularizer):
+            raise Refusal("layers", data["layers"], "applies only to penalties on hidden layers")
+        return super()._checked_params(plugin, data, which)
 
     @model_validator(mode="after")
     def _normalised_spares_something(self) -> Self:
@@ -87,31 +78,3 @@ class RegularizerSpec(Section):
     @classmethod
     def _as_set(cls, layers: tuple[int, ...] | None) -> tuple[int, ...] | None:
         return layers and tuple(sorted(set(layers)))
-
-    @model_validator(mode="before")
-    @classmethod
-    def _resolve_method(cls, data: Any, info: ValidationInfo) -> Any:
-        kind = data.get("kind", "geomdr") if isinstance(data, dict) else "geomdr"
-        if kind == "geomdr" or not isinstance(kind, str) or is_stored(info):
-            return data
-        if kind not in BUILT_IN and ":" not in kind:
-            allowed = f"none, geomdr, {', '.join(BUILT_IN)}, file.py:Class or module:Class"
-            raise Refusal("kind", kind, f"should be {allowed}")
-        try:
-            source = (
-                None if kind in BUILT_IN else read_once(info, read_source, kind.rpartition(":")[0])
-            )
-            model = method_class(kind, source)
-        except SystemExit:
-            reason = 'its file calls sys.exit(); put that under if __name__ == "__main__"'
-            raise Refusal("kind", kind, reason) from None
-        except Exception as error:  # the user's file may raise anything
-            raise Refusal("kind", kind, f"{type(error).__name__}: {error}") from None
-        if model.__abstractmethods__:
-            raise Refusal("kind", kind, f"does not define {', '.join(model.__abstractmethods__)}")
-        if data.get("layers") is not None and not hasattr(model, "penalty"):
-            raise Refusal("layers", data["layers"], "applies only to penalties on hidden layers")
-        for key in data.keys() & (model.model_fields.keys() - cls.model_fields.keys()):
-            raise Refusal(key, data[key], f"unknown key; did you mean regularizer.params.{key}?")
-        params = validate(model, data.get("params", {}), "regularizer.params.")
-        return data | {"params": params.model_dump(mode="json", by_alias=True), "source": source}

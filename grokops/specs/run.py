@@ -1,19 +1,22 @@
 """One run: its model, optimiser, loss and grok criterion, around a task and a method."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field, ValidationInfo, model_validator
 
 from grokops.specs import limits
-from grokops.specs.base import Float, Frozen, Int, Refusal, Section, is_stored
+from grokops.specs.base import Float, Frozen, Int, Refusal, is_stored
 from grokops.specs.dotted import NO_METHOD, Document, digest
-from grokops.specs.methods import FROM_A_FILE, Method, source_digest
-from grokops.specs.regularizer import RegularizerSpec
+from grokops.specs.interfaces import Method
+from grokops.specs.loss import LossSpec
+from grokops.specs.model import ModelSpec
+from grokops.specs.optimizer import OptimizerSpec
+from grokops.specs.plugins import FROM_A_FILE, source_digest
+from grokops.specs.regularizer import GEOMDR, RegularizerSpec
 from grokops.specs.task import TaskSpec
 
 Seed = Annotated[Int, Field(ge=0, le=limits.SEED)]
-Beta = Annotated[Float, Field(ge=0, lt=1)]
 # Keys newer than the first release, at the values that keep its behaviour. There they stay out of
 # every digest, since stored hashes and the names of Optuna's studies may never change.
 _ADDED_KEYS = {
@@ -24,92 +27,6 @@ _ADDED_KEYS = {
     "task.table.train": None,
 }
 _READING = {"path", "layout", "split_column"}  # how a table was found; its content is the identity
-
-
-class ModelSpec(Section):
-    kind: Literal["transformer", "mlp"] = Field("transformer", description="The architecture.")
-    width: Int = Field(
-        32, ge=2, le=limits.WIDTH, description="Hidden width. On `perm` tasks 64; MLP: 128."
-    )
-    depth: Int = Field(
-        2, ge=1, le=limits.DEPTH, description="Encoder layers, or the MLP's residual blocks (3)."
-    )
-    heads: Int = Field(4, ge=1, description="The Transformer's attention heads.")
-    feedforward: Int = Field(
-        64,
-        ge=1,
-        le=limits.FEEDFORWARD,
-        description="Inner width of a two-matrix block. On `perm` tasks 128; MLP: its width.",
-    )
-    block: Literal["pre", "pre-single", "post", "post-single"] = Field(
-        "pre", description="The MLP's block: LayerNorm first or last, and two matrices or one."
-    )
-    embedding: Int = Field(8, ge=1, le=limits.WIDTH, description="The MLP's embedding width.")
-    position_std: Float = Field(
-        0.02, ge=0, description="Standard deviation of the Transformer's initial positions."
-    )
-    init_scale: Float = Field(1.0, gt=0, description="Multiplies every initial parameter.")
-
-    @property
-    def hidden_layers(self) -> int:
-        return self.depth + (self.kind == "mlp")
-
-    @property
-    def rows_per_example(self) -> int:
-        """In a hidden layer."""
-        return 2 if self.kind == "transformer" else 1
-
-    @property
-    def post_norm(self) -> bool:
-        return self.block.startswith("post")
-
-    @property
-    def single(self) -> bool:
-        return self.block.endswith("single")
-
-    def unused(self) -> dict[str, str]:
-        if self.kind == "transformer":
-            return dict.fromkeys(("embedding", "block"), "the mlp")
-        unused = dict.fromkeys(("heads", "position_std"), "the transformer")
-        return unused | ({"feedforward": "blocks with two matrices"} if self.single else {})
-
-    @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
-        if self.kind == "transformer" and self.width % self.heads:
-            divisors = [str(k) for k in range(1, self.width + 1) if self.width % k == 0]
-            reason = f"must divide model.width = {self.width}: one of {', '.join(divisors)}"
-            raise Refusal("heads", self.heads, reason)
-        return self
-
-
-class OptimizerSpec(Section):
-    kind: Literal["adamw", "muon"] = Field(
-        "adamw", description="`muon` takes the blocks' matrices, and leaves the rest to AdamW."
-    )
-    lr: Float = Field(1e-3, gt=0, description="Learning rate. Transformer on `perm` tasks: 3e-4.")
-    weight_decay: Float = Field(
-        0.1, ge=0, description="Decoupled, on every parameter. Transformer on `perm` tasks: 1.0."
-    )
-    betas: tuple[Beta, Beta] = Field((0.9, 0.999), description="AdamW's moment decays.")
-    eps: Float = Field(1e-8, gt=0, description="AdamW's ε.")
-    momentum: Beta = Field(0.95, description="Muon's momentum.")
-    clip_norm: Float | None = Field(
-        None, gt=0, description="Clips the whole gradient to this norm. Absent: no clipping."
-    )
-
-    def unused(self) -> dict[str, str]:
-        return {} if self.kind == "muon" else {"momentum": "muon"}
-
-
-class LossSpec(Frozen):
-    kind: Literal["softmax", "stablemax"] = Field(
-        "softmax", description="What turns logits into probabilities for the cross-entropy."
-    )
-    dtype: Literal["float32", "float64"] = Field(
-        "float32",
-        description="Precision of the loss alone; the network stays in float32. In float32 the "
-        "label's gradient rounds to zero at losses near 1e-7.",
-    )
 
 
 class GrokSpec(Frozen):
@@ -185,7 +102,7 @@ class RunSpec(Frozen):
     @model_validator(mode="after")
     def _check(self, info: ValidationInfo) -> Self:
         model, method = self.model, self.regularizer
-        if method and method.kind == "geomdr" and method.d_star >= model.width:
+        if method and method.is_geomdr and method.d_star >= model.width:
             reason = f"must be below model.width = {model.width}"
             raise Refusal("regularizer.d_star", method.d_star, reason)
         if method and method.layers and not set(method.layers) <= set(range(model.hidden_layers)):
@@ -235,7 +152,7 @@ def identity(spec: RunSpec) -> Document:
     if spec.regularizer:
         method = document["regularizer"]
         if spec.regularizer.source is not None:
-            method["kind"] = spec.regularizer.arm
+            method["kind"] = spec.regularizer.short_name
             method["source"] = source_digest(spec.regularizer.source)
         if spec.regularizer.layers == tuple(range(spec.model.hidden_layers)):
             del method["layers"]
@@ -259,14 +176,9 @@ def _dependent_defaults(data: Mapping[str, Any]) -> Document:
             "model": {"width": 64, "feedforward": 128},
             "optimizer": {"lr": 3e-4, "weight_decay": 1.0},
         }
-    if data.get("regularizer") is not None and given("regularizer", "kind", "geomdr") == "geomdr":
+    if data.get("regularizer") is not None and given("regularizer", "kind", GEOMDR) == GEOMDR:
         defaults["regularizer"] = geomdr
     return defaults
-
-
-def without_regularizer(spec: RunSpec) -> RunSpec:
-    """The run that `spec` is identical to until its regulariser starts."""
-    return spec.model_copy(update={"regularizer": None, "name": None})
 
 
 def yardstick(spec: RunSpec) -> Document:
@@ -290,7 +202,3 @@ def layers_with_a_tail(spec: RunSpec) -> tuple[int, ...]:
     if method and model.kind == "mlp" and 2 * model.embedding <= method.d_star:
         return tuple(layer for layer in layers if layer > 0)
     return layers
-
-
-def strength(spec: RunSpec, step: int) -> float:
-    return spec.regularizer.strength(step) if spec.regularizer else 0.0

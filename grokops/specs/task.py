@@ -8,7 +8,10 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationInfo, model_validator
 
 from grokops.specs import limits
-from grokops.specs.base import Float, Int, Refusal, Section, is_stored, read_once
+from grokops.specs.base import Float, Int, Refusal, is_stored, read_once
+from grokops.specs.interfaces import Task, TaskShape
+from grokops.specs.pluggable import Pluggable
+from grokops.specs.registries import TASKS
 from grokops.specs.tables.reading import read_table
 from grokops.specs.tables.table import Layout, Table
 
@@ -29,7 +32,9 @@ TaskName = Literal[
 ]
 
 
-class TaskSpec(Section):
+class TaskSpec(Pluggable[Task]):
+    REGISTRY = TASKS
+
     name: TaskName = Field("div", description="The operation, or `table` for your own.")
     modulus: Int = Field(
         97, ge=2, le=limits.SYMBOLS, description="p, for arithmetic. Division needs a prime."
@@ -68,6 +73,10 @@ class TaskSpec(Section):
         return math.factorial(self.degree) if self.is_permutation else self.modulus
 
     @property
+    def shape(self) -> TaskShape:
+        return TaskShape(2, self.vocabulary, self.vocabulary)
+
+    @property
     def examples(self) -> int:
         if self.table:
             return int((self.table.results() >= 0).sum())
@@ -84,11 +93,9 @@ class TaskSpec(Section):
         return train, validation, examples - train - validation
 
     def unused(self) -> dict[str, str]:
-        unused = {}
-        if self.is_permutation or self.name == "table":
+        unused = super().unused()
+        if "modulus" in unused:
             unused["modulus"] = "arithmetic tasks"
-        if not self.is_permutation:
-            unused["degree"] = "the perm tasks"
         if self.name != "table":
             unused |= dict.fromkeys(
                 ("path", "layout", "split_column", "table"), 'task.name = "table"'

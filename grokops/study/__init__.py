@@ -1,1 +1,1 @@
-"""Studies: their stages, the scheduling of their runs, and their mirror in Optuna."""
+"""A study: its stages, standing, search, and their mirrors."""

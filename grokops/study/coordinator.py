@@ -1,25 +1,22 @@
-"""The loops that take a lone run, or a study, from what the store has to its end."""
+"""The loop that takes a study from what the store has to its end."""
 
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from grokops.specs.naming import experiment_name
-from grokops.specs.run import RunSpec
+from grokops.execution import timing
+from grokops.execution.session import POLL_SECONDS, Session
+from grokops.execution.wants import Scored
 from grokops.study import forecast
 from grokops.study.planner import Planner
-from grokops.study.priorities import Want, wants
+from grokops.study.priorities import wants
 from grokops.study.publishing import Presenter, Publisher
 from grokops.study.record import Invocation, StudyRecord
-from grokops.study.results import Scored, Standing
-from grokops.study.session import Session
+from grokops.study.standing import Standing
 from grokops.study.succession import announce_edits, earlier_record, make_way
-from grokops.tracking.registry import RegisteredModel, Version
-from grokops.tracking.runs import Target
 
 log = logging.getLogger("grokops")
 _LONG_STUDY_STEPS = 100_000  # below this, timing a study would take much of its time
-_POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -30,24 +27,6 @@ class Progress:
 
 
 Watcher = Callable[[Progress], None]
-
-
-def train_run(spec: RunSpec, session: Session, watch: Watcher) -> tuple[Scored, Version | None]:
-    target = Target(spec)
-    while True:
-        scored = Scored.of(target, session.runs.find(target))
-        todo = [Want(scored)] if scored.outcome.status == "unfinished" else []
-        if session.meet([scored]) or not session.advance(todo):
-            continue
-        if not todo:
-            model = RegisteredModel(session.store, f"{experiment_name(spec)}-runs")
-            versions = session.register_all(model, [scored] if scored.finished else [])
-            model.describe(session.runs.by_id)
-            return scored, next(iter(versions), None)
-        left = forecast.seconds_left([scored], {}, session.scheduler.paces, slots=1)
-        watch(Progress([scored], None, left))
-        while not (session.collect(_POLL_SECONDS) or session.scheduler.has_room(1)):
-            pass
 
 
 def train_study(
@@ -82,7 +61,7 @@ def train_study(
             if scored := next(pending, None):
                 if not session.register(publisher.model, scored):
                     deferred.add(scored.target.hash)
-            elif session.collect(_POLL_SECONDS) or session.scheduler.has_room(slots):
+            elif session.collect(POLL_SECONDS) or session.scheduler.has_room(slots):
                 break
     session.register_all(publisher.model, list(publisher.unregistered(whole)))
     publisher.show(whole, final=True)
@@ -101,14 +80,12 @@ def _invoked(
 
 def _announce_duration(guessed: Standing, session: Session) -> None:
     todo = forecast.remaining(guessed)
-    if sum(forecast.steps_left(scored, None) for scored in todo) < _LONG_STUDY_STEPS:
+    if sum(timing.steps_left(scored, None) for scored in todo) < _LONG_STUDY_STEPS:
         return
     if not (slots := session.pool.slots):
         return
-    paces = forecast.measure(todo, session.pool, session.compute)
-    low, high = (
-        forecast.duration(h * 3600) for h in forecast.forecast(guessed, paces, slots).hours
-    )
+    paces = timing.measure(todo, session.pool, session.compute)
+    low, high = (timing.duration(h * 3600) for h in forecast.forecast(guessed, paces, slots).hours)
     log.info(
         f"{len(todo)} of {len(guessed.runs)} runs to train on {slots} worker(s): "
         f"from {low} if all grok early to {high} if none does."
@@ -121,4 +98,4 @@ def _progress(guessed: Standing, session: Session) -> Progress:
     if not (ends := forecast.typical_ends(guessed)):
         return Progress(active, guessed, None)
     todo, paces = forecast.remaining(guessed), session.scheduler.paces
-    return Progress(active, guessed, forecast.seconds_left(todo, ends, paces, session.pool.slots))
+    return Progress(active, guessed, timing.seconds_left(todo, ends, paces, session.pool.slots))

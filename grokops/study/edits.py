@@ -6,7 +6,7 @@ from pathlib import Path
 
 from grokops.errors import InputError
 from grokops.specs.dotted import Document
-from grokops.specs.methods import read_source, source_digest
+from grokops.specs.plugins import read_source, source_digest
 from grokops.specs.tables.reading import read_table
 from grokops.study.record import StudyRecord
 

@@ -9,10 +9,10 @@ from pydantic import ValidationError
 
 from grokops.errors import InputError
 from grokops.specs.dotted import Document, flatten, override
-from grokops.specs.files import StudySource, find_study, label_with, study_document, study_label
-from grokops.specs.messages import validate
+from grokops.specs.files import StudySource, find_study, label_with, read_study, study_label
 from grokops.specs.run import RunSpec
 from grokops.specs.study import StudySpec
+from grokops.specs.validation import validate
 from grokops.study.edits import changed_files
 from grokops.study.record import CRITERION, IMPORTED, StudyRecord, stored_records
 from grokops.tracking.store import Store
@@ -29,7 +29,7 @@ def find_record(
     file may have been edited; it only chooses among them.
     """
     records, overrides = stored_records(store), flatten(overrides)
-    document = study_document(study) if isinstance(study, Mapping) or find_study(study) else None
+    document = read_study(study) if isinstance(study, Mapping) or find_study(study) else None
     name = overrides.get("name", document["name"] if document else str(study))
     criterion = {key: value for key, value in overrides.items() if key.startswith(CRITERION)}
     baseline = _baseline_hash(document, overrides)

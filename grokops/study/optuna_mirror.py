@@ -14,8 +14,8 @@ from optuna.trial import FrozenTrial, TrialState
 from grokops.specs.dotted import digest
 from grokops.specs.run import without_added_keys
 from grokops.study.record import StudyRecord
-from grokops.study.results import Stage
 from grokops.study.search import as_choice, distributions, quiet
+from grokops.study.stages import Stage
 from grokops.tracking.database import create_once
 from grokops.tracking.location import sqlite_uri
 

@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING
 
 from grokops.specs.dotted import Document, digest, override
 from grokops.specs.files import first_base
-from grokops.specs.messages import validate
 from grokops.specs.run import RunSpec, yardstick
 from grokops.specs.study import PAPER_STAGE, StageSpec
+from grokops.specs.validation import validate
 from grokops.study.record import Configuration, StudyRecord
 from grokops.study.request import StudyRequest
-from grokops.study.results import Lookup, Stage, Standing, Trial, best
+from grokops.study.stages import Stage, Trial, best
+from grokops.study.standing import Lookup, Standing
 
 if TYPE_CHECKING:
     from grokops.study.search import Search

@@ -1,24 +1,15 @@
 """Which of a study's runs need more steps, most urgent first."""
 
+import math
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from grokops.study.forks import prefix_end
-from grokops.study.results import Scored, Standing, Trial
+from grokops.execution.wants import Scored, Want
+from grokops.specs.lineage import departure
+from grokops.study.stages import Trial
+from grokops.study.standing import Standing
 
 RACE_STEPS = 500
-
-
-@dataclass(frozen=True)
-class Want:
-    scored: Scored
-    steps: int | None = None  # at most so many in one segment
-    keep: frozenset[int] = field(default_factory=frozenset)  # where relatives will fork
-    until: int | None = None  # where a relative is waiting to fork now
-
-    @property
-    def step(self) -> int:
-        return self.scored.outcome.steps
 
 
 def _open_runs(trial: Trial | None) -> list[Scored]:
@@ -61,12 +52,12 @@ def _with_fork_points(ordered: list[Want], standing: Standing) -> list[Want]:
     }
     starts = defaultdict(set)
     for want in ordered:
-        if (method := want.scored.target.spec.regularizer) and not want.scored.run:
-            starts[want.scored.target.family].add(method.start)
+        if (parts := departure(want.scored.target.spec)) < math.inf and not want.scored.run:
+            starts[want.scored.target.family].add(int(parts))
 
     def kept(want: Want) -> frozenset[int]:
         target = want.scored.target
         ahead = starts[target.family] | (set() if target.spec.regularizer else announced)
-        return frozenset(step for step in ahead if 0 < step < prefix_end(target.spec))
+        return frozenset(step for step in ahead if 0 < step < departure(target.spec))
 
     return [replace(want, keep=kept(want)) for want in ordered]

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
+from grokops.execution.wants import Scored
 from grokops.specs.dotted import digest
 from grokops.study.optuna_mirror import OptunaMirror
-from grokops.study.results import Scored, Standing
+from grokops.study.standing import Standing
 from grokops.tracking.registry import RegisteredModel
 from grokops.tracking.store import Store
 from grokops.tracking.summaries import StudyHome

@@ -8,9 +8,10 @@ from pydantic import PrivateAttr
 from grokops.errors import GrokopsError, InputError
 from grokops.specs.base import STORED, Frozen
 from grokops.specs.dotted import Document
-from grokops.specs.messages import validate
-from grokops.specs.run import GrokSpec, RunSpec, without_regularizer
+from grokops.specs.lineage import without_regularizer
+from grokops.specs.run import GrokSpec, RunSpec
 from grokops.specs.study import StageSpec, StudySpec
+from grokops.specs.validation import validate
 from grokops.tracking.location import STORE_FORMAT, check_format
 from grokops.tracking.runs import Target
 from grokops.tracking.store import Store

@@ -10,9 +10,9 @@ from typing import Any
 from grokops.errors import InputError
 from grokops.specs.base import Files
 from grokops.specs.dotted import Document, flatten
-from grokops.specs.files import StudySource, load_study, study_document, study_label
+from grokops.specs.files import StudySource, read_study, resolve_study, study_label
 from grokops.specs.study import PAPER_STAGE, StudySpec
-from grokops.training.messages import Compute
+from grokops.training.jobs import Compute
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class StudyRequest:
         confirm: bool = False,
         race: bool = False,
     ) -> "StudyRequest":
-        document, changes = study_document(study), flatten(overrides or {})
-        spec = load_study(document, changes, files := Files())
+        document, changes = read_study(study), flatten(overrides or {})
+        spec = resolve_study(document, changes, files := Files())
         if paper and not spec.paper.winner:
             raise InputError(f"--paper: the study {spec.name!r} has no paper.winner")
         chosen = _with_ancestors(spec, [*stages, *[PAPER_STAGE] * paper])

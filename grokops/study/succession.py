@@ -6,7 +6,7 @@ from grokops.specs.naming import differences, parameters, settings_label
 from grokops.study.edits import changed_files
 from grokops.study.publishing import Presenter, Publisher
 from grokops.study.record import IMPORTED, StudyRecord, stored_records
-from grokops.study.results import Standing
+from grokops.study.standing import Standing
 from grokops.tracking.registry import RegisteredModel
 from grokops.tracking.runs import Runs
 from grokops.tracking.summaries import StudyHome

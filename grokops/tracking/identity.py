@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 
 from grokops.specs.base import STORED
 from grokops.specs.dotted import digest
-from grokops.specs.run import RunSpec, without_regularizer
+from grokops.specs.lineage import family
+from grokops.specs.run import RunSpec
 from grokops.tracking.artifacts import Artifacts
 
 HIDDEN = "mlflow.grokops."
@@ -62,7 +63,7 @@ def run_identity(
     except ValueError:
         return {}
     origin = "imported" if experiment.startswith("imported-") else "local"
-    hashes = {"spec_hash": spec.spec_hash, FAMILY: without_regularizer(spec).spec_hash}
+    hashes = {"spec_hash": spec.spec_hash, FAMILY: family(spec)}
     return {"origin": origin} | known | hashes | {ROLE: "run"}
 
 

@@ -184,9 +184,9 @@ class RegisteredModel:
         snapshot = run.checkpoint(step)
         if snapshot is None or snapshot.state is None:
             return None
-        from grokops.tracking.exporting import export_model  # which loads torch
+        from grokops.tracking.packaging import package_model  # which loads torch
 
-        files, accuracy = export_model(spec, snapshot.state.weights)
+        files, accuracy = package_model(spec, snapshot.state.weights)
         logged, examples = run.curve.at(step, "test/acc"), spec.task.sizes[2]
         if round(abs(accuracy - logged) * examples) > max(_FLIPS_ALLOWED, examples // 2000):
             log.warning(

@@ -14,14 +14,15 @@ from grokops.errors import GrokopsError
 from grokops.outcomes import Curve, Outcome, outcome
 from grokops.specs.base import STORED
 from grokops.specs.dotted import digest
+from grokops.specs.lineage import family
 from grokops.specs.naming import arm, configuration_label, experiment_name, run_name, trial_label
-from grokops.specs.run import GrokSpec, RunSpec, without_regularizer
+from grokops.specs.run import GrokSpec, RunSpec
 from grokops.tracking.artifacts import Artifacts
 from grokops.tracking.identity import FAMILY, ROLE, protected
 from grokops.tracking.provenance import version_tags
 from grokops.tracking.snapshot import DamagedSnapshot, History, Snapshot
 from grokops.tracking.store import Store
-from grokops.training.messages import Advance
+from grokops.training.jobs import Advance
 
 log = logging.getLogger("grokops")
 Origin = Literal["local", "imported", "adopted"]
@@ -42,7 +43,7 @@ class Target:
     @functools.cached_property
     def family(self) -> str:
         """Shared by the runs that are one and the same until their regularisers start."""
-        return without_regularizer(self.spec).spec_hash
+        return family(self.spec)
 
     @functools.cached_property
     def shape(self) -> str:

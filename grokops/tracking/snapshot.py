@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from grokops.outcomes import Curve, Ending
 from grokops.tracking.location import STORE_FORMAT, check_format
-from grokops.training.messages import Advance, Arithmetic, Arrays, Spectra, State
+from grokops.training.jobs import Advance, Arithmetic, Arrays, Spectra, State
 
 
 class DamagedSnapshot(Exception):

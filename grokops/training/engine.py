@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from grokops.models import Network
-from grokops.training.messages import Arrays, State
+from grokops.models.network import Network
+from grokops.training.jobs import Arrays, State
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from grokops.training.messages import Arrays
+from grokops.training.jobs import Arrays
 
 Kept = dict[str, Any]
 _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)

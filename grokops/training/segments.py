@@ -7,15 +7,16 @@ import traceback
 import numpy as np
 import torch
 
-from grokops import geometry
 from grokops.outcomes import Curve, Ending, collapse_step, end_step, grok_step, milestones
+from grokops.probes.spectrum import effective_dimension, entropy_rank, spectrum
 from grokops.specs.isolation import undisturbed
-from grokops.specs.run import penalised_layers, strength
-from grokops.training.choice import batch_key, choose_engine
+from grokops.specs.run import penalised_layers
+from grokops.specs.schedules import strength
 from grokops.training.engine import Engine, Evaluation
-from grokops.training.messages import Advance, Arithmetic, Checkpoint, Failure, Job, Segment
-from grokops.training.native.engine import NativeEngine
-from grokops.training.torch_engine import TorchEngine
+from grokops.training.engines.choice import batch_key, choose_engine
+from grokops.training.engines.native.engine import NativeEngine
+from grokops.training.engines.torch_engine import TorchEngine
+from grokops.training.jobs import Advance, Arithmetic, Checkpoint, Failure, Job, Segment
 
 Row = dict[str, float]
 
@@ -99,7 +100,7 @@ def _start_engine(arithmetic: Arithmetic, job: Job) -> Engine:
     if device.startswith("cuda:"):
         torch.cuda.set_device(device)  # or the first GPU would get a context from every worker
     if _is_batch(job):
-        from grokops.training.batched.engine import BatchedEngine
+        from grokops.training.engines.batched.engine import BatchedEngine
 
         specs, states = zip(*((s.spec, s.state) for s in job.segments), strict=True)
         return BatchedEngine(specs, states, device)
@@ -110,11 +111,11 @@ def _measure(evaluation: Evaluation) -> list[tuple[Row, np.ndarray]]:
     """For each run, the metrics that need no spec, and its spectra (layers, width)."""
     covariances = evaluation.covariances.cpu()
     finite = covariances.isfinite().all(-1, keepdim=True).all(-2, keepdim=True)
-    values = geometry.spectrum(covariances.where(finite, 0)).where(finite[..., 0], torch.nan)
+    values = spectrum(covariances.where(finite, 0)).where(finite[..., 0], torch.nan)
     columns = evaluation.scores | {"weight_norm": evaluation.weight_norm}
     for name, by_layer in (
-        ("effective_dim", geometry.effective_dimension(values)),
-        ("entropy_rank", geometry.entropy_rank(values)),
+        ("effective_dim", effective_dimension(values)),
+        ("entropy_rank", entropy_rank(values)),
         ("total_variance", values.sum(-1)),
     ):
         columns |= {f"{name}/layer{i}": column for i, column in enumerate(by_layer.T)}
@@ -186,7 +187,7 @@ class _Recorder:
         """Returns the events that this row is."""
         spec, method = self.spec, self.spec.regularizer
         row["reg/lambda"] = strength(spec, self.step)
-        if method and method.kind == "geomdr" and row["reg/lambda"]:
+        if method and method.is_geomdr and row["reg/lambda"]:
             values = spectra[list(penalised_layers(spec))]
             tails = values[:, method.d_star :]
             if method.normalize:

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from grokops.models import build_model
-from grokops.specs.methods import GradientTransform, Regularizer, neighbours_of
-from grokops.specs.run import OptimizerSpec, RunSpec, strength
+from grokops.specs.interfaces import GradientTransform, Regularizer
+from grokops.specs.optimizer import OptimizerSpec
+from grokops.specs.run import RunSpec
+from grokops.specs.schedules import strength
 from grokops.training.engine import Layout, initial_state, to_arrays
-from grokops.training.messages import State
+from grokops.training.jobs import State
 from grokops.training.method_state import MethodState
 
 _IDLE = "penalty/idle_steps"
@@ -54,9 +56,10 @@ class Learner:
         self.weights = self.layout.views(self.packed[0])
         self.gradients = self.layout.views(self.gradient)
         section = spec.regularizer
-        self.method = section.method() if section else None
-        self._neighbours = (
-            neighbours_of(section.kind, section.source) if section and section.source else None
+        self.method = section.plugin() if section else None
+        # GeomDR's value is read off the spectrum, and its gradient is known to be sound.
+        self.own_penalty = isinstance(self.method, Regularizer) and not (
+            section and section.is_geomdr
         )
         self.method_state = MethodState(("", *self.weights), state.method, device)
         # Steps on which a penalty had a value but no gradient, until it first has one; then −1.
@@ -67,7 +70,7 @@ class Learner:
     def calling_method(self) -> Iterator[None]:
         """With the files beside its own, and random numbers that depend only on the step."""
         seed = (self.spec.seed * 2_654_435_761 + self.step) % 2**63
-        with self._neighbours.visible() if self._neighbours else nullcontext():
+        with self.spec.regularizer.calling() if self.spec.regularizer else nullcontext():
             torch.default_generator.manual_seed(seed)
             if self.packed.is_cuda:
                 torch.cuda.manual_seed(seed)
@@ -108,7 +111,7 @@ class Learner:
     def state(self) -> State:
         weights, moments = self.layout.unpack(self.packed)
         optimizer = {**moments, **to_arrays(self.muon.momenta if self.muon else {})}
-        if isinstance(self.method, Regularizer):
+        if self.own_penalty:
             optimizer[_IDLE] = np.array(self.idle_steps, np.int64)
         return State(self.step, weights, optimizer, self.method_state.arrays())
 

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 
-from grokops.training.messages import Advance, Failure, Job
+from grokops.training.jobs import Advance, Failure, Job
 
 
 def environment(threads: int = 1) -> dict[str, str]:

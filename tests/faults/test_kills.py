@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from grokops.api import chores
+from grokops.api.status import list_models
 from grokops.tracking.location import Location
 from tests import lab
 from tests.faults import processes as p
@@ -21,7 +21,7 @@ def assert_as_if_undisturbed(store, document, undisturbed):
     assert lab.contents(store) == contents
     assert lab.without_ids(document) == lab.without_ids(result.to_dict())
     lab.assert_tidy(store)
-    versions = chores.list_models(Location.of(store))["models"]
+    versions = list_models(Location.of(store))["models"]
     assert sum(v["step"] == v["grok_step"] for v in versions) == result.runs["grok_step"].count()
     assert all("stable" in v["aliases"] for v in versions if v["step"] != v["grok_step"])
     assert [len(trials) for trials in lab.optuna_trials(store).values()] == [2, 2]

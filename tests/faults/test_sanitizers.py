@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from grokops.training.native.library import instruction_sets
+from grokops.training.engines.native.library import instruction_sets
 from tests import lab
 
 pytestmark = pytest.mark.slow
@@ -17,7 +17,10 @@ FLAGS = {
 @pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's runtime")
 @pytest.mark.parametrize("instruction_set", instruction_sets())
 def test_the_shape_tests_under_asan_and_ubsan(instruction_set, tmp_path):
-    library, source = tmp_path / "sanitized.so", lab.ROOT / "grokops/training/native/src/api.cpp"
+    library, source = (
+        tmp_path / "sanitized.so",
+        lab.ROOT / "grokops/training/engines/native/src/api.cpp",
+    )
     checks = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
     options = ["-std=c++17", "-O1", "-shared", "-fPIC", *checks, *FLAGS[instruction_set]]
     subprocess.run(["g++", *options, source, "-o", library], check=True)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import grokops
-from grokops.api import chores
+from grokops.api.status import list_models
 from grokops.tracking.location import Location
 from tests import lab
 from tests.faults import processes as p
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_mlflow_serves_the_champion(finished, tmp_path):
-    models = chores.list_models(Location.of(finished))["models"]
+    models = list_models(Location.of(finished))["models"]
     champion, port = (
         next(entry for entry in models if "champion" in entry["aliases"]),
         p.free_port(),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from grokops.reports.figures import dynamics, sweeps, timing
 from grokops.reports.figures.style import Arm, Plot
-from grokops.study.results import Standing
+from grokops.study.standing import Standing
 
 
 def plots(standing: Standing) -> Iterator[Plot]:

@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from grokops.execution.wants import Scored
 from grokops.outcomes import dimension_key
 from grokops.reports.figures.style import COLOURS, Arm, Plot, plain_ticks, wrapped
-from grokops.study.results import Scored
 
 _DECADES = 6
 

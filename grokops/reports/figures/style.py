@@ -8,7 +8,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from grokops.study.results import Scored, Trial
+from grokops.execution.wants import Scored
+from grokops.study.stages import Trial
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Shapes differ as well.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

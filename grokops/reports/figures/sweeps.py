@@ -9,7 +9,8 @@ from grokops.reports import statistics
 from grokops.reports.figures.style import COLOURS, GREY, Plot, plain_ticks, thousands, wrapped
 from grokops.reports.tables.rows import paper_figure
 from grokops.specs.naming import arm, differences, parameters, settings_label, short_key, show
-from grokops.study.results import Stage, Standing, Trial
+from grokops.study.stages import Stage, Trial
+from grokops.study.standing import Standing
 
 Points = list[tuple[float, float]]
 _MOST_LABELS = 16

@@ -3,7 +3,7 @@
 from grokops.reports.tables.conclusions import headline_table, ranking_table
 from grokops.reports.tables.stages import stage_table
 from grokops.reports.tables.table import Table
-from grokops.study.results import Standing
+from grokops.study.standing import Standing
 
 
 def study_tables(standing: Standing) -> list[Table]:

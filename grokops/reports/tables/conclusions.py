@@ -4,7 +4,8 @@ from grokops.reports import cells, findings, inference, statistics
 from grokops.reports.tables.rows import comparison, paper_figure, trial_row
 from grokops.reports.tables.table import Table
 from grokops.specs.naming import settings_label
-from grokops.study.results import Standing, Trial
+from grokops.study.stages import Trial
+from grokops.study.standing import Standing
 
 
 def headline_table(standing: Standing) -> Table:

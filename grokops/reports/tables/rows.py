@@ -4,7 +4,8 @@ from grokops.reports import cells, inference, statistics
 from grokops.specs.dotted import flatten
 from grokops.specs.naming import parameters
 from grokops.specs.study import PaperFigure
-from grokops.study.results import Standing, Trial
+from grokops.study.stages import Trial
+from grokops.study.standing import Standing
 
 DETAILS = ("Sustained step", "Median", "Seconds", "Each seed")  # too wide for a terminal
 _LEGEND = (

@@ -7,7 +7,8 @@ from grokops.reports.tables.rows import paper_figure, trial_row
 from grokops.reports.tables.table import Table
 from grokops.specs.naming import settings_label, short_key, show
 from grokops.specs.study import Range
-from grokops.study.results import Stage, Standing, Trial, best
+from grokops.study.stages import Stage, Trial, best
+from grokops.study.standing import Standing
 
 
 def stage_table(standing: Standing, stage: Stage) -> Table:

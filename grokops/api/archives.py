@@ -1,0 +1,64 @@
+"""Export and import. Each returns what `--json` prints."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from grokops.api.reading import read_standing
+from grokops.api.showing import log_reports
+from grokops.archive.exporting import write_archive
+from grokops.archive.importing import import_archive
+from grokops.archive.reading import open_archive
+from grokops.reports.pages import comparison_url, present
+from grokops.specs.dotted import Document
+from grokops.tracking.location import Location
+from grokops.tracking.store import reading, writing
+from grokops.tracking.ui import note_latest
+
+log = logging.getLogger("grokops")
+
+
+def export_study(
+    location: Location,
+    study: str,
+    overrides: Document,
+    path: str | Path,
+    slim: bool,
+    minimal: bool = False,
+) -> Document:
+    with reading(location) as store:
+        standing, _ = read_standing(store, study, overrides)
+        runs, size = write_archive(
+            standing, str(path), "minimal" if minimal else "slim" if slim else "whole"
+        )
+        return {"file": str(path), "runs": runs, "bytes": size}
+
+
+def import_studies(location: Location, paths: Sequence[Path], adopt: bool) -> Document:
+    with ExitStack() as stack:
+        log.info(f"Checking {', '.join(map(str, paths))}.")
+        archives = [stack.enter_context(open_archive(path)) for path in paths]
+        store = stack.enter_context(writing(location, "grokops import"))
+        studies: list[Document] = []
+        for archive in archives:
+            log.info(
+                f"Importing {archive.record.label}: {len(archive)} runs, its models and its report."
+            )
+            done = import_archive(archive, store, adopt, present)
+            label = done.standing.record.label
+            log_reports(done.store_runs, label)
+            if not studies:
+                note_latest(location, label)
+            if len(archives) > 1:
+                log.info(f"Ready: `grokops ui {label}` shows it, also while the rest come in.")
+            studies.append(
+                {
+                    "model_name": label,
+                    "runs": done.runs,
+                    "changed": done.changed,
+                    "without_weights": done.without_weights,
+                    "comparison_url": comparison_url(store, done.standing),
+                }
+            )
+        return {"studies": studies}

@@ -1,0 +1,110 @@
+"""A stored study into an archive."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from grokops.archive import containers
+from grokops.archive.format import ARCHIVE_FORMAT, CARRIED_TAGS, MANIFEST, RECORD, Manifest
+from grokops.errors import InputError
+from grokops.execution.wants import Scored
+from grokops.study.record import StudyRecord
+from grokops.study.stages import Trial, race
+from grokops.study.standing import Standing
+from grokops.tracking.runs import StoredRun
+from grokops.tracking.snapshot import Snapshot
+from grokops.training.jobs import State
+from grokops.version import VERSION
+
+Size = Literal["whole", "slim", "minimal"]
+
+
+def write_archive(standing: Standing, where: str, size: Size) -> tuple[int, int]:
+    """As a zip, unless `where` is a folder or ends in a slash. Returns its runs and its bytes."""
+    path = Path(where)
+    stored = {key: (s, s.run) for key, s in standing.runs.items() if s.run and _begun(s.run)}
+    tags = {
+        key: {name: run.tags[name] for name in sorted(run.tags) if name.startswith(CARRIED_TAGS)}
+        for key, (_, run) in stored.items()
+    }
+    manifest = Manifest(format=ARCHIVE_FORMAT, grokops=VERSION, runs=tags)
+    notable = standing.featured + _contenders(standing)
+    featured = {scored.target.hash for trial in notable for scored in trial.runs}
+    weighted = {"whole": set(stored), "slim": featured, "minimal": _champions(standing)}[size]
+    stable = standing.winner.most_accurate if standing.winner and size != "minimal" else None
+
+    def members() -> Iterator[tuple[str, bytes]]:
+        for key, (scored, run) in stored.items():
+            snapshot = _trimmed(scored, run, size, key in featured)
+            if (
+                stable
+                and stable[0].run is run
+                and stable[1] == run.history.step != scored.outcome.grok_step
+            ):
+                snapshot = dataclasses.replace(snapshot, state=run.load().state)
+            yield f"runs/{key}/run.safetensors", snapshot.encode(compact=size == "minimal")
+            if key in weighted and (grok := _grok_weights(scored, run)):
+                yield f"runs/{key}/grok.safetensors", grok.encode()
+        # Last, so that a folder whose export was cut short still lists only what it has.
+        yield RECORD, standing.record.encode()
+        yield MANIFEST, manifest.model_dump_json(indent=1).encode()
+
+    try:
+        if not (path.is_dir() or where.endswith("/")):
+            containers.write_zip(path, members())
+            return len(stored), path.stat().st_size
+        _check_ours(path)
+        containers.write_folder(path, members())
+        return len(stored), sum(containers.Folder(path).sizes().values())
+    except OSError as error:
+        raise InputError(f"could not write {path}: {error.strerror}") from None
+
+
+def _check_ours(folder: Path) -> None:
+    for name, parse in ((MANIFEST, Manifest.model_validate_json), (RECORD, StudyRecord.decode)):
+        try:
+            if (folder / name).exists():
+                parse((folder / name).read_bytes())
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{folder / name} is not an archive's; use another folder") from None
+
+
+def _contenders(standing: Standing) -> list[Trial]:
+    """Those that could still win. Whichever does must not lack its weights."""
+    stages = () if standing.finished else standing.stages.values()
+    return [t for s in stages if not s.spec.survey for t in race(s.trials) if not t.pruned]
+
+
+def _champions(standing: Standing) -> set[str]:
+    """The runs that `champion` and `baseline` name, or may come to."""
+    trials = (standing.baseline, standing.winner, *_contenders(standing))
+    return {trial.fastest.target.hash for trial in trials if trial and trial.fastest}
+
+
+def _begun(run: StoredRun) -> bool:
+    """One that failed or diverged at once has no curve, yet its stage is not decided without it."""
+    return bool(run.curve or run.history.error or run.history.diverged)
+
+
+def _trimmed(scored: Scored, run: StoredRun, size: Size, featured: bool) -> Snapshot:
+    whole, every = run.load(), scored.target.spec.eval_every
+    spectra = {s: v for s, v in whole.spectra.items() if size == "whole" or _thinned(s // every)}
+    if size == "minimal" and not featured:
+        spectra = {}
+    # A censored run keeps its state too, so that a larger budget can go on from it.
+    resumable = not scored.finished or (size == "whole" and scored.outcome.status == "censored")
+    whole = dataclasses.replace(whole, spectra=spectra, state=whole.state if resumable else None)
+    return whole.noting(checkpoints=(), forked_from=None, serial=0)
+
+
+def _grok_weights(scored: Scored, run: StoredRun) -> Snapshot | None:
+    step = scored.outcome.grok_step
+    if step is not None and (found := run.checkpoint(step)) and found.state:
+        return Snapshot(state=State(step, found.state.weights)).noting(step=step)
+    return None
+
+
+def _thinned(evaluation: int) -> bool:
+    digits = str(evaluation).rstrip("0")
+    return len(digits) <= 1 or digits in ("15", "25")

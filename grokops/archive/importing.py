@@ -1,0 +1,91 @@
+"""An archive into a store, apart from the runs that were trained there."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from grokops.archive.reading import Archive, ArchivedRun
+from grokops.outcomes import Curve
+from grokops.study.publishing import Presenter, Publisher
+from grokops.study.record import IMPORTED
+from grokops.study.standing import Standing
+from grokops.study.succession import make_way
+from grokops.tracking.mirror import mirror
+from grokops.tracking.registry import mend_versions
+from grokops.tracking.runs import Runs, StoredRun
+from grokops.tracking.snapshot import Snapshot
+from grokops.tracking.store import Store
+
+log = logging.getLogger("grokops")
+
+
+@dataclass(frozen=True)
+class Imported:
+    standing: Standing
+    store_runs: Runs
+    runs: int
+    changed: int
+    without_weights: int
+
+
+def import_archive(archive: Archive, store: Store, adopt: bool, present: Presenter) -> Imported:
+    label = IMPORTED + archive.record.label.removeprefix(IMPORTED)
+    runs, pinned, changed = Runs(store), {}, 0
+    mend_versions(runs)
+    for archived in archive.runs():
+        # The same run, at an earlier or later step; never another with the same spec.
+        twins = (
+            run
+            for run in runs.imported(archived.target)
+            if _agree(run.curve, archived.snapshot.curve)
+        )
+        run = next(twins, None) or runs.create(
+            archived.target, archive.record.baseline.spec, "imported"
+        )
+        changed += _update(run, archived)
+        run.set_tags(archived.tags)
+        if adopt:
+            run.adopt()
+        mirror(run, label)
+        pinned[archived.target.hash] = run.id
+    record = archive.record.model_copy(update={"label": label, "imported_runs": pinned})
+    make_way(record, runs, present)
+    standing, publisher = Standing.read(record, runs), Publisher(store, label, present)
+    publisher.show(standing, final=True)
+    missing = 0
+    for scored in list(publisher.unregistered(standing)):
+        assert scored.run and scored.outcome.grok_step is not None
+        missing += not publisher.model.register(
+            scored.run, scored.target.spec, scored.outcome.grok_step
+        )
+    publisher.set_aliases(standing)
+    if missing:
+        log.info(f"{missing} grokked run(s) came without weights, and get no model version.")
+    return Imported(standing, runs, len(pinned), changed, missing)
+
+
+def _agree(one: Curve, other: Curve) -> bool:
+    shared = min(len(one), len(other))
+    return np.array_equal(one["train/loss"][:shared], other["train/loss"][:shared])
+
+
+def _extent(snapshot: Snapshot) -> tuple[int, int, bool, bool]:
+    history = snapshot.history
+    return history.step, len(snapshot.curve), bool(snapshot.state), bool(history.error)
+
+
+def _update(run: StoredRun, archived: ArchivedRun) -> bool:
+    """Take from the archive whatever the run lacks."""
+    run.adopt_spec(archived.target.spec)
+    known, offered = run.load(), archived.snapshot
+    further = _extent(offered) > _extent(known)
+    snapshot = offered if further or not known.history.serial else known
+    kept = known.history.checkpoints
+    if archived.grok and ("grok", archived.grok.history.step) not in kept:
+        run.keep("grok", archived.grok)
+        kept = (*kept, ("grok", archived.grok.history.step))
+    elif snapshot is known:
+        return False
+    run.save(snapshot.noting(checkpoints=kept))
+    return True

@@ -1,0 +1,114 @@
+"""Opening an archive, which is checked from end to end before anything is imported."""
+
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from grokops.archive import containers
+from grokops.archive.containers import Container
+from grokops.archive.format import ARCHIVE_FORMAT, CARRIED_TAGS, MANIFEST, MEMBER, RECORD, Manifest
+from grokops.errors import InputError
+from grokops.outcomes import Curve, outcome
+from grokops.specs import limits
+from grokops.specs.run import RunSpec
+from grokops.study.record import StudyRecord
+from grokops.study.standing import Standing
+from grokops.tracking.location import check_format
+from grokops.tracking.runs import Target
+from grokops.tracking.snapshot import DamagedSnapshot, Snapshot
+from grokops.training.jobs import State
+
+
+@dataclass(frozen=True)
+class ArchivedRun:
+    target: Target
+    tags: dict[str, str]
+    snapshot: Snapshot
+    grok: Snapshot | None
+
+
+class Archive:
+    """An archive that has been checked from end to end."""
+
+    def __init__(self, file: Container, path: Path) -> None:
+        self._file, self._sizes = file, file.sizes()
+        for name, size in self._sizes.items():
+            if size > limits.ARCHIVE_MEMBER_BYTES:
+                limit = limits.ARCHIVE_MEMBER_BYTES >> 20
+                raise ValueError(f"{name} unpacks to more than the limit of {limit} MB")
+        if sum(self._sizes.values()) > limits.ARCHIVE_BYTES:
+            raise ValueError(
+                f"it unpacks to more than the limit of {limits.ARCHIVE_BYTES >> 30} GB"
+            )
+        for name in {MANIFEST, RECORD} - self._sizes.keys():
+            raise ValueError(f"it has no {name}")
+        manifest = file.read(MANIFEST)
+        check_format(json.loads(manifest)["format"], ARCHIVE_FORMAT, f"the archive {path}")
+        for name in self._sizes:
+            if not MEMBER.fullmatch(name):
+                raise ValueError(f"it holds {name!r}, which has no place in one")
+        self._manifest = Manifest.model_validate_json(manifest)
+        self.record = StudyRecord.decode(file.read(RECORD))
+        if not re.fullmatch(r"\w[\w.-]*", self.record.label):
+            raise ValueError(f"{self.record.label!r} is not a study's label")
+        self._targets = Standing(self.record, lambda _: None).runs
+        for run in self.runs():
+            _check_run(run)
+
+    def __len__(self) -> int:
+        return len(self._manifest.runs)
+
+    def runs(self) -> Iterator[ArchivedRun]:
+        for key, tags in self._manifest.runs.items():
+            snapshot, grok = (
+                Snapshot.decode(self._file.read(name)) if name in self._sizes else None
+                for name in (f"runs/{key}/run.safetensors", f"runs/{key}/grok.safetensors")
+            )
+            if snapshot is None or key not in self._targets:
+                raise ValueError(f"run {key} is listed, but is missing or not the study's")
+            carried = {name: tags[name] for name in tags if name.startswith(CARRIED_TAGS)}
+            yield ArchivedRun(self._targets[key].target, carried, snapshot, grok)
+
+
+def _check_run(run: ArchivedRun) -> None:
+    spec, curve = run.target.spec, run.snapshot.curve
+    history = run.snapshot.history
+    if (curve.columns or not (history.error or history.diverged)) and (
+        len({column.shape for column in curve.columns.values()}) != 1
+        or "seconds" not in curve.columns
+    ):
+        raise ValueError(f"the curve of run {run.target.hash} is incomplete")
+    outcome(Curve(curve.columns), spec, run.snapshot.history.step)
+    for snapshot in (run.snapshot, run.grok):
+        if snapshot and snapshot.state and not _fits(snapshot.state, spec):
+            raise ValueError(f"the weights of run {run.target.hash} do not fit its model")
+
+
+def _fits(state: State, spec: RunSpec) -> bool:
+    from grokops.models import build_model  # which loads torch
+
+    expected = {name: tuple(p.shape) for name, p in build_model(spec).named_parameters()}
+    return expected == {name: array.shape for name, array in state.weights.items()}
+
+
+@contextmanager
+def open_archive(path: Path) -> Iterator[Archive]:
+    damage = (zipfile.BadZipFile, zlib.error, EOFError, DamagedSnapshot, RuntimeError)
+    with ExitStack() as stack:
+        try:
+            archive = Archive(stack.enter_context(closing(containers.open_container(path))), path)
+        except InputError:
+            raise
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror or error}") from None
+        except (*damage, ValueError, KeyError, TypeError) as error:
+            reason = str(error).partition("\n")[0]
+            raise InputError(
+                f"{path} is damaged or not a grokops archive, so nothing was imported: {reason}"
+            ) from None
+        yield archive

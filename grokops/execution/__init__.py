@@ -1,0 +1,1 @@
+"""Running segments: what a lone run and a study both need."""

@@ -1,0 +1,127 @@
+"""Jobs on a Dask cluster. Workers need grokops, but no shared disk and no tracking server."""
+
+import logging
+import pickle
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from grokops.errors import GrokopsError, InputError
+from grokops.execution.pools import Results
+from grokops.training.jobs import Job
+from grokops.version import build
+
+log = logging.getLogger("grokops")
+_WATCH_SECONDS = 5
+
+
+def _checked_work() -> Callable[[str, bytes | None], Results | str]:
+    # Nested, so that it travels as code; and the job travels as bytes. Both then reach a worker
+    # whose grokops is another version, or missing, which can say so in place of crashing.
+    def grokops_segment(expected: str, job: bytes | None) -> "Results | str":
+        try:
+            from grokops import version
+        except ImportError:
+            return "no grokops"
+        found = version.build() if hasattr(version, "build") else version.VERSION
+        if found != expected:
+            return f"grokops {found}"
+        from grokops.training.worker import work
+
+        return work(pickle.loads(job)) if job else []
+
+    return grokops_segment
+
+
+class DaskPool:
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise InputError(
+                "--scheduler needs Dask: install grokops with its [dask] extra"
+            ) from None
+        self._address, self._work = address, _checked_work()
+        try:
+            self._client = distributed.Client(address, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"scheduler = {address!r}: {error}") from None
+        self._executor = self._client.get_executor(pure=False)
+        self._checked: set[str] = set()
+        self._paused: set[str] = set()
+        self._watched = -float("inf")
+        try:
+            if not self.slots:
+                log.info(f"Waiting for workers to join {address}.")
+        except GrokopsError:
+            self.close()
+            raise
+
+    @property
+    def slots(self) -> int:
+        try:
+            if self._client.status != "running":
+                raise OSError(f"the connection is {self._client.status}")
+            threads: dict[str, int] = self._client.nthreads()
+            self._check([address for address in threads if address not in self._checked])
+            self._watch_memory()
+        except OSError as error:
+            raise self._lost(error) from None
+        return sum(threads.values())
+
+    def _check(self, workers: list[str]) -> None:
+        if not workers:
+            return
+        answers = self._client.run(self._work, build(), None, workers=workers, on_error="ignore")
+        for address, answer in answers.items():
+            if isinstance(answer, str):
+                about = self._client.scheduler_info(n_workers=-1)["workers"].get(address, {})
+                raise InputError(
+                    f"the Dask worker {about.get('name', '')} at {address} has {answer}, "
+                    f"but this is grokops {build()}; install the same code there"
+                )
+            self._checked.add(address)
+
+    def _watch_memory(self) -> None:
+        """A worker that is short of memory takes no work, and tells only its own log."""
+        if time.monotonic() - self._watched < _WATCH_SECONDS:
+            return
+        self._watched = time.monotonic()
+        workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        paused = {address for address, about in workers.items() if about["status"] == "paused"}
+        for address in sorted(paused - self._paused):
+            log.warning(
+                f"The Dask worker {workers[address]['name']} at {address} has paused, near its "
+                f"memory limit of {workers[address]['memory_limit'] / 1e9:.2g} GB, and takes no "
+                "work. Start it again with a larger --memory-limit."
+            )
+        self._paused = paused
+
+    def _lost(self, error: BaseException) -> GrokopsError:
+        return GrokopsError(
+            f"lost the Dask scheduler {self._address}: {error}. Nothing stored is lost: "
+            "run the same command to go on."
+        )
+
+    def submit(self, job: Job) -> Future[Results]:
+        outer: Future[Results] = Future()
+
+        def relay(inner: Future[Results | str]) -> None:
+            try:
+                result = inner.result()
+                if isinstance(result, str):  # a late worker, which `slots` is about to name
+                    raise GrokopsError(f"a Dask worker has {result}")
+                outer.set_result(result)
+            except BaseException as error:
+                outer.set_exception(RuntimeError(repr(error)))
+
+        self._executor.submit(self._work, build(), pickle.dumps(job)).add_done_callback(relay)
+        return outer
+
+    def lost_worker(self, error: BaseException) -> bool:
+        """Dask itself moves a dead worker's job. What is left is worth another try, unless the
+        scheduler has gone or a worker is unfit, for which `slots` raises."""
+        return self.slots >= 0
+
+    def close(self) -> None:
+        self._client.close(timeout=2)

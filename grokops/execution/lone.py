@@ -1,0 +1,32 @@
+"""The loop that takes a lone run from what the store has to its end."""
+
+from collections.abc import Callable
+
+from grokops.execution import timing
+from grokops.execution.session import POLL_SECONDS, Session
+from grokops.execution.wants import Scored, Want
+from grokops.specs.naming import experiment_name
+from grokops.specs.run import RunSpec
+from grokops.tracking.registry import RegisteredModel, Version
+from grokops.tracking.runs import Target
+
+
+def train_run(
+    spec: RunSpec, session: Session, watch: Callable[[Scored, float | None], None]
+) -> tuple[Scored, Version | None]:
+    """`watch` is told of the run, and of the most seconds that it has left."""
+    target = Target(spec)
+    while True:
+        scored = Scored.of(target, session.runs.find(target))
+        todo = [Want(scored)] if scored.outcome.status == "unfinished" else []
+        if session.meet([scored]) or not session.advance(todo):
+            continue
+        if not todo:
+            model = RegisteredModel(session.store, f"{experiment_name(spec)}-runs")
+            versions = session.register_all(model, [scored] if scored.finished else [])
+            model.describe(session.runs.by_id)
+            return scored, next(iter(versions), None)
+        left = timing.seconds_left([scored], {}, session.scheduler.paces, slots=1)
+        watch(scored, left)
+        while not (session.collect(POLL_SECONDS) or session.scheduler.has_room(1)):
+            pass

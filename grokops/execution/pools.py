@@ -1,0 +1,92 @@
+"""Where jobs run: local processes, or any `concurrent.futures.Executor`."""
+
+import dataclasses
+import itertools
+import os
+import signal
+from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future
+from contextlib import suppress
+from typing import Protocol
+
+import loky
+
+from grokops.training import worker
+from grokops.training.jobs import Advance, Failure, Job
+
+Results = list[Advance | Failure]
+
+
+class Pool(Protocol):
+    @property
+    def slots(self) -> int:
+        """How many jobs it can run at once, now."""
+
+    def submit(self, job: Job) -> Future[Results]: ...
+
+    def lost_worker(self, error: BaseException) -> bool:
+        """Whether a future's exception means only that the job should be tried again."""
+
+    def close(self) -> None: ...
+
+
+def usable_cores() -> int:
+    """Physical cores, within this process's affinity and its container's quota."""
+    return int(loky.cpu_count(only_physical_cores=True))
+
+
+class LocalPool:
+    """An executor for each process, so that a worker's death costs only its own segment.
+
+    They are loky's, which unlike the standard library's do not run the user's script again.
+    The slots take the `devices` in turn.
+    """
+
+    def __init__(self, slots: int, threads: int, devices: Sequence[str] = ("cpu",)) -> None:
+        self.slots, self._threads, self._devices = slots, threads, devices
+        self._last: dict[int, tuple[loky.ProcessPoolExecutor, Future[Results]]] = {}
+
+    def submit(self, job: Job) -> Future[Results]:
+        slot = next(i for i in itertools.count() if i not in self._last or self._last[i][1].done())
+        if job.compute.device == "cuda":
+            device = self._devices[slot % len(self._devices)]
+            job = dataclasses.replace(job, compute=dataclasses.replace(job.compute, device=device))
+        if slot in self._last:
+            with suppress(BrokenExecutor):
+                return self._submit(slot, self._last[slot][0], job)
+        environment = worker.environment(self._threads)
+        start = {"initializer": worker.start, "initargs": (os.getpid(),)}
+        return self._submit(slot, loky.ProcessPoolExecutor(1, env=environment, **start), job)
+
+    def _submit(self, slot: int, executor: loky.ProcessPoolExecutor, job: Job) -> Future[Results]:
+        # A new process inherits the mask, so Ctrl-C cannot hit it before it ignores that.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            future: Future[Results] = executor.submit(worker.work, job)
+            self._last[slot] = (executor, future)
+            return future
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def lost_worker(self, error: BaseException) -> bool:
+        return isinstance(error, BrokenExecutor)
+
+    def close(self) -> None:
+        for executor, _ in self._last.values():
+            executor.shutdown(wait=True, kill_workers=True)
+
+
+class ExecutorPool:
+    """The caller's own executor, which stays the caller's to shut down."""
+
+    def __init__(self, executor: Executor, slots: int) -> None:
+        self.slots, self._executor = slots, executor
+
+    def submit(self, job: Job) -> Future[Results]:
+        return self._executor.submit(worker.work, job)
+
+    def lost_worker(self, error: BaseException) -> bool:
+        return False
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,217 @@
+"""Handing segments to workers, and storing what comes back."""
+
+import logging
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, replace
+from time import sleep
+
+from grokops.errors import GrokopsError
+from grokops.execution.forks import fork, inherit
+from grokops.execution.pools import Pool, Results
+from grokops.execution.wants import Want
+from grokops.outcomes import milestones
+from grokops.specs.lineage import departure
+from grokops.specs.run import RunSpec
+from grokops.tracking.runs import Runs, StoredRun, Target
+from grokops.tracking.snapshot import History, Snapshot
+from grokops.training.engines.choice import batch_key, batch_limit, choose_engine
+from grokops.training.jobs import Advance, Compute, Failure, Job, Segment
+
+log = logging.getLogger("grokops")
+SEGMENT_SECONDS = 10.0  # the most work that a kill can cost each worker
+_DEATHS_ALLOWED = 5  # of workers on one segment, before its run is blamed
+
+
+@dataclass(frozen=True)
+class _Flight:
+    target: Target
+    run: StoredRun | None  # None: it gets created when its first segment is back
+    before: Snapshot
+    parent: StoredRun | None
+
+
+class Scheduler:
+    def __init__(self, runs: Runs, pool: Pool, compute: Compute, baseline: RunSpec | None) -> None:
+        self.runs, self.pool, self.compute, self._baseline = runs, pool, compute, baseline
+        self._flights: dict[Future[Results], list[_Flight]] = {}
+        self._deaths: Counter[str] = Counter()
+        self._batch_deaths: Counter[str | None] = Counter()
+        self._announced: set[str] = set()
+        self._jobs = self._flown = 0
+        self._spent: dict[str, tuple[float, int]] = {}  # by shape: seconds and steps
+
+    @property
+    def paces(self) -> dict[str, float]:
+        """For each shape, the seconds that a step has taken a worker in this command."""
+        return {shape: seconds / steps for shape, (seconds, steps) in self._spent.items() if steps}
+
+    @property
+    def batched(self) -> bool:
+        return self.compute.device.startswith("cuda")
+
+    @property
+    def active(self) -> list[Target]:
+        return [flight.target for flights in self._flights.values() for flight in flights]
+
+    def has_room(self, slots: int) -> bool:
+        """Whether a worker has died or joined since the last dispatch, when there were `slots`."""
+        return len(self._flights) < self._flown or self.pool.slots > slots
+
+    def dispatch(self, wants: Sequence[Want]) -> None:
+        free = self.pool.slots - len(self._flights)
+        ready = self._ready(wants)
+        queue = (
+            list(ready)
+            if self.batched
+            else [want for _, want in zip(range(free), ready, strict=False)]
+        )
+        while free > 0 and queue:
+            group = self._batch(queue, free)
+            queue = [want for want in queue if not any(want is taken for taken in group)]
+            flights = [self._begin(want) for want in group]
+            segments = tuple(map(_segment, group, flights))
+            # Short at first, so that there is soon something to show.
+            self._jobs += 1
+            seconds = SEGMENT_SECONDS / (5 if self._jobs <= self.pool.slots else 1)
+            self._flights[self.pool.submit(Job(segments, self.compute, seconds))] = flights
+            free -= 1
+        self._flown = len(self._flights)
+
+    def _ready(self, wants: Sequence[Want]) -> Iterator[Want]:
+        """In order. A new run whose prefix a relative is still training gives that one its turn."""
+        busy = {target.hash for target in self.active}
+        families = defaultdict(list)
+        for want in wants:
+            families[want.scored.target.family].append(want)
+        for want in wants:
+            target, run = want.scored.target, want.scored.run
+            parts = departure(target.spec)
+            if parts < math.inf and not (run and run.curve) and target.hash not in busy:
+                start = int(min(parts, target.spec.steps))
+                relatives = families[target.family]
+                leaders = (other for other in relatives if self._leads(other, want, start, busy))
+                if leader := next(leaders, None):
+                    want = replace(leader, until=start)
+            if want.scored.target.hash not in busy:
+                busy.add(want.scored.target.hash)
+                yield want
+
+    def _leads(self, relative: Want, want: Want, start: int, busy: set[str]) -> bool:
+        """Whether the relative is on its way to a state at `start` that `want` could fork from."""
+        target, run = relative.scored.target, relative.scored.run
+        if relative is want or not relative.step < start <= departure(target.spec):
+            return False
+        if target.spec.regularizer and not relative.step and target.hash not in busy:
+            return False
+        needed = choose_engine(want.scored.target.spec, self.compute)
+        history = run.history if run else History()
+        coming = choose_engine(target.spec, self.compute, history.arithmetic_at(history.step))
+        return coming == needed and history.trained_only_by(needed, until=start)
+
+    def _batch(self, queue: list[Want], free: int) -> list[Want]:
+        spec = queue[0].scored.target.spec
+        if not self.batched or (key := batch_key(spec)) is None:
+            return queue[:1]
+        alike = [want for want in queue if batch_key(want.scored.target.spec) == key]
+        size = min(batch_limit(spec), -(-len(alike) // free))
+        # A batch whose worker died is halved, until the run at fault is alone.
+        return alike[: max(1, size >> self._batch_deaths[key])]
+
+    def _begin(self, want: Want) -> _Flight:
+        target, run, parent = want.scored.target, want.scored.run, None
+        before = run.load() if run else Snapshot()
+        if (
+            run
+            and before.curve
+            and not (before.state and before.state.optimizer)
+            and before.history.step
+        ):
+            log.info(f"{run.name} was imported without its state, so it is trained anew.")
+            run, before = None, Snapshot()
+        if not before.curve:
+            before, parent = fork(target, self.runs, choose_engine(target.spec, self.compute))
+        return _Flight(target, run, before, parent)
+
+    def collect(self, timeout: float) -> list[StoredRun]:
+        """Wait for jobs to end, and store their segments. Returns the runs that changed."""
+        if not self._flights:
+            sleep(timeout)
+        changed = []
+        for future in wait(self._flights, timeout, FIRST_COMPLETED).done:
+            flights = self._flights.pop(future)
+            for flight, result in zip(flights, self._results(future, flights), strict=False):
+                if flight.run is None or flight.run.id in self.runs.by_id:  # else it was deleted
+                    changed.append(self._store(flight, result))
+        return changed
+
+    def _results(self, future: Future[Results], flights: list[_Flight]) -> Results:
+        error, key = future.exception(), flights[0].target.hash
+        if error is None:
+            self._deaths.pop(key, None)
+            return future.result()
+        if not self.pool.lost_worker(error):
+            raise GrokopsError(f"the executor failed: {error!r}") from error
+        if len(flights) > 1:
+            self._batch_deaths[batch_key(flights[0].target.spec)] += 1
+        else:
+            self._deaths[key] += 1
+        if self._deaths[key] < _DEATHS_ALLOWED:
+            log.warning("A worker died; it is replaced, and its segment redone.")
+            return []
+        reason = f"{error}\nIts worker died {_DEATHS_ALLOWED} times in a row; is memory short?"
+        return [Failure(reason)]
+
+    def _store(self, flight: _Flight, result: Advance | Failure) -> StoredRun:
+        run, before = flight.run or self.runs.create(flight.target, self._baseline), flight.before
+        run.adopt_spec(flight.target.spec)
+        if flight.parent:
+            before = inherit(run, before, flight.parent)
+        if isinstance(result, Failure):
+            run.save(before.noting(error=result.traceback))
+            ending = "".join(result.traceback.rpartition('  File "')[1:]).rstrip()
+            log.warning(f"{run.name} failed; MLflow has traceback.txt in run {run.id}:\n{ending}")
+        else:
+            self._announce(run, before.history, result)
+            run.append(before, result)
+            seconds, steps = self._spent.get(flight.target.shape, (0.0, 0))
+            steps += result.state.step - before.history.step
+            self._spent[flight.target.shape] = (seconds + result.elapsed, steps)
+        return run
+
+    def _announce(self, run: StoredRun, before: History, result: Advance) -> None:
+        """Each thing once: a change of engine, and one that a new run would not have got."""
+        used, earlier = result.arithmetic, before.arithmetic_at(before.step)
+        if earlier not in (None, used):
+            log.info(
+                f"{run.name} goes on with the {used} from step {before.step:,}, "
+                f"which the {earlier} reached."
+            )
+        notices = list(result.notices)
+        if earlier == used != choose_engine(run.spec, self.compute):
+            notices.append(
+                f"Runs begun on the {used} go on with it; raise `replica` to start anew."
+            )
+        for notice in notices:
+            if notice not in self._announced:
+                self._announced.add(notice)
+                log.warning(notice)
+
+
+def _segment(want: Want, flight: _Flight) -> Segment:
+    spec, before = flight.target.spec, flight.before
+    step = before.history.step
+    limits = [
+        limit for limit in (want.until, want.steps and step + want.steps) if limit and limit > step
+    ]
+    return Segment(
+        spec=spec,
+        state=before.state,
+        milestones=milestones(before.curve, spec),
+        evaluated=step in before.curve["step"][-1:],
+        until=min(limits, default=None),
+        keep=want.keep,
+        begun=before.history.arithmetic_at(step),
+    )

@@ -1,0 +1,144 @@
+"""The part of coordinating that a lone run and a study share: train, store, mirror, register."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from grokops.execution.interrupts import Interrupts
+from grokops.execution.pools import Pool
+from grokops.execution.replay import replay_grok_step
+from grokops.execution.scheduler import Scheduler
+from grokops.execution.wants import Scored, Want
+from grokops.specs.plugins import check_helpers
+from grokops.specs.run import RunSpec
+from grokops.tracking.mirror import mirror, stop
+from grokops.tracking.registry import RegisteredModel, Version, mend_versions
+from grokops.tracking.runs import Runs, StoredRun
+from grokops.tracking.store import Store
+from grokops.training.engines.choice import choose_engine
+from grokops.training.jobs import Compute
+
+log = logging.getLogger("grokops")
+POLL_SECONDS = 0.25
+_NAMES_SHOWN = 3
+
+
+class Session:
+    """One command's work on a store. On leaving it, no run of its own shows as running."""
+
+    def __init__(
+        self,
+        store: Store,
+        pool: Pool,
+        compute: Compute,
+        study: str | None = None,
+        baseline: RunSpec | None = None,
+    ) -> None:
+        """For a study: its label, and the baseline by which its runs are named."""
+        self.store, self.pool, self.compute = store, pool, compute
+        self.study = study
+        self.runs = Runs(store)
+        self.scheduler = Scheduler(self.runs, pool, compute, baseline)
+        self._interrupts = Interrupts()
+        self._met: dict[str, StoredRun] = {}
+        self._unmirrored: dict[str, StoredRun] = {}
+
+    def __enter__(self) -> "Session":
+        self._stop_runs()
+        mend_versions(self.runs)
+        self._interrupts.hold()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind in (None, KeyboardInterrupt):
+                self._stop_runs()
+            else:  # as when the terminal has gone; but the store itself may be what failed
+                with suppress(Exception):
+                    self._stop_runs()
+        finally:
+            self._interrupts.release()
+
+    def _stop_runs(self) -> None:
+        # We hold the lock, so no one else is training them. On a server, a colleague may be.
+        for run in (self._met if self.store.location.server else self.runs.by_id).values():
+            stop(run)
+
+    def meet(self, scored_runs: Iterable[Scored]) -> bool:
+        """Take up stored runs not seen before. True if a failed one now gets another try."""
+        retried, foreign = False, Counter[str]()
+        for scored in scored_runs:
+            run, spec = scored.run, scored.target.spec
+            if run is None or run.id in self._met:
+                continue
+            self._met[run.id] = self._unmirrored[run.id] = run
+            run.adopt_spec(spec)
+            if (ours := spec.regularizer) and ours.source and (theirs := run.spec.regularizer):
+                check_helpers(ours.kind, theirs.kind, ours.source)
+            if scored.outcome.status == "failed":
+                log.info(f"{run.name} failed before, and gets another try.")
+                run.save(run.load().noting(error=None))
+                retried = True
+            elif scored.finished:
+                used = {stretch.arithmetic for stretch in run.history.stretches}
+                foreign.update(map(str, used - {choose_engine(spec, self.compute)}))
+        for engine, count in foreign.items():
+            log.info(f"Reusing {count} run(s) of the {engine}; raise `replica` to train anew.")
+        return retried
+
+    def advance(self, wants: Sequence[Want]) -> bool:
+        """Hand out work, and only then bring MLflow up to date, so that no worker waits for it.
+
+        False if a run turns out to have been deleted, which makes `wants` out of date.
+        """
+        self.scheduler.dispatch(wants)
+        active = {want.scored.run.id for want in wants if want.scored.run}
+        stale = {
+            i: run for i, run in self._met.items() if run.status == "RUNNING" and i not in active
+        }
+        intact = True
+        for run in (self._unmirrored | stale).values():
+            if not mirror(run, self.study, run.id in active):
+                log.info(f"{run.name} was deleted in MLflow, so it is trained anew.")
+                self.store.forget_deleted_experiments()
+                self.runs.forget(self._met.pop(run.id))
+                intact = False
+        self._unmirrored.clear()
+        return intact
+
+    def collect(self, timeout: float) -> list[StoredRun]:
+        self._interrupts.deliver()
+        changed = self.scheduler.collect(timeout)
+        for run in changed:
+            self._met[run.id] = self._unmirrored[run.id] = run
+        return changed
+
+    def register(self, model: RegisteredModel, scored: Scored) -> Version | None:
+        """From the stored weights of the run's grok step, if it has both."""
+        run, step = scored.run, scored.outcome.grok_step
+        if run is None or step is None:
+            return None
+        self._interrupts.deliver()
+        return model.register(run, scored.target.spec, step)
+
+    def register_all(self, model: RegisteredModel, scored_runs: Iterable[Scored]) -> list[Version]:
+        """Replays the runs whose weights are missing, and warns once of those where it cannot."""
+        versions, weightless = [], []
+        for scored in scored_runs:
+            run, step = scored.run, scored.outcome.grok_step
+            version = self.register(model, scored)
+            if version is None and run and step is not None and run.checkpoint(step) is None:
+                if replay_grok_step(run, scored.target.spec, step, self.pool):
+                    version = self.register(model, scored)
+                else:
+                    weightless.append(run.name)
+            versions += [version] if version else []
+        if weightless:
+            more = len(weightless) - _NAMES_SHOWN
+            log.warning(
+                "No model version, as the weights of the grok step are not stored, for "
+                + "; ".join(weightless[:_NAMES_SHOWN])
+                + (f"; and {more} more." if more > 0 else ".")
+            )
+        return versions

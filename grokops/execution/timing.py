@@ -1,0 +1,82 @@
+"""How long runs have left, and how long a step takes here."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from grokops.execution.pools import Pool
+from grokops.execution.wants import Scored
+from grokops.specs.lineage import departure
+from grokops.specs.naming import arm
+from grokops.training.engines.choice import batch_key, batch_limit
+from grokops.training.jobs import Advance, Compute, Job, Segment
+
+_PROBE_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Pace:
+    seconds: float  # a step of one run, on one worker
+    state_bytes: int
+    metrics: int
+
+
+def steps_left(scored: Scored, typical: float | None) -> int:
+    """If it ends at the `typical` step (or, past that, a little later); None: at its budget."""
+    spec, outcome = scored.target.spec, scored.outcome
+    inherited = min(departure(spec), spec.steps) if departure(spec) < math.inf else 0
+    reached = outcome.steps or int(inherited)
+    if outcome.grok_step is not None:
+        end: float = outcome.grok_step + spec.grok.tail
+    else:
+        end = spec.steps if typical is None else max(typical, 1.2 * reached)
+    return max(0, int(min(end, spec.steps)) - reached)
+
+
+def seconds_left(
+    todo: Sequence[Scored], ends: dict[str, float], paces: dict[str, float], slots: int
+) -> float | None:
+    """`paces` has the seconds a step of each shape trained so far, which stand in for the others,
+    as the longest of `ends` does for an arm without one. With no `ends`: up to each budget."""
+    if not (paces and slots):
+        return None
+    usual, longest = fmean(paces.values()), max(ends.values(), default=None)
+    each = [
+        steps_left(s, ends.get(arm(s.target.spec), longest)) * paces.get(s.target.shape, usual)
+        for s in todo
+    ]
+    return max([sum(each) / slots, *each])
+
+
+def measure(todo: Sequence[Scored], pool: Pool, compute: Compute) -> dict[str, Pace]:
+    """Time a few steps of each shape, with its method on. Nothing is stored."""
+    groups = defaultdict(list)
+    for scored in todo:
+        groups[scored.target.shape].append(scored.target.spec)
+    paces = {}
+    for key, specs in groups.items():
+        spec = specs[0].model_copy(update={"steps": 10**9})
+        if spec.regularizer:
+            on = spec.regularizer.model_copy(update={"start": 0, "ramp": 0})
+            spec = spec.model_copy(update={"regularizer": on})
+        together = compute.device.startswith("cuda") and batch_key(spec)
+        count = min(len(specs), 25, batch_limit(spec)) if together else 1
+        first = pool.submit(Job((Segment(spec, until=2),) * count, compute))  # this warms it up
+        if first.exception() or not isinstance(warm := first.result()[0], Advance):
+            continue
+        timed = pool.submit(
+            Job((Segment(spec, warm.state, evaluated=True),) * count, compute, _PROBE_SECONDS)
+        )
+        if not timed.exception() and isinstance(result := timed.result()[0], Advance):
+            size = 3 * sum(array.nbytes for array in result.state.weights.values())
+            seconds = result.seconds / max(1, result.state.step - warm.state.step)
+            paces[key] = Pace(seconds, size, len(warm.curve.columns))
+    return paces
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

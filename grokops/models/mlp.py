@@ -1,0 +1,37 @@
+"""The GeomDR paper's MLP."""
+
+import torch
+from torch import Tensor, nn
+
+from grokops.models.layers import Linear, take_rows
+from grokops.models.network import FeedForward, Network
+from grokops.specs.interfaces import Model, TaskShape
+
+
+class MLP(Model):
+    width: int
+    depth: int
+    feedforward: int
+    block: str
+    embedding: int
+
+    def build(self, task: TaskShape) -> nn.Module:
+        return _MLP(self, task.classes)
+
+
+class _MLP(Network):
+    def __init__(self, spec: MLP, vocabulary: int) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(vocabulary, spec.embedding)
+        self.project = Linear(2 * spec.embedding, spec.width)
+        self.blocks = nn.ModuleList(
+            FeedForward(spec.width, spec.feedforward, spec.block) for _ in range(spec.depth)
+        )
+        self.classifier = Linear(spec.width, vocabulary)
+
+    def activations(self, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
+        a, b = (take_rows(self.embedding.weight, tokens) for tokens in pairs.unbind(-1))
+        hidden = [self.project(torch.cat([a, b], dim=-1))]
+        for block in self.blocks:
+            hidden.append(block(hidden[-1]))
+        return self.classifier(hidden[-1]), hidden

@@ -1,0 +1,69 @@
+"""The GeomDR paper's Transformer, an encoder of two tokens."""
+
+import torch
+from torch import Tensor, nn
+
+from grokops.models.layers import LayerNorm, Linear, head_sigmoid, linear, take_rows
+from grokops.models.network import FeedForward, Network
+from grokops.specs.interfaces import Model, TaskShape
+
+
+class Transformer(Model):
+    width: int
+    depth: int
+    feedforward: int
+    heads: int
+    position_std: float
+
+    def build(self, task: TaskShape) -> nn.Module:
+        return _Transformer(self, task.classes)
+
+
+class EncoderLayer(nn.Module):
+    """A pre-norm `nn.TransformerEncoderLayer`, initialised alike, for exactly two tokens."""
+
+    def __init__(self, spec: Transformer) -> None:
+        super().__init__()
+        self.heads = spec.heads
+        self.norm = LayerNorm(spec.width)
+        self.qkv = Linear(spec.width, 3 * spec.width)
+        self.out = Linear(spec.width, spec.width)
+        self.feedforward = FeedForward(spec.width, spec.feedforward)
+        nn.init.xavier_uniform_(self.qkv.weight)
+        nn.init.zeros_(self.qkv.bias)
+        nn.init.zeros_(self.out.bias)
+
+    def forward(self, h: Tensor, index: Tensor | None = None) -> Tensor:
+        """(2n, width) → (2n, width). With `index`, the input is h[index], projected before it
+        is gathered: the first layer has only 2 · vocabulary distinct rows."""
+        x = self.norm(h)
+        weights, biases = self.qkv.weight.chunk(3, dim=-2), self.qkv.bias.chunk(3, dim=-1)
+        q, k, v = (linear(x, w, b) for w, b in zip(weights, biases, strict=True))
+        if index is not None:
+            h, q, k, v = (take_rows(rows, index) for rows in (h, q, k, v))
+        q, k, v = (rows.unflatten(-2, (2, -1)) for rows in (q, k, v))  # (2, n, width)
+        (k0, k1), (v0, v1) = k.split(1, dim=-3), v.split(1, dim=-3)
+        # A softmax over two keys is a sigmoid: each head gives v1 + σ(q·(k0 − k1)/√d) (v0 − v1).
+        mixed = torch.addcmul(v1, head_sigmoid(q * (k0 - k1), self.heads), v0 - v1)
+        out: Tensor = self.feedforward(h + self.out(mixed.flatten(-3, -2)))
+        return out
+
+
+class _Transformer(Network):
+    def __init__(self, spec: Transformer, vocabulary: int) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(vocabulary, spec.width)
+        self.position = nn.Parameter(spec.position_std * torch.randn(2, spec.width))
+        self.blocks = nn.ModuleList(EncoderLayer(spec) for _ in range(spec.depth))
+        self.norm = LayerNorm(spec.width)
+        self.classifier = Linear(spec.width, vocabulary)
+
+    def activations(self, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
+        # Row 2 · token + position; a token outside the vocabulary then lies outside the table.
+        table = (self.embedding.weight.unsqueeze(-2) + self.position.unsqueeze(-3)).flatten(-3, -2)
+        index = torch.cat([2 * pairs[..., 0], 2 * pairs[..., 1] + 1], dim=-1)
+        hidden = [self.blocks[0](table, index)]
+        for block in list(self.blocks)[1:]:
+            hidden.append(block(hidden[-1]))
+        first, second = hidden[-1].unflatten(-2, (2, -1)).unbind(-3)
+        return self.classifier(self.norm((first + second) / 2)), hidden

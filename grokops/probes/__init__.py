@@ -1,0 +1,1 @@
+"""Measures of a model at a step."""

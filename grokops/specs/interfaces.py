@@ -1,0 +1,69 @@
+"""The classes that built-in and users' plug-ins derive from. Importing them loads no torch."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from grokops.specs.base import Frozen
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class TaskShape:
+    """What a model is told of its task."""
+
+    length: int
+    vocabulary: int | None  # None: the inputs are real-valued
+    classes: int
+
+
+class Model(Frozen):
+    """An architecture. Its pydantic fields are the spec's `model.params`."""
+
+    @abstractmethod
+    def build(self, task: TaskShape) -> "nn.Module":
+        """A module from inputs (n, task.length) to logits (n, task.classes). It is seeded."""
+
+
+class Task(Frozen):
+    """A data set. Its pydantic fields are the spec's `task.params`."""
+
+    @abstractmethod
+    def examples(self) -> tuple[Any, ...]:
+        """(inputs, labels), or (inputs, labels, is_train), as arrays, tensors or lists.
+
+        Inputs are (n, length): whole numbers are tokens, and floats are features.
+        """
+
+
+class Loss(Frozen):
+    """What training lowers. Its pydantic fields are the spec's `loss.params`."""
+
+    @abstractmethod
+    def loss(self, logits: "Tensor", labels: "Tensor") -> "Tensor":
+        """Of each example: (n, classes), (n,) → (n,)."""
+
+
+class Regularizer(Frozen):
+    """A penalty on the hidden layers. Its pydantic fields are the spec's `regularizer.params`."""
+
+    @abstractmethod
+    def penalty(self, hidden: "list[Tensor]", state: "dict[str, Tensor]") -> "Tensor":
+        """A scalar, added to the loss times λ(t).
+
+        `hidden` has one (rows, width) tensor a layer. Tensors and numbers put in `state` are
+        there at the next step, also after a resume.
+        """
+
+
+class GradientTransform(Frozen):
+    """A change to each gradient. Its pydantic fields are the spec's `regularizer.params`."""
+
+    @abstractmethod
+    def transform(self, weight: "Tensor", grad: "Tensor", state: "dict[str, Tensor]") -> "Tensor":
+        """The gradient that the optimiser sees for one parameter, whose own `state` this is."""
+
+
+Method = Regularizer | GradientTransform

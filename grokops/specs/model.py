@@ -1,0 +1,74 @@
+"""The `[model]` section."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from grokops.specs import limits
+from grokops.specs.base import Float, Int, Refusal
+from grokops.specs.interfaces import Model
+from grokops.specs.pluggable import Pluggable
+from grokops.specs.registries import MODELS
+
+
+class ModelSpec(Pluggable[Model]):
+    REGISTRY = MODELS
+
+    kind: Literal["transformer", "mlp"] = Field("transformer", description="The architecture.")
+    width: Int = Field(
+        32, ge=2, le=limits.WIDTH, description="Hidden width. On `perm` tasks 64; MLP: 128."
+    )
+    depth: Int = Field(
+        2, ge=1, le=limits.DEPTH, description="Encoder layers, or the MLP's residual blocks (3)."
+    )
+    heads: Int = Field(4, ge=1, description="The Transformer's attention heads.")
+    feedforward: Int = Field(
+        64,
+        ge=1,
+        le=limits.FEEDFORWARD,
+        description="Inner width of a two-matrix block. On `perm` tasks 128; MLP: its width.",
+    )
+    block: Literal["pre", "pre-single", "post", "post-single"] = Field(
+        "pre", description="The MLP's block: LayerNorm first or last, and two matrices or one."
+    )
+    embedding: Int = Field(8, ge=1, le=limits.WIDTH, description="The MLP's embedding width.")
+    position_std: Float = Field(
+        0.02, ge=0, description="Standard deviation of the Transformer's initial positions."
+    )
+    init_scale: Float = Field(1.0, gt=0, description="Multiplies every initial parameter.")
+
+    @property
+    def hidden_names(self) -> tuple[str, ...]:
+        """The submodules whose outputs are its hidden layers."""
+        patterns = self.built_in.hidden if self.built_in else ()
+        names = (name.replace("*", str(i)) for name in patterns for i in range(self.depth))
+        return tuple(dict.fromkeys(names))
+
+    @property
+    def hidden_layers(self) -> int:
+        return len(self.hidden_names)
+
+    @property
+    def rows_per_example(self) -> int:
+        """In a hidden layer."""
+        return 2 if self.kind == "transformer" else 1
+
+    @property
+    def post_norm(self) -> bool:
+        return self.block.startswith("post")
+
+    @property
+    def single(self) -> bool:
+        return self.block.endswith("single")
+
+    def unused(self) -> dict[str, str]:
+        single = {"feedforward": "blocks with two matrices"} if self.single else {}
+        return super().unused() | single
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if "heads" not in self.unused() and self.width % self.heads:
+            divisors = [str(k) for k in range(1, self.width + 1) if self.width % k == 0]
+            reason = f"must divide model.width = {self.width}: one of {', '.join(divisors)}"
+            raise Refusal("heads", self.heads, reason)
+        return self

@@ -1,0 +1,124 @@
+"""A section of a spec that names a plug-in: a built-in one, or a user's with its text."""
+
+import importlib
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from pydantic import JsonValue, ValidationInfo, model_validator
+
+from grokops.errors import InputError
+from grokops.specs.base import Refusal, Section, is_stored, read_once
+from grokops.specs.dotted import Document
+from grokops.specs.plugins import neighbours_of, plugin_class, read_source
+from grokops.specs.registries import BuiltIn, Registry
+from grokops.specs.validation import validate
+
+Plugin = TypeVar("Plugin")
+
+
+class Pluggable(Section, Generic[Plugin]):
+    REGISTRY: ClassVar[Registry]
+    if TYPE_CHECKING:  # each section declares them last, as labels follow the order of keys
+        params: dict[str, JsonValue] = {}
+        source: str | None = None
+
+    @property
+    def which(self) -> str:
+        """As the spec names it."""
+        return str(getattr(self, self.REGISTRY.key))
+
+    @property
+    def short_name(self) -> str:
+        """Without its file."""
+        return self.which.rpartition(":")[2]
+
+    @property
+    def built_in(self) -> BuiltIn | None:
+        return self.REGISTRY.built_in.get(self.which)
+
+    @property
+    def own_text(self) -> str | None:
+        """That of a user's plug-in."""
+        return None if self.built_in else self.source
+
+    def __hash__(self) -> int:
+        return hash(self.which)
+
+    def plugin(self) -> Plugin:
+        """As an object. For a user's, this runs its text."""
+        built_in = self.built_in
+        fields = {key: getattr(self, key) for key in built_in.keys} if built_in else {}
+        if built_in is None or built_in.params:
+            fields |= self.params
+        found: Plugin = self._class(self.which, self.own_text).model_validate(fields)
+        return found
+
+    def calling(self) -> AbstractContextManager[None]:
+        """For each call of a user's plug-in, which may import the files beside its own."""
+        text = self.own_text
+        return nullcontext() if text is None else neighbours_of(self.which, text).visible()
+
+    def unused(self) -> dict[str, str]:
+        registry, built_in = self.REGISTRY, self.built_in
+        takers: dict[str, list[str]] = {}
+        for name, other in registry.built_in.items():
+            for key in other.keys:
+                takers.setdefault(key, []).append(name)
+        own = built_in.keys if built_in else ()
+        unused = {key: ", ".join(names) for key, names in takers.items() if key not in own}
+        if built_in and not built_in.params:
+            with_params = [name for name, other in registry.built_in.items() if other.params]
+            unused["params"] = ", ".join([*with_params, f"your own {registry.noun}"])
+            unused["source"] = f"your own {registry.noun}"
+        return unused
+
+    @classmethod
+    def _class(cls, which: str, source: str | None) -> Any:
+        if built_in := cls.REGISTRY.built_in.get(which):
+            module, _, name = built_in.where.partition(":")
+            return getattr(importlib.import_module(f"grokops.{module}"), name)
+        if source is None:
+            raise InputError(f"there is no {cls.REGISTRY.noun} {which!r}; upgrade grokops")
+        return plugin_class(which, source, cls.REGISTRY.bases)
+
+    @classmethod
+    def _choices(cls) -> list[str]:
+        return list(cls.REGISTRY.built_in)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _resolve(cls, data: Any, info: ValidationInfo) -> Any:
+        """New input gets its plug-in's text, and every one of its params."""
+        registry, key = cls.REGISTRY, cls.REGISTRY.key
+        if not isinstance(data, dict) or is_stored(info):
+            return data
+        which = data.get(key, cls.model_fields[key].default)
+        if not isinstance(which, str) or "source" not in cls.model_fields:
+            return data
+        built_in = registry.built_in.get(which)
+        if built_in and not built_in.params:
+            return data
+        if not (built_in or ":" in which):
+            allowed = f"{', '.join(cls._choices())}, file.py:Class or module:Class"
+            raise Refusal(key, which, f"should be {allowed}")
+        try:
+            source = None if built_in else read_once(info, read_source, which.rpartition(":")[0])
+            plugin = cls._class(which, source)
+        except SystemExit:
+            reason = 'its file calls sys.exit(); put that under if __name__ == "__main__"'
+            raise Refusal(key, which, reason) from None
+        except Exception as error:  # the user's file may raise anything
+            raise Refusal(key, which, f"{type(error).__name__}: {error}") from None
+        return data | {"params": cls._checked_params(plugin, data, which), "source": source}
+
+    @classmethod
+    def _checked_params(cls, plugin: Any, data: Document, which: str) -> Document:
+        registry = cls.REGISTRY
+        if plugin.__abstractmethods__:
+            reason = f"does not define {', '.join(plugin.__abstractmethods__)}"
+            raise Refusal(registry.key, which, reason)
+        prefix = f"{registry.section}.params."
+        for key in data.keys() & (plugin.model_fields.keys() - cls.model_fields.keys()):
+            raise Refusal(key, data[key], f"unknown key; did you mean {prefix}{key}?")
+        params = validate(plugin, data.get("params", {}), prefix)
+        return dict(params.model_dump(mode="json", by_alias=True))

@@ -1,0 +1,78 @@
+"""Validation errors as lines that name the key, the value and what is allowed."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from grokops.errors import InputError
+from grokops.specs.base import Files, Refusal
+from grokops.specs.suggestions import suggestion
+
+Validated = TypeVar("Validated", bound=BaseModel)
+
+
+def validate(
+    model: type[Validated],
+    document: Mapping[str, Any],
+    prefix: str = "",
+    files: Files | None = None,
+) -> Validated:
+    """Validate `document`, whose keys the user knows as `prefix` + key."""
+    try:
+        return model.model_validate(document, context=files)
+    except ValidationError as error:
+        # pydantic drops a bad item from its list, and may then call the list too short as well.
+        found = [e for e in error.errors() if not (e["type"] == "too_short" and e["input"])]
+        lines = dict.fromkeys(_line(model, details, prefix) for details in found or error.errors())
+        raise InputError("\n".join(lines)) from None
+
+
+def keys_of(model: type[BaseModel]) -> Iterator[str]:
+    """Every dotted key of a model, sections included."""
+    for name, field in model.model_fields.items():
+        yield name
+        for inner in (field.annotation, *get_args(field.annotation)):
+            if isinstance(inner, type) and issubclass(inner, BaseModel):
+                yield from (f"{name}.{key}" for key in keys_of(inner))
+
+
+def _line(model: type[BaseModel], details: ErrorDetails, prefix: str) -> str:
+    path = [str(part) for part in details["loc"]]
+    value, reason = details["input"], details["msg"].removeprefix("Input ")
+    cause = details.get("ctx", {}).get("error")
+    if isinstance(cause, InputError):
+        return str(cause)
+    if isinstance(cause, Refusal):
+        path, value, reason = [*path, cause.key], cause.value, cause.reason
+    elif isinstance(cause, ValueError):
+        reason = str(cause)
+    elif details["type"] == "missing":
+        return f"{prefix}{'.'.join(path)} is required"
+    elif details["type"] == "model_type":
+        inner = next((key for key in keys_of(model) if key.startswith(f"{'.'.join(path)}.")), None)
+        reason = "should be a table of keys"
+        if inner:
+            reason += f", such as {prefix}{inner}"
+    elif details["type"] == "tuple_type" and isinstance(value, dict):
+        reason = f"should be a list of tables, each under [[{prefix}{'.'.join(path)}]]"
+    elif details["type"] == "tuple_type":
+        reason = "should be a list, in square brackets"
+    elif details["type"] == "extra_forbidden":
+        key = ".".join(part for part in details["loc"] if isinstance(part, str))
+        reason = _unknown(key, list(keys_of(model)), prefix)
+    return f"{prefix}{'.'.join(path)} = {_shorten(value)}: {reason}"
+
+
+def _unknown(key: str, known: list[str], prefix: str) -> str:
+    section = key.rpartition(".")[0]
+    siblings = [k.rpartition(".")[2] for k in known if k.rpartition(".")[0] == section]
+    meant = suggestion(key, known)
+    hint = f"did you mean {prefix}{meant}? " if meant else ""
+    return f"unknown key; {hint}(allowed here: {', '.join(siblings) or 'none'})"
+
+
+def _shorten(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."

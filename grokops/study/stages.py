@@ -1,0 +1,142 @@
+"""Trials and stages: what each is worth, and which wins."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import Literal
+
+from grokops.execution.wants import Scored
+from grokops.specs.run import RunSpec, identity, yardstick
+from grokops.specs.study import StageSpec
+from grokops.study.record import Configuration
+
+TrialState = Literal["WAITING", "RUNNING", "COMPLETE", "PRUNED", "FAIL"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One configuration on some seeds."""
+
+    configuration: Configuration
+    runs: tuple[Scored, ...]
+    pruned: bool = False
+    plain: "Trial | None" = None  # in a paired stage: the same without the regulariser
+
+    @functools.cached_property
+    def state(self) -> TrialState:
+        statuses = {scored.outcome.status for scored in self.runs}
+        if "failed" in statuses:
+            return "FAIL"
+        if "unfinished" not in statuses:
+            return "COMPLETE"
+        if self.pruned:
+            return "PRUNED"
+        return "RUNNING" if any(scored.run for scored in self.runs) else "WAITING"
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("WAITING", "RUNNING")
+
+    @property
+    def spec(self) -> RunSpec:
+        """That of its first run."""
+        return self.runs[0].target.spec
+
+    def compares_with(self, other: "Trial") -> bool:
+        """Whether both learn the same examples, and are measured alike."""
+        ours, theirs = ((identity(t.spec)["task"], yardstick(t.spec)) for t in (self, other))
+        return ours == theirs
+
+    @functools.cached_property
+    def bounds(self) -> list[int]:
+        return [scored.at_least(scored.crossing) for scored in self.runs]
+
+    @property
+    def value(self) -> float | None:
+        """The mean of min(grok step, budget); for a pruned trial, a lower bound on it."""
+        return fmean(self.bounds) if self.state in ("COMPLETE", "PRUNED") else None
+
+    @property
+    def sd(self) -> float | None:
+        return stdev(self.bounds) if self.state == "COMPLETE" and len(self.runs) > 1 else None
+
+    @functools.cached_property
+    def crossed(self) -> int:
+        return sum(scored.crossing is not None for scored in self.runs)
+
+    @property
+    def run_ids(self) -> list[str | None]:
+        return [scored.run.id if scored.run else None for scored in self.runs]
+
+    @property
+    def final_accuracy(self) -> float:
+        """On the set that the study selects on."""
+        spec, accuracies = self.configuration.spec, []
+        key = "val/acc" if spec.task.validation_fraction else "test/acc"
+        for scored in self.runs:
+            column = scored.run.curve.until(scored.outcome.steps)[key] if scored.run else None
+            accuracies.append(0.0 if column is None or not len(column) else column[-1])
+        return fmean(accuracies)
+
+    @property
+    def most_accurate(self) -> tuple[Scored, int] | None:
+        """The run and step of its best kept weights, on the set that the study selects on. Of
+        equals, those of a grok step go first, and then the earliest."""
+        key = "val/acc" if self.spec.task.validation_fraction else "test/acc"
+        kept = [
+            ((-run.curve.at(step, key), step != scored.outcome.grok_step, step), scored, run)
+            for scored in self.runs
+            if (run := scored.run)
+            for step in run.kept_steps()
+            if step <= scored.outcome.steps and step in run.curve["step"]
+        ]
+        ranked = sorted(kept, key=lambda entry: entry[0])
+        return next(((s, rank[2]) for rank, s, run in ranked if run.checkpoint(rank[2])), None)
+
+    @property
+    def fastest(self) -> Scored | None:
+        grokked = [scored for scored in self.runs if scored.outcome.status == "grokked"]
+        return min(grokked, key=lambda scored: scored.at_least(scored.crossing), default=None)
+
+
+def best(trials: Sequence[Trial]) -> Trial | None:
+    """The lowest value among trials in which a run grokked; then more runs, then the first."""
+    eligible = [trial for trial in trials if trial.state == "COMPLETE" and trial.crossed]
+    return min(eligible, key=lambda trial: (fmean(trial.bounds), -trial.crossed), default=None)
+
+
+def race(trials: Sequence[Trial]) -> list[Trial]:
+    """Drop each trial whose bound on its summed steps is strictly above a finished one's sum."""
+    leader = best(trials)
+    bar = sum(leader.bounds) if leader else float("inf")
+    return [Trial(t.configuration, t.runs, sum(t.bounds) > bar, t.plain) for t in trials]
+
+
+@dataclass(frozen=True)
+class Stage:
+    spec: StageSpec
+    trials: tuple[Trial, ...]
+    baseline: Trial | None  # on this stage's seeds; a survey has none
+    raced: bool
+
+    @functools.cached_property
+    def decided(self) -> bool:
+        return len(self.trials) == self.spec.size and all(trial.ended for trial in self.trials)
+
+    @functools.cached_property
+    def failed(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.state == "FAIL"]
+
+    @functools.cached_property
+    def winner(self) -> Trial | None:
+        return best(self.trials) if self.decided and not self.spec.survey else None
+
+    @property
+    def carried(self) -> Trial | None:
+        """What a later stage starts from: if nothing grokked, the best final accuracy. Nothing
+        does while a trial has failed, since that one might have won."""
+        if not self.decided or self.failed or self.spec.survey:
+            return None
+        complete = [trial for trial in self.trials if trial.state == "COMPLETE"]
+        return self.winner or max(complete, key=lambda trial: trial.final_accuracy, default=None)

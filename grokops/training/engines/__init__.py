@@ -1,0 +1,1 @@
+"""The torch, batched and native engines, which differ only in speed."""

@@ -1,0 +1,108 @@
+"""The engine: a batch's runs in a stepper that is theirs alone for as long as it lives."""
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Sequence
+
+import torch
+
+from grokops.models import build_model
+from grokops.specs.run import RunSpec, layers_with_a_tail
+from grokops.specs.schedules import strength
+from grokops.training.engine import Evaluation, initial_state
+from grokops.training.engines.batched import stepper
+from grokops.training.engines.batched.program import Program
+from grokops.training.engines.choice import batch_key
+from grokops.training.hardware import processor
+from grokops.training.jobs import State
+from grokops.training.updates import adamw_factors
+
+# Threads take turns: they share each Program's module, whose parameters a call swaps, and neither
+# compiling nor capturing may overlap with other work.
+_TURN = threading.RLock()
+_programs: dict[tuple[str | None, str], Program] = {}
+# The last stepper given up, which the next segment most likely wants again.
+_idle: deque[stepper.Stepper] = deque(maxlen=1)
+
+
+def _lease(spec: RunSpec, device: str, runs: int) -> stepper.Stepper:
+    key = (batch_key(spec), device)
+    if key not in _programs:
+        _programs[key] = Program(spec, device)
+        _programs[key].use(stepper.compiler(device))
+    last = _idle.pop() if _idle else None
+    if last and last.program is _programs[key] and last.runs == runs:
+        return last
+    return stepper.Stepper(_programs[key], runs)
+
+
+class BatchedEngine:
+    def __init__(
+        self, specs: Sequence[RunSpec], states: Sequence[State | None], device: str
+    ) -> None:
+        keys = {batch_key(spec) for spec in specs}
+        if len(keys) > 1 or None in keys:
+            raise ValueError("these runs cannot share a batch")
+        # A stack of one would need a compilation of its own, so a lone run goes twice.
+        if len(specs) == 1:
+            specs, states = [*specs] * 2, [*states] * 2
+        self.specs = specs
+        self.hardware = processor(device)
+        begun = [
+            state or initial_state(build_model(spec))
+            for spec, state in zip(specs, states, strict=True)
+        ]
+        self.steps = [state.step for state in begun]
+        with _TURN:
+            self.stepper = _lease(specs[0], device, len(specs))
+            weakref.finalize(self, _idle.append, self.stepper)
+            self.program, self.packed = self.stepper.program, self.stepper.packed
+            self.notices: Sequence[str] = self.program.notices
+            self._fill(begun)
+
+    def _fill(self, states: list[State]) -> None:
+        layers, methods = (
+            range(self.specs[0].model.hidden_layers),
+            [s.regularizer for s in self.specs],
+        )
+        penalised = [[layer in layers_with_a_tail(spec) for layer in layers] for spec in self.specs]
+        self.packed.copy_(torch.stack([self.program.layout.pack(s) for s in states], dim=1))
+        self.stepper.penalised.copy_(torch.tensor(penalised))
+        self.stepper.ranks.copy_(torch.tensor([[m.d_star if m else 0] for m in methods]))
+        self.stepper.normalised.copy_(torch.tensor([[bool(m and m.normalize)] for m in methods]))
+
+    def train(self, steps: int) -> None:
+        # All that changes from step to step goes to the device in one copy.
+        schedule = torch.tensor(
+            [
+                [
+                    (strength(spec, step + i), *adamw_factors(spec.optimizer, step + i + 1))
+                    for spec, step in zip(self.specs, self.steps, strict=True)
+                ]
+                for i in range(steps)
+            ]
+        )
+        penalised = schedule[..., 0].any(dim=1).tolist()
+        with _TURN:
+            for factors, any_penalty in zip(
+                schedule.to(self.packed.device), penalised, strict=True
+            ):
+                self.stepper.factors.copy_(factors)
+                self.stepper.step(any_penalty)()
+        self.steps = [step + steps for step in self.steps]
+
+    @torch.no_grad()
+    def evaluate(self) -> Evaluation:
+        program, weights, scores = self.program, self.packed[0], {}
+        with _TURN:
+            for name, shards in program.data.items():
+                losses, right, hidden = program.run_shards(weights, shards)
+                scores[f"{name}/loss"] = losses.double().sum(1) / shards.count
+                scores[f"{name}/acc"] = right.double().sum(1) / shards.count
+                if name == "train":
+                    covariances = program.covariances(program.centred(hidden))
+        return Evaluation(scores, covariances, weights.norm(dim=1))
+
+    def state(self, run: int) -> State:
+        return State(self.steps[run], *self.program.layout.unpack(self.packed[:, run]))

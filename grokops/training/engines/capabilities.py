@@ -1,0 +1,113 @@
+"""What each engine implements: an allow-list over the hashed keys of a spec.
+
+An engine declines a run with a key that it does not list. So a new setting can never be ignored
+and then stored under a hash of its own.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from grokops.specs.dotted import flatten
+from grokops.specs.interfaces import GradientTransform
+from grokops.specs.regularizer import GEOMDR
+from grokops.specs.run import RunSpec, identity
+
+# Given a key's value and the whole spec: why the engine declines it, or None.
+Rule = Callable[[Any, RunSpec], str | None]
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    rules: Mapping[str, Rule]  # a key that holds a table stands for all of it
+
+    def obstacle(self, spec: RunSpec) -> str | None:
+        for path, value in flatten(identity(spec)).items():
+            key = ".".join(path.split(".")[:2])
+            if reason := self.rules.get(key, _never)(value, spec):
+                return f"{key} = {value}: {reason}"
+        return None
+
+    def accepts(self, spec: RunSpec) -> bool:
+        return self.obstacle(spec) is None
+
+
+def _always(value: object, spec: RunSpec) -> None:
+    return None
+
+
+def _never(value: object, spec: RunSpec) -> str:
+    return "it does not implement that"
+
+
+def _any_value(*keys: str) -> dict[str, Rule]:
+    return dict.fromkeys(keys, _always)
+
+
+def _one_of(*allowed: str) -> Rule:
+    return lambda value, _: None if value in allowed else f"it implements {', '.join(allowed)}"
+
+
+def _up_to(**limits: int) -> Rule:
+    """A limit for each kind of model."""
+
+    def rule(value: int, spec: RunSpec) -> str | None:
+        limit = limits.get(spec.model.kind, 0)
+        return None if value <= limit else f"it goes up to {limit}"
+
+    return rule
+
+
+def _without_autograd(kind: str, spec: RunSpec) -> str | None:
+    assert spec.regularizer
+    if kind in (GEOMDR, "grokfast", "orthograd"):
+        return None
+    transform = isinstance(spec.regularizer.plugin(), GradientTransform)
+    return None if transform else "a penalty needs autograd"
+
+
+# Settled before an engine starts or outside it: the data, the first weights, λ(t), evaluations.
+_GIVEN = _any_value(
+    *("seed", "replica", "eval_every", "model.init_scale", "model.position_std"),
+    *("task.name", "task.modulus", "task.degree", "task.table"),
+    *("task.train_fraction", "task.validation_fraction", "task.split_seed"),
+    *("regularizer.lambda_max", "regularizer.start", "regularizer.ramp", "regularizer.ramp_shape"),
+)
+_ADAMW = _any_value("optimizer.lr", "optimizer.weight_decay", "optimizer.betas", "optimizer.eps")
+_GEOMDR = _any_value("regularizer.d_star", "regularizer.normalize", "regularizer.layers")
+_LOSSES = {
+    "loss.kind": _one_of("softmax", "stablemax"),
+    "loss.dtype": _one_of("float32", "float64"),
+}
+_EVERY_ENGINE = _GIVEN | _ADAMW | _GEOMDR | _LOSSES
+# What comes with the models' own torch code, and with updates.Learner.
+_TORCH_MODELS = _any_value(
+    *("model.kind", "model.width", "model.depth", "model.heads", "model.feedforward"),
+    *("model.embedding", "model.block"),
+)
+_LEARNER = _any_value(
+    *("optimizer.kind", "optimizer.momentum", "optimizer.clip_norm"),
+    *("regularizer.params", "regularizer.source"),
+)
+
+TORCH = Capabilities(_EVERY_ENGINE | _TORCH_MODELS | _LEARNER | _any_value("regularizer.kind"))
+BATCHED = Capabilities(
+    _EVERY_ENGINE
+    | _TORCH_MODELS
+    | {"optimizer.kind": _one_of("adamw"), "regularizer.kind": _one_of(GEOMDR)}
+    | dict.fromkeys(_LEARNER.keys() - {"optimizer.kind"}, _never)
+)
+NATIVE = Capabilities(
+    _EVERY_ENGINE
+    | _LEARNER
+    | _any_value("model.depth", "model.heads")
+    | {
+        "model.kind": _one_of("transformer", "mlp"),
+        "model.block": _one_of("pre", "pre-single", "post", "post-single"),
+        # Beyond these a tile leaves the cache, and a library's blocked product is faster.
+        "model.width": _up_to(transformer=128, mlp=256),
+        "model.feedforward": _up_to(transformer=512, mlp=512),
+        "model.embedding": _up_to(mlp=64),
+        "regularizer.kind": _without_autograd,
+    }
+)

@@ -1,0 +1,86 @@
+"""Which engine trains a run, and which runs can share a batch. Decided without loading torch."""
+
+import logging
+import re
+from collections.abc import Iterable
+
+from grokops.errors import InputError
+from grokops.specs.dotted import digest, flatten
+from grokops.specs.run import RunSpec, identity
+from grokops.training.engines.capabilities import BATCHED, NATIVE, TORCH
+from grokops.training.engines.native.library import REVISION, instruction_sets
+from grokops.training.jobs import Arithmetic, Compute
+
+log = logging.getLogger("grokops")
+# The runs of a batch share every other key.
+_OWN_IN_A_BATCH = (
+    *("seed", "replica", "eval_every", "model.init_scale", "model.position_std"),
+    *("optimizer.lr", "optimizer.weight_decay", "regularizer."),
+)
+
+
+def check_compute(compute: Compute) -> None:
+    if compute.engine not in ("auto", "torch", "native"):
+        raise InputError(f"engine = {compute.engine!r}: should be auto, torch or native")
+    if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", compute.device):
+        raise InputError(f"device = {compute.device!r}: should be cpu, cuda, cuda:N or mps")
+    if compute.threads < 1:
+        raise InputError(f"threads = {compute.threads}: should be 1 or more")
+
+
+def native_obstacle(spec: RunSpec, compute: Compute) -> str | None:
+    """Why the native engine cannot train this run, if it cannot."""
+    if compute.device != "cpu":
+        return "it runs on the CPU only"
+    if compute.threads > 1:
+        return "it uses one thread a run"
+    if obstacle := NATIVE.obstacle(spec):
+        return obstacle
+    if not instruction_sets():
+        return "it was not built; install a C++ compiler, then grokops again"
+    return None
+
+
+def choose_engine(spec: RunSpec, compute: Compute, begun: Arithmetic | None = None) -> Arithmetic:
+    """A run goes on as it has `begun`, unless `compute` says otherwise."""
+    stays_on_torch = compute.engine == "auto" and begun and begun.engine != "native"
+    if compute.engine != "torch" and not stays_on_torch:
+        obstacle = native_obstacle(spec, compute)
+        if obstacle is None:
+            return begun if begun and begun.engine == "native" else Arithmetic("native", REVISION)
+        if compute.engine == "native":
+            raise InputError(f"--engine native cannot train this run: {obstacle}")
+    if obstacle := TORCH.obstacle(spec):
+        raise InputError(f"the torch engine cannot train this run: {obstacle}")
+    if compute.device == "cpu":
+        return Arithmetic("torch", threads=compute.threads)
+    return Arithmetic(f"torch-{compute.device.partition(':')[0]}")
+
+
+def announce_engines(specs: Iterable[RunSpec], compute: Compute) -> None:
+    """Say which engines will train new runs, or refuse one that was demanded and cannot."""
+    check_compute(compute)
+    lines: dict[str, None] = {}
+    for spec in specs:
+        line = f"Using the {choose_engine(spec, compute).engine} engine"
+        obstacle = native_obstacle(spec, compute) if compute.engine == "auto" else None
+        lines[f"{line} (not native: {obstacle})." if obstacle else f"{line}."] = None
+    for line in lines:
+        log.info(line)
+
+
+def batch_key(spec: RunSpec) -> str | None:
+    """Equal for runs that can advance in one batch; None for a run that trains alone."""
+    if not BATCHED.accepts(spec):
+        return None
+    keys = flatten(identity(spec))
+    return digest({key: v for key, v in keys.items() if not key.startswith(_OWN_IN_A_BATCH)})
+
+
+def batch_limit(spec: RunSpec) -> int:
+    """As many runs as keep a batch within some 4 GB."""
+    model, sizes = spec.model, spec.task.sizes
+    inner = model.width if model.single else model.feedforward
+    activations = sizes[0] * model.rows_per_example * model.depth * (10 * model.width + 3 * inner)
+    logits = 4 * max(sizes) * spec.task.vocabulary
+    return max(1, min(64, 10**9 // (activations + logits)))

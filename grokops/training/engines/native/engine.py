@@ -1,0 +1,73 @@
+"""The native engine: C++ supplies the gradient and AdamW, and torch any other kind of update."""
+
+from collections.abc import Sequence
+
+import torch
+
+from grokops.specs.run import RunSpec, layers_with_a_tail
+from grokops.specs.schedules import strength
+from grokops.tasks import splits
+from grokops.training.engine import Evaluation
+from grokops.training.engines.native.library import (
+    REVISION,
+    Kernel,
+    Penalty,
+    instruction_sets,
+    load,
+)
+from grokops.training.hardware import processor
+from grokops.training.jobs import State
+from grokops.training.updates import Learner
+
+
+class NativeEngine:
+    notices: Sequence[str] = ()
+
+    def __init__(
+        self,
+        spec: RunSpec,
+        state: State | None,
+        instruction_set: str = "",
+        revision: int = REVISION,
+    ) -> None:
+        instruction_set = instruction_set or instruction_sets()[0]
+        self.spec = spec
+        self.hardware = f"{processor()}, {instruction_set}"
+        self.learner = Learner(spec, state, "cpu")
+        library = load(instruction_set)
+        self.kernel = Kernel(spec.model, spec.task.vocabulary, spec.loss, library, revision)
+        self.data = splits(spec.task)
+        # The learner's own memory.
+        self.packed, self.gradient = self.learner.packed.numpy(), self.learner.gradient.numpy()
+
+    def compute_gradient(self) -> None:
+        method, penalty = self.spec.regularizer, None
+        if method and method.is_geomdr:
+            weight, layers = strength(self.spec, self.learner.step), layers_with_a_tail(self.spec)
+            penalty = Penalty(weight, method.d_star, layers, method.normalize)
+        self.kernel.gradient(self.packed[0], self.data["train"], self.gradient, penalty)
+
+    def train(self, steps: int) -> None:
+        learner, optimizer = self.learner, self.spec.optimizer
+        for _ in range(steps):
+            self.compute_gradient()
+            learner.shape_gradient()
+            if optimizer.kind == "adamw":
+                learner.step += 1
+                self.kernel.adamw(self.packed, self.gradient, optimizer, learner.step)
+            else:
+                learner.update()
+
+    def evaluate(self) -> Evaluation:
+        layers, width = self.spec.model.hidden_layers, self.spec.model.width
+        covariances = torch.empty(1, layers, width, width, dtype=torch.float64)
+        scores = {}
+        for name, examples in self.data.items():
+            wanted = covariances[0].numpy() if name == "train" else None
+            loss, accuracy = self.kernel.evaluate(self.packed[0], examples, wanted)
+            scores[f"{name}/loss"] = torch.tensor([loss], dtype=torch.float64)
+            scores[f"{name}/acc"] = torch.tensor([accuracy], dtype=torch.float64)
+        return Evaluation(scores, covariances, self.learner.packed[0].norm()[None])
+
+    def state(self, run: int = 0) -> State:
+        return self.learner.state()
