@@ -1,4 +1,4 @@
-"""What pyproject.toml cannot say: the native engine's builds, and the studies in the wheel."""
+"""What pyproject.toml cannot say: the native engine's builds, and the wheel's TOML files."""
 
 import platform
 import sysconfig
@@ -22,10 +22,10 @@ class BuildWithStudies(build_py):
     def run(self) -> None:
         super().run()
         if not self.editable_mode:
-            folder = Path(self.build_lib, "grokops", "studies")
-            self.mkpath(str(folder))
-            for study in Path("studies").glob("*.toml"):
-                self.copy_file(str(study), str(folder))
+            for file in (*Path("studies").glob("*.toml"), *Path("presets").glob("*.toml")):
+                folder = Path(self.build_lib, "grokops", file.parent)
+                self.mkpath(str(folder))
+                self.copy_file(str(file), str(folder))
 
 
 setup(

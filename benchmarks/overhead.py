@@ -13,7 +13,6 @@ from typing import Any
 import loky
 
 import grokops
-from grokops.models import build_model
 from grokops.training import worker
 from grokops.training.engine import initial_state
 from grokops.training.jobs import Job
@@ -84,7 +83,7 @@ def export_seconds() -> tuple[float, float]:
     spec, times = grokops.RunSpec(), []
     for _ in range(4):
         began = time.process_time()
-        package_model(spec, initial_state(build_model(spec)).weights)
+        package_model(spec, initial_state(spec).weights)
         times.append(time.process_time() - began)
     return times[0], statistics.median(times[1:])
 

@@ -9,6 +9,7 @@ import loky
 import torch
 
 from benchmarks.cases import CASES
+from benchmarks.plain import plain_trainer
 from benchmarks.stock import stock_trainer
 from grokops import RunSpec
 from grokops.specs.run import layers_with_a_tail
@@ -39,6 +40,8 @@ def prepare(name: str, spec: RunSpec) -> None:
         # On two tokens, torch's default attention kernel can be far slower than its plain one.
         torch.backends.cuda.enable_flash_sdp(name != PLAIN)  # which governs the CPU's as well
         _train = stock_trainer(spec, compiled=name == COMPILED)
+    elif name == "plain":
+        _train = plain_trainer(spec)
     elif name in (*PRODUCTS, NARROW_PRODUCT):
         matrix, product = torch.randn(SIDE, SIDE), PRODUCTS.get(name, torch.mm)
         _train = lambda steps: [product(matrix, matrix) for _ in range(steps)]  # noqa: E731
@@ -65,7 +68,7 @@ def compare(spec: RunSpec, names: list[str]) -> dict[str, float]:
         pools = {}
         for name in names:
             # Stock PyTorch gets the stock allocator; the engines get what a worker gets.
-            stock = name.startswith("stock")
+            stock = name.startswith(("stock", "plain"))
             environment = {"OMP_NUM_THREADS": "1"} if stock else worker.environment()
             environment |= ONLY_AVX2 if name in (NARROW, NARROW_PRODUCT) else {}
             pools[name] = stack.enter_context(loky.ProcessPoolExecutor(1, env=environment))

@@ -7,11 +7,13 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from grokops.models.decoder import Decoder
 from grokops.regularizers.grokfast import Grokfast
 from grokops.specs.run import RunSpec
 from grokops.specs.study import Range, StudySpec
+from grokops.tasks.parity import Parity
 
-FILLED_IN = ("table", "source")
+FILLED_IN = ("table", "source", "data", "loaded")
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 
@@ -33,12 +35,12 @@ def allowed(field: FieldInfo) -> str:
 
 def rows(model: type[BaseModel], prefix: str) -> Iterator[str]:
     for name, field in model.model_fields.items():
-        if name in FILLED_IN:
+        if name in FILLED_IN or field.description is None:  # the latter are keys of its section
             continue
         section, default = section_of(field), field.default
         shown = (
             ""
-            if section or field.is_required() or default in (None, {}, "")
+            if section or field.is_required() or default in (None, {}, (), "")
             else f"`{json.dumps(default)}`"
         )
         yield f"| `{prefix}{name}` | {shown} | {allowed(field)} | {field.description} |"
@@ -57,6 +59,8 @@ def page() -> str:
     for title, model, prefix in (
         ("A run", RunSpec, ""),
         ("Grokfast", Grokfast, "regularizer.params."),
+        ("The decoder", Decoder, "model.params."),
+        ("Parity", Parity, "task.params."),
         ("A study", StudySpec, ""),
         ("A range", Range, "ranges.KEY."),
     ):

@@ -9,7 +9,7 @@ from grokops.version import VERSION
 if TYPE_CHECKING:
     from grokops.api import RunResult, StudyResult, load_run, load_study, run, run_study
     from grokops.regularizers.geomdr import geomdr_penalty
-    from grokops.specs.interfaces import GradientTransform, Regularizer
+    from grokops.specs.interfaces import GradientTransform, Loss, Model, Regularizer, Task
     from grokops.specs.run import RunSpec
 
 __version__ = VERSION
@@ -17,10 +17,13 @@ __all__ = [
     "GradientTransform",
     "GrokopsError",
     "InputError",
+    "Loss",
+    "Model",
     "Regularizer",
     "RunResult",
     "RunSpec",
     "StudyResult",
+    "Task",
     "geomdr_penalty",
     "load_run",
     "load_study",
@@ -30,8 +33,9 @@ __all__ = [
 
 # Imported on first use: torch and MLflow take seconds, and workers must not load MLflow at all.
 _HOMES = {
-    "GradientTransform": "specs.interfaces",
-    "Regularizer": "specs.interfaces",
+    **dict.fromkeys(
+        ("GradientTransform", "Loss", "Model", "Regularizer", "Task"), "specs.interfaces"
+    ),
     "RunSpec": "specs.run",
     "geomdr_penalty": "regularizers.geomdr",
 }

@@ -81,9 +81,10 @@ class Outcome:
 COUNTS = tuple(item.name for item in fields(Outcome) if item.type == int | None)
 
 
-def dimension_key(spec: RunSpec) -> str:
-    """The effective dimension of the deepest hidden layer."""
-    return f"effective_dim/layer{spec.model.hidden_layers - 1}"
+def dimension_key(spec: RunSpec) -> str | None:
+    """The effective dimension of the deepest hidden layer, if the model names any."""
+    layers = spec.model.hidden_layers
+    return f"effective_dim/layer{layers - 1}" if layers else None
 
 
 def _generalised(curve: Curve, spec: RunSpec, split: str) -> NDArray[np.bool_]:
@@ -102,7 +103,9 @@ def validation_step(curve: Curve, spec: RunSpec) -> int | None:
 
 
 def _collapsed(curve: Curve, spec: RunSpec) -> NDArray[np.bool_]:
-    dimension = curve[dimension_key(spec)]
+    if (key := dimension_key(spec)) is None:
+        return np.zeros(len(curve), bool)
+    dimension = curve[key]
     return dimension < spec.grok.collapse_ratio * dimension[:1]
 
 

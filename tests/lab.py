@@ -10,6 +10,7 @@ from concurrent.futures import Executor, Future
 from contextlib import closing
 from pathlib import Path
 
+import mlflow.pyfunc
 import numpy as np
 import optuna
 from mlflow import MlflowClient
@@ -180,3 +181,9 @@ def without_ids(document):
         local = ("run_ids", "comparison_url", "model_name")
         return {key: without_ids(value) for key, value in document.items() if key not in local}
     return document
+
+
+def served(store, result):
+    """The run's registered model, as MLflow loads it."""
+    _, name, version = result.model_uri.split("/")
+    return mlflow.pyfunc.load_model(client_of(store).get_model_version(name, version).source)

@@ -74,7 +74,8 @@ def test_a_batch_follows_its_runs_trained_alone(model, device):
         first = engine.learner.packed[1]
         assert (batch.packed[1, run].cpu() - first).norm() < 1e-3 * first.norm()
         own = engine.evaluate()
-        assert torch.allclose(together.covariances[run].cpu(), own.covariances[0], atol=1e-4)
+        for ours, theirs in zip(together.covariances, own.covariances, strict=True):
+            assert torch.allclose(ours[run].cpu(), theirs[0], atol=1e-4)
         for key, score in own.scores.items():
             assert together.scores[key][run].item() == pytest.approx(score.item(), abs=5e-3)
 

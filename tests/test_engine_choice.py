@@ -7,6 +7,7 @@ import pytest
 from grokops import InputError, RunSpec
 from grokops.specs.dotted import flatten
 from grokops.specs.files import resolve_run
+from grokops.specs.registries import REGISTRIES
 from grokops.specs.run import identity
 from grokops.specs.validation import keys_of
 from grokops.training.engines import capabilities, choice
@@ -48,6 +49,15 @@ OTHER_VALUES = {
     "optimizer.eps": ({}, 0.01),
     "optimizer.momentum": ({"optimizer.kind": "muon"}, 0.5),
     "optimizer.clip_norm": ({}, 1e-6),
+    "optimizer.batch_size": ({}, 5),
+    "optimizer.warmup": ({}, 5),
+    "optimizer.schedule": ({"optimizer": {"schedule": "linear", "horizon": 5}}, "cosine"),
+    "optimizer.horizon": ({"optimizer": {"schedule": "linear", "horizon": 5}}, 9),
+    "optimizer.no_decay": ({}, ["embedding"]),
+    "optimizer.params": ({"optimizer.kind": "torch.optim:RMSprop"}, {"alpha": 0.5}),
+    "model.hidden": ({}, ["blocks.0.feedforward.up"]),
+    "model.params": ({"model.kind": "decoder"}, {"norm": "pre"}),
+    "task.params": ({"task": {"name": "parity"}, "model.kind": "relu"}, {"relevant": 2}),
     "loss.kind": ({}, "stablemax"),
     "loss.dtype": ({}, "float64"),
     "regularizer.kind": ({}, "orthograd"),
@@ -61,7 +71,10 @@ OTHER_VALUES = {
     "regularizer.params": ({"regularizer.kind": "grokfast"}, {"gain": 9}),
 }
 NOT_IN_A_STEP = {"replica", "eval_every", "task.validation_fraction"}
-READ_FROM_A_FILE = {"task.table", "regularizer.source"}
+READ_FROM_A_FILE = {"task.table", "task.data", "model.loaded", "loss.params"} | {
+    f"{section}.source" for section in REGISTRIES
+}
+ONLY_ON_TORCH = {"optimizer.params", "model.hidden", "model.params", "task.params"}
 ENGINES = {
     "torch": (capabilities.TORCH, lambda spec: TorchEngine(spec, None)),
     "native": (capabilities.NATIVE, lambda spec: NativeEngine(spec, None)),
@@ -72,7 +85,15 @@ ENGINES = {
 def hashed_keys():
     keys = {".".join(key.split(".")[:2]) for key in keys_of(RunSpec)}
     leaves = {key for key in keys if not any(other.startswith(f"{key}.") for other in keys)}
-    unhashed = ("name", "steps", "grok.", "task.path", "task.layout", "task.split_column")
+    unhashed = (
+        "name",
+        "steps",
+        "grok.",
+        "task.path",
+        "task.layout",
+        "task.split_column",
+        "model.weights",
+    )
     return {key for key in leaves if not key.startswith(unhashed)}
 
 
@@ -93,14 +114,14 @@ def test_every_hashed_key_is_honoured_or_declined(name):
         if declared.accepts(one) and declared.accepts(other):
             assert trained(one) != trained(other), key
         else:
-            assert name == "batched", key
+            assert name == "batched" or (name == "native" and key in ONLY_ON_TORCH), key
 
 
 def test_a_key_that_no_engine_knows_is_declined(monkeypatch):
-    newer = flatten(identity(RunSpec())) | {"optimizer.warmup": 10}
+    newer = flatten(identity(RunSpec())) | {"optimizer.lookahead": 10}
     monkeypatch.setattr(capabilities, "identity", lambda spec: newer)
     assert choice.batch_key(RunSpec()) is None
-    with pytest.raises(InputError, match=r"optimizer\.warmup = 10: it does not implement"):
+    with pytest.raises(InputError, match=r"optimizer\.lookahead = 10: it does not implement"):
         choice.choose_engine(RunSpec(), Compute())
 
 

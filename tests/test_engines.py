@@ -103,7 +103,7 @@ def test_gradients_and_scores_of_other_shapes_and_losses(name, changes):
         assert found.scores[f"{split}/acc"].item() == np.mean(logits.argmax(1).numpy() == labels)
         for layer, rows in enumerate(hidden if split == "train" else ()):
             true = rows.T.cov()
-            assert (found.covariances[0, layer] - true).norm() < 1e-4 * true.norm()
+            assert (found.covariances[layer][0] - true).norm() < 1e-4 * true.norm()
 
 
 @functools.cache

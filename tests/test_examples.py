@@ -1,8 +1,11 @@
 import json
 import runpy
+import subprocess
+import sys
 
 import mlflow.models
 
+from grokops.tasks import splits
 from tests import lab
 
 EXAMPLES = lab.ROOT / "examples"
@@ -31,3 +34,34 @@ def test_own_table(store):
     assert table["results"][r][s] == rs
     model = mlflow.models.Model.load(folder / f"models/step-{result.grok_step}")
     assert model.metadata["symbols"] == table["symbols"]
+
+
+def test_own_model(store):
+    small = {"seeds": [0], "run.steps": 150, "run.task.modulus": 7}
+    result = lab.study(EXAMPLES / "own_model.toml", store, overrides=small)
+    assert result.curves.query("step == 150")["reg/penalty"].count() == 2
+
+
+def test_own_task(store):
+    result = lab.run(EXAMPLES / "own_task.toml", store, overrides={"steps": 20})
+    assert result.spec.task.sizes == (31**2 - 11**2, 0, 11**2)
+    assert splits(result.spec.task)["test"].inputs.min() == 20
+
+
+RUN_CELLS = """
+import json, sys
+from IPython import InteractiveShell
+for cell in json.load(open(sys.argv[1], encoding="utf-8"))["cells"]:
+    if cell["cell_type"] == "code":
+        text = "".join(cell["source"]).replace("STEPS = 2000", "STEPS = 140")
+        InteractiveShell.instance().run_cell(text, store_history=True).raise_error()
+"""
+
+
+def test_the_notebook(store, tmp_path):
+    store.rename(tmp_path / "mlruns")
+    line = [sys.executable, "-c", RUN_CELLS, EXAMPLES / "notebook.ipynb"]
+    own = lab.environment(IPYTHONDIR=str(tmp_path))
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, env=own)
+    assert (tmp_path / "accuracy.png").exists(), done.stdout + done.stderr
+    assert len(lab.contents(tmp_path / "mlruns")) == 2

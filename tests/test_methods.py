@@ -138,8 +138,7 @@ def test_an_object_is_not_taken_for_geomdr():
         def penalty(self, hidden, state):
             return hidden[0].mean()
 
-    with pytest.raises(ValueError, match="saved in a file"):
-        grokops.RunSpec(regularizer=Mine())
+    assert grokops.RunSpec(regularizer=Mine()).regularizer.short_name == "Mine"
 
 
 def test_a_method_imports_the_files_beside_it(store, tmp_path):

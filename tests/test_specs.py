@@ -2,7 +2,7 @@ import pytest
 
 from grokops import InputError, RunSpec
 from grokops.specs.dotted import parse_overrides
-from grokops.specs.files import bundled_studies, resolve_run, study_label
+from grokops.specs.files import bundled, resolve_run, study_label
 from grokops.study.planner import Planner
 from grokops.study.request import StudyRequest
 
@@ -25,11 +25,11 @@ def spec(*words):
         ("optimizer.lr=nan", ["optimizer.lr = nan", "finite"]),
         ("steps=true", ["steps = True", "number"]),
         ("steps=1.5", ["steps = 1.5", "integer"]),
-        ("task.name=mul", ["task.name = 'mul'", "'add'"]),
+        ("task.name=times", ["task.name = 'times'", "add, sub, mul"]),
         ("task=add", ["task = 'add'", "table of keys, such as task.name"]),
         ("regularizer.layers=1", ["regularizer.layers = 1", "a list"]),
         ("regularizer.kind=grokfast regularizer.alpha=0.9", ["regularizer.params.alpha"]),
-        ("regularizer.kind=__main__:Mine", ["saved in a file"]),
+        ("regularizer.kind=__main__:Mine", ["give the class itself"]),
         ("task.name=perm task.modulus=5", ["task.modulus = 5", "only to arithmetic"]),
         ("task.name=perm task.degree=7", ["task.degree = 7", "6"]),
         ("task.modulus=1000003", ["task.modulus = 1000003", "1024"]),
@@ -156,7 +156,7 @@ def runs_of(name, **options):
     return set(planner.standing(lambda _: None, guess=True).runs)
 
 
-@pytest.mark.parametrize("name", bundled_studies())
+@pytest.mark.parametrize("name", bundled("studies"))
 def test_every_bundled_study_can_be_planned_and_confirmed(name):
     assert runs_of(name)
     if not name.startswith("calibrate-"):

@@ -18,6 +18,7 @@ def divide(x, y):
     [
         ("add", lambda x, y: x + y),
         ("sub", lambda x, y: x - y),
+        ("mul", lambda x, y: x * y),
         ("div", divide),
         ("div_or_sub", lambda x, y: divide(x, y) if y % 2 else x - y),
         ("squares", lambda x, y: x * x + y * y),

@@ -12,6 +12,8 @@ from grokops.archive.importing import import_archive
 from grokops.archive.reading import open_archive
 from grokops.reports.pages import comparison_url, present
 from grokops.specs.dotted import Document
+from grokops.specs.plugins import vouch_for
+from grokops.study.edits import own_plugins
 from grokops.tracking.location import Location
 from grokops.tracking.store import reading, writing
 from grokops.tracking.ui import note_latest
@@ -35,7 +37,9 @@ def export_study(
         return {"file": str(path), "runs": runs, "bytes": size}
 
 
-def import_studies(location: Location, paths: Sequence[Path], adopt: bool) -> Document:
+def import_studies(
+    location: Location, paths: Sequence[Path], adopt: bool, trust: bool = False
+) -> Document:
     with ExitStack() as stack:
         log.info(f"Checking {', '.join(map(str, paths))}.")
         archives = [stack.enter_context(open_archive(path)) for path in paths]
@@ -45,6 +49,8 @@ def import_studies(location: Location, paths: Sequence[Path], adopt: bool) -> Do
             log.info(
                 f"Importing {archive.record.label}: {len(archive)} runs, its models and its report."
             )
+            for plugin in own_plugins(archive.record) if trust else ():
+                vouch_for(plugin.own_text or "")
             done = import_archive(archive, store, adopt, present)
             label = done.standing.record.label
             log_reports(done.store_runs, label)

@@ -3,9 +3,11 @@
 import itertools
 import logging
 
+from grokops.api.checks import check_plugins
 from grokops.specs.plugins import check_helpers
 from grokops.specs.run import RunSpec
 from grokops.specs.task import TaskSpec
+from grokops.tasks import splits
 from grokops.training.engines.choice import announce_engines
 from grokops.training.jobs import Compute
 
@@ -14,12 +16,15 @@ _SYMBOLS_SHOWN = 12
 
 
 def announce(specs: list[RunSpec], compute: Compute) -> None:
-    methods = {(m.kind, m.source) for s in specs if (m := s.regularizer) and m.source is not None}
-    for (kind, source), (other, text) in itertools.combinations(sorted(methods), 2):
+    texts = {(p.which, text) for spec in specs for p in spec.plugins if (text := p.own_text)}
+    for (kind, source), (other, text) in itertools.combinations(sorted(texts), 2):
         if text == source:
             check_helpers(kind, other, source)
     for task in {spec.task.path: spec.task for spec in reversed(specs)}.values():
         _announce_table(task)
+    for spec in {spec.task.data: spec for spec in reversed(specs) if spec.task.data}.values():
+        _announce_examples(spec)
+    check_plugins(specs)
     announce_engines(specs, compute)
     if any((s.loss.kind, s.loss.dtype) == ("stablemax", "float32") for s in specs):
         log.warning(
@@ -31,18 +36,35 @@ def announce(specs: list[RunSpec], compute: Compute) -> None:
         log.warning(f"regularizer.start = {start} is not below the budget, {steps}: it never acts.")
 
 
+def _sizes(task: TaskSpec) -> str:
+    sizes = zip(task.sizes, ("train", "validation", "test"), strict=True)
+    return ", ".join(f"{count:,} {name}" for count, name in sizes if count)
+
+
+def _announce_examples(spec: RunSpec) -> None:
+    task, shape = spec.task, spec.task.shape
+    inputs = "real values" if shape.vocabulary is None else f"tokens below {shape.vocabulary}"
+    own = task.data and task.data.train is not None
+    log.info(
+        f"{task.short_name} has inputs of {shape.length} {inputs} and {shape.classes} classes, "
+        f"split {'by the task' if own else 'at random'} into {_sizes(task)}."
+    )
+    parts = splits(task, spec.seed)
+    trained_on = {row.tobytes() for row in parts["train"].inputs}
+    if leaked := sum(row.tobytes() in trained_on for row in parts["test"].inputs):
+        log.warning(f"{task.short_name}: {leaked:,} of the test inputs are also train inputs.")
+
+
 def _announce_table(task: TaskSpec) -> None:
     if (table := task.table) is None:
         return
     shown = ", ".join(map(repr, table.symbols[:_SYMBOLS_SHOWN]))
     shown += ", …" * (len(table.symbols) > _SYMBOLS_SHOWN)
-    sizes = zip(task.sizes, ("train", "validation", "test"), strict=True)
-    split = ", ".join(f"{count:,} {name}" for count, name in sizes if count)
     log.info(
         f"Read {task.path} as {'a square table' if table.layout == 'square' else 'rows'}: "
         f"{len(table.symbols)} symbols ({shown}) and {task.examples:,} pairs, split "
         f"{f'by the column {task.split_column!r}' if task.split_column else 'at random'} "
-        f"into {split}."
+        f"into {_sizes(task)}."
     )
     for notice in table.notices:
         log.warning(f"{task.path}: {notice}")

@@ -2,8 +2,7 @@
 
 import functools
 import logging
-from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from grokops.errors import InputError
 from grokops.execution.replay import can_replay, replay
@@ -11,16 +10,26 @@ from grokops.execution.wants import Scored
 from grokops.reports.documents import run_document, study_document, winner_settings
 from grokops.specs.dotted import Document
 from grokops.specs.isolation import undisturbed
-from grokops.specs.plugins import read_source
+from grokops.specs.pluggable import Pluggable
 from grokops.study.standing import Standing
 from grokops.training.jobs import State
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from grokops.models.network import Network
+    from torch import nn
 
 log = logging.getLogger("grokops")
+
+
+def _check_trust(
+    plugins: list[Pluggable[Any]], trust: bool, work: str = "building the model"
+) -> None:
+    for plugin in plugins:
+        if not (trust or plugin.is_trusted):
+            raise InputError(
+                f"{work} needs {plugin.which} as it was. Its text is stored with the run, and "
+                "trust=True lets that run"
+            )
 
 
 class RunResult:
@@ -67,17 +76,19 @@ class RunResult:
         return found | ({"last": history.step} if self._run.checkpoint(history.step) else {})
 
     @undisturbed()
-    def model(self, checkpoint: str | int = "last") -> "Network":
-        """The network at a checkpoint's name or step. `.hidden(pairs)` gives its hidden layers.
+    def model(self, checkpoint: str | int = "last", *, trust: bool = False) -> "nn.Module":
+        """The model at a checkpoint's name or step, in evaluation mode.
 
         `end` is where the run ends under this spec. `last` lies beyond it if the run has also been
-        trained under a larger budget.
+        trained under a larger budget. `trust` lets a plug-in's stored text run, where its file has
+        changed or gone.
         """
         from grokops.models import load_model
 
+        _check_trust([self.spec.model], trust)
         step = self.checkpoints.get(checkpoint) if isinstance(checkpoint, str) else checkpoint
         found = None if step is None else self._run.checkpoint(step)
-        state = found.state if found else self._replayed_end() if step == self.steps else None
+        state = found.state if found else self._replayed_end(trust) if step == self.steps else None
         if state is None:
             raise InputError(f"checkpoint = {checkpoint!r}: this run has {self.checkpoints}")
         if self._scored.finished and state.step > self.steps:
@@ -87,20 +98,14 @@ class RunResult:
             )
         return load_model(self.spec, state.weights)
 
-    def _replayed_end(self) -> State | None:
+    def _replayed_end(self, trust: bool) -> State | None:
         from grokops.training.segments import advance
 
         if "end" not in self.checkpoints:
             return None
-        if (method := self.spec.regularizer) and method.source is not None:
-            text = None
-            with suppress(OSError, ImportError, SyntaxError, ValueError):
-                text = read_source(method.kind.rpartition(":")[0])
-            if text != method.source:  # stored code never runs unasked
-                raise InputError(
-                    f"step {self.steps:,} was not kept, and replaying it needs {method.kind} "
-                    "as it was"
-                )
+        _check_trust(
+            self.spec.plugins, trust, f"step {self.steps:,} was not kept, and replaying it"
+        )
         if (state := replay(self._run, self.spec, self.steps, advance)) is None:
             raise InputError(
                 f"step {self.steps:,} was not kept, and a replay here differs from the stored curve"

@@ -53,15 +53,22 @@ def import_archive(archive: Archive, store: Store, adopt: bool, present: Present
     make_way(record, runs, present)
     standing, publisher = Standing.read(record, runs), Publisher(store, label, present)
     publisher.show(standing, final=True)
-    missing = 0
+    missing = withheld = 0
     for scored in list(publisher.unregistered(standing)):
-        assert scored.run and scored.outcome.grok_step is not None
-        missing += not publisher.model.register(
-            scored.run, scored.target.spec, scored.outcome.grok_step
-        )
+        grokked, spec, step = scored.run, scored.target.spec, scored.outcome.grok_step
+        assert grokked and step is not None
+        if grokked.checkpoint(step) is None:
+            missing += 1
+        elif not publisher.model.register(grokked, spec, step):
+            withheld += not (spec.model.is_trusted and spec.task.is_trusted)
     publisher.set_aliases(standing)
     if missing:
         log.info(f"{missing} grokked run(s) came without weights, and get no model version.")
+    if withheld:
+        log.warning(
+            f"{withheld} grokked run(s) get no model version, as that would run a model's or a "
+            "task's code from the archive. If you trust it, import again with --trust."
+        )
     return Imported(standing, runs, len(pinned), changed, missing)
 
 

@@ -90,9 +90,11 @@ def _check_run(run: ArchivedRun) -> None:
 
 
 def _fits(state: State, spec: RunSpec) -> bool:
-    from grokops.models import build_model  # which loads torch
+    if not spec.model.built_in:  # whose code must not run here
+        return True
+    from grokops.models import build_model, tensors_of  # which loads torch
 
-    expected = {name: tuple(p.shape) for name, p in build_model(spec).named_parameters()}
+    expected = {name: tuple(t.shape) for name, t in tensors_of(build_model(spec)).items()}
     return expected == {name: array.shape for name, array in state.weights.items()}
 
 

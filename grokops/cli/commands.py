@@ -38,7 +38,10 @@ def _root(
 def run(
     words: Annotated[
         list[str] | None,
-        Argument(metavar="[SPEC.toml] [KEY=VALUE]...", help="As in seed=1 regularizer.d_star=4."),
+        Argument(
+            metavar="[SPEC.toml | PRESET] [KEY=VALUE]...",
+            help="As in nanda seed=1 regularizer.d_star=4.",
+        ),
     ] = None,
     engine: o.Engine = "auto",
     device: o.Device = "cpu",
@@ -241,6 +244,9 @@ def import_(
     adopt: Annotated[
         bool, Option("--adopt", help="Let studies here reuse and continue its runs.")
     ] = False,
+    trust: Annotated[
+        bool, Option("--trust", help="Run its models' and tasks' code, to register the models.")
+    ] = False,
     store: o.StoreFolder = o.DEFAULT_STORE,
     tracking_uri: o.TrackingUri = None,
     json: o.Json = False,
@@ -252,7 +258,7 @@ def import_(
         from grokops.tracking.location import Location
 
         location = Location.of(store, tracking_uri)
-        document = import_studies(location, files, adopt)
+        document = import_studies(location, files, adopt, trust)
         out.finish(document, printing.imported(document, location, adopt))
 
 

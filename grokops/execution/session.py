@@ -74,8 +74,9 @@ class Session:
                 continue
             self._met[run.id] = self._unmirrored[run.id] = run
             run.adopt_spec(spec)
-            if (ours := spec.regularizer) and ours.source and (theirs := run.spec.regularizer):
-                check_helpers(ours.kind, theirs.kind, ours.source)
+            for ours, theirs in zip(spec.plugins, run.spec.plugins, strict=True):
+                if ours.own_text:
+                    check_helpers(ours.which, theirs.which, ours.own_text)
             if scored.outcome.status == "failed":
                 log.info(f"{run.name} failed before, and gets another try.")
                 run.save(run.load().noting(error=None))

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from grokops.models.layers import Linear, take_rows
-from grokops.models.network import FeedForward, Network
+from grokops.models.network import FeedForward, Network, pair_vocabulary
 from grokops.specs.interfaces import Model, TaskShape
 
 
@@ -16,18 +16,18 @@ class MLP(Model):
     embedding: int
 
     def build(self, task: TaskShape) -> nn.Module:
-        return _MLP(self, task.classes)
+        return _MLP(self, pair_vocabulary(task, "mlp"), task.classes)
 
 
 class _MLP(Network):
-    def __init__(self, spec: MLP, vocabulary: int) -> None:
+    def __init__(self, spec: MLP, vocabulary: int, classes: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocabulary, spec.embedding)
         self.project = Linear(2 * spec.embedding, spec.width)
         self.blocks = nn.ModuleList(
             FeedForward(spec.width, spec.feedforward, spec.block) for _ in range(spec.depth)
         )
-        self.classifier = Linear(spec.width, vocabulary)
+        self.classifier = Linear(spec.width, classes)
 
     def activations(self, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
         a, b = (take_rows(self.embedding.weight, tokens) for tokens in pairs.unbind(-1))

@@ -5,7 +5,9 @@ from abc import ABC, abstractmethod
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from grokops.errors import InputError
 from grokops.models.layers import LayerNorm, Linear
+from grokops.specs.interfaces import TaskShape
 
 
 class Network(nn.Module, ABC):
@@ -41,3 +43,13 @@ class FeedForward(nn.Module):
         total: Tensor = h + self.down(F.gelu(self.up(h if self.post_norm else self.norm(h))))
         out: Tensor = self.norm(total) if self.post_norm else total
         return out
+
+
+def pair_vocabulary(task: TaskShape, name: str) -> int:
+    if task.vocabulary is None or task.length != 2:
+        inputs = f"{task.length} {'real values' if task.vocabulary is None else 'tokens'}"
+        raise InputError(
+            f"the {name} reads two tokens, and this task's inputs are {inputs}; "
+            "model.kind may also be decoder, relu, quadratic or your own"
+        )
+    return task.vocabulary

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from grokops.models.layers import LayerNorm, Linear, head_sigmoid, linear, take_rows
-from grokops.models.network import FeedForward, Network
+from grokops.models.network import FeedForward, Network, pair_vocabulary
 from grokops.specs.interfaces import Model, TaskShape
 
 
@@ -16,7 +16,7 @@ class Transformer(Model):
     position_std: float
 
     def build(self, task: TaskShape) -> nn.Module:
-        return _Transformer(self, task.classes)
+        return _Transformer(self, pair_vocabulary(task, "transformer"), task.classes)
 
 
 class EncoderLayer(nn.Module):
@@ -50,13 +50,13 @@ class EncoderLayer(nn.Module):
 
 
 class _Transformer(Network):
-    def __init__(self, spec: Transformer, vocabulary: int) -> None:
+    def __init__(self, spec: Transformer, vocabulary: int, classes: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocabulary, spec.width)
         self.position = nn.Parameter(spec.position_std * torch.randn(2, spec.width))
         self.blocks = nn.ModuleList(EncoderLayer(spec) for _ in range(spec.depth))
         self.norm = LayerNorm(spec.width)
-        self.classifier = Linear(spec.width, vocabulary)
+        self.classifier = Linear(spec.width, classes)
 
     def activations(self, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
         # Row 2 · token + position; a token outside the vocabulary then lies outside the table.

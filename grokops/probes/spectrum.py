@@ -1,5 +1,7 @@
 """How many directions a layer's representations use."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -19,3 +21,15 @@ def entropy_rank(values: Tensor) -> Tensor:
     """exp(−Σ pᵢ ln pᵢ), with pᵢ = μᵢ / Σμ; 0 for a layer without variance."""
     shares = values / values.sum(-1, keepdim=True)
     return (-torch.xlogy(shares, shares).sum(-1)).exp().nan_to_num()
+
+
+def spectra_of(layers: Sequence[Tensor], runs: int) -> Tensor:
+    """Covariances (runs, width, width) → (runs, layers, the largest width), filled up with zeros.
+    NaN for a layer that has diverged."""
+    widest = max((layer.shape[-1] for layer in layers), default=0)
+    values = torch.zeros(runs, len(layers), widest, dtype=torch.float64)
+    for i, layer in enumerate(map(Tensor.cpu, layers)):
+        finite = layer.isfinite().all(-1, keepdim=True).all(-2, keepdim=True)
+        found = spectrum(layer.where(finite, 0)).where(finite[..., 0], torch.nan)
+        values[:, i, : layer.shape[-1]] = found
+    return values

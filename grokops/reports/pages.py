@@ -27,7 +27,7 @@ def _comparison(standing: Standing) -> Comparison | None:
     arms = [[scored.run for scored in trial.runs if scored.run] for trial in standing.compared]
     if not any(arms):
         return None
-    dimensions = dict.fromkeys(dimension_key(trial.spec) for trial in standing.compared)
+    dimensions = dict.fromkeys(key for t in standing.compared if (key := dimension_key(t.spec)))
     return Comparison(standing.record.label, arms, ["test/acc", "train/acc", *dimensions])
 
 

@@ -21,7 +21,7 @@ from grokops.reports.tables.conclusions import lag_table, unfinished_table
 from grokops.reports.tables.rows import legend
 from grokops.specs.dotted import Document, digest
 from grokops.specs.naming import markdown, settings_label
-from grokops.study.edits import short_digest, user_methods
+from grokops.study.edits import own_plugins, short_digest
 from grokops.study.record import Invocation
 from grokops.study.standing import Standing
 from grokops.tracking.store import Store
@@ -101,8 +101,9 @@ def _provenance(standing: Standing) -> list[str]:
     versions = {pair for call in standing.record.invocations for pair in call.versions.items()}
     if versions:
         lines.append("With " + ", ".join(f"{name} {number}" for name, number in sorted(versions)))
-    for kind, source in user_methods(standing.record).items():
-        lines.append(f"Method {Path(kind).name}, whose text has the digest {short_digest(source)}")
+    for plugin in own_plugins(standing.record):
+        named = f"{plugin.REGISTRY.noun.capitalize()} {Path(plugin.which).name}"
+        lines.append(f"{named}, whose text has the digest {short_digest(plugin.own_text or '')}")
     runs = [scored.run for scored in standing.runs.values() if scored.run]
     used = {(str(s.arithmetic), s.hardware) for run in runs for s in run.history.stretches}
     lines += [f"Trained by the {engine} on {hardware}" for engine, hardware in sorted(used)]

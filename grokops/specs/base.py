@@ -8,11 +8,14 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     SerializerFunctionWrapHandler,
     ValidationInfo,
     model_serializer,
     model_validator,
 )
+
+from grokops.specs import limits
 
 # Validation context for a spec that comes out of a store or an archive. Such a spec is already
 # resolved, so no table is read and no user code is run.
@@ -51,6 +54,7 @@ def _refuse_bool(value: object) -> object:
 Int = Annotated[int, BeforeValidator(_refuse_bool)]
 # Adding zero turns -0.0 into 0.0, which would otherwise hash differently.
 Float = Annotated[float, BeforeValidator(_refuse_bool), AfterValidator(lambda x: x + 0.0)]
+Seed = Annotated[Int, Field(ge=0, le=limits.SEED)]
 
 
 class Frozen(BaseModel):

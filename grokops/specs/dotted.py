@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from grokops.errors import InputError
+from grokops.specs.registries import METHODS, REGISTRIES
 
 Document = dict[str, Any]
 NO_METHOD = "none"  # as `regularizer.kind`: the baseline
-_TEXT_KEYS = ("name", "path", "description", "after", "split_column", "note")
+_TEXT_KEYS = ("name", "path", "description", "after", "split_column", "note", "weights")
 
 
 def flatten(
@@ -32,13 +33,16 @@ def flatten(
 def override(document: Mapping[str, Any], values: Mapping[str, Any]) -> Document:
     """A copy of `document` with `values` set. Tables merge, and None removes a key."""
     result = copy.deepcopy(dict(document))
-    for dotted, value in flatten(values).items():
+    for dotted, value in (flat := flatten(values)).items():
         *path, last = dotted.split(".")
         node: Any = result
         for part in path:
             node = _child(node, part, dotted)
         if not isinstance(node, dict):
             raise InputError(f"{dotted} = {value!r}: {'.'.join(path)} is not a table of keys")
+        for key in _outdated(path[-1] if path else "", last, node, value):
+            if not any(f"{given}.".startswith(".".join([*path, key, ""])) for given in flat):
+                node.pop(key, None)
         if value is None and [*path[-1:], last] == ["regularizer", "kind"]:
             node[last] = NO_METHOD  # with the key removed, it would be GeomDR
         elif value is None and (last in node or last == "regularizer"):
@@ -48,6 +52,21 @@ def override(document: Mapping[str, Any], values: Mapping[str, Any]) -> Document
         else:
             node[last] = copy.deepcopy(value)
     return result
+
+
+def _outdated(section: str, key: str, table: Document, kind: object) -> set[str]:
+    """The keys that belong to the model, task, optimiser or loss which `kind` now replaces."""
+    registry, earlier = REGISTRIES.get(section), table.get(key)
+    if registry is None or registry is METHODS or key != registry.key:
+        return set()
+    if not (isinstance(earlier, str) and isinstance(kind, str)) or earlier == kind:
+        return set()
+    old, new = registry.built_in.get(earlier), registry.built_in.get(kind)
+    if old is None and new is None:  # two of the user's own may well share their params
+        return set()
+    return {"params", "source", "data", "hidden", *(old.keys if old else ())} - {
+        *(new.keys if new else ())
+    }
 
 
 def _child(node: object, part: str, dotted: str) -> object:

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import logging
 import os
 import re
 import tomllib
@@ -13,27 +14,33 @@ from grokops.errors import InputError
 from grokops.specs import limits
 from grokops.specs.base import Files
 from grokops.specs.dotted import Document, digest, flatten, override
+from grokops.specs.given import with_names
+from grokops.specs.registries import REGISTRIES
 from grokops.specs.run import RunSpec, yardstick
 from grokops.specs.study import Range, StageSpec, StudySpec
 from grokops.specs.suggestions import suggestion
 from grokops.specs.validation import keys_of, validate
 
+log = logging.getLogger("grokops")
 StudySource = str | Path | Mapping[str, Any]  # a bundled study's name, a file, or its content
 _PACKAGE = Path(__file__).parents[1]
-# A wheel carries the studies inside the package; a checkout has them beside it.
-_BUNDLED = (_PACKAGE / "studies", _PACKAGE.parent / "studies")
+_PATHS = (".task.path", ".model.weights")
+_PLUGINS = tuple(f".{registry.section}.{registry.key}" for registry in REGISTRIES.values())
 _CHECKED_POINTS = 5000  # of the product of a chain of stages; each stage's own are all checked
 
 
-def bundled_studies() -> dict[str, Path]:
-    folder = next(folder for folder in _BUNDLED if any(folder.glob("*.toml")))
+def bundled(kind: str) -> dict[str, Path]:
+    """`studies` or `presets`. A wheel has them inside the package, and a checkout beside it."""
+    folder = next(
+        top / kind for top in (_PACKAGE, _PACKAGE.parent) if any(top.glob(f"{kind}/*.toml"))
+    )
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
-def find_study(study: str | Path) -> Path | None:
+def find_file(name: str | Path, kind: str) -> Path | None:
     # Unlike pathlib, this takes a name too long for a file's as not being one.
-    is_file = os.path.isfile(study)  # noqa: PTH113
-    return Path(study) if is_file else bundled_studies().get(str(study))
+    is_file = os.path.isfile(name)  # noqa: PTH113
+    return Path(name) if is_file else bundled(kind).get(str(name))
 
 
 def read_toml(path: Path) -> Document:
@@ -59,7 +66,7 @@ def _anchor(value: Any, folder: Path, key: str) -> Any:
         return [_anchor(item, folder, key) for item in value]
     if not isinstance(value, str):
         return value
-    if key.endswith(".task.path") or (key.endswith(".regularizer.kind") and ".py:" in value):
+    if key.endswith(_PATHS) or (key.endswith(_PLUGINS) and ".py:" in value):
         return str(folder / Path(value).expanduser())
     return value
 
@@ -69,18 +76,31 @@ def resolve_run(source: RunSpec | Mapping[str, Any] | str | Path, overrides: Doc
         if not overrides:
             return source
         source = source.model_dump()
-    document = read_toml(Path(source)) if isinstance(source, str | Path) else source
+    document = _read_run(source) if isinstance(source, str | Path) else with_names(source)
     if "stages" in document:
         raise InputError(f"{source} is a study, not a run: use `grokops study`")
-    return validate(RunSpec, override(document, overrides))
+    return validate(RunSpec, override(document, with_names(overrides)))
+
+
+def _read_run(name: str | Path) -> Document:
+    path = find_file(name, "presets")
+    if path is None and str(name) in bundled("studies"):
+        raise InputError(f"{name} is a study, not a run: use `grokops study`")
+    if path is None and not Path(name).suffix:
+        known = ", ".join(bundled("presets"))
+        raise InputError(f"{str(name)!r} is neither a file nor a preset ({known})")
+    if path not in (None, Path(name)):
+        log.info(f"The preset {name} is {path}, a file to copy and edit.")
+    return read_toml(path or Path(name))
 
 
 def read_study(study: StudySource) -> Document:
     if isinstance(study, Mapping):
-        return {"name": "study"} | copy.deepcopy(dict(study))
-    path = find_study(study)
+        given: Document = copy.deepcopy(with_names(study))
+        return {"name": "study"} | given
+    path = find_file(study, "studies")
     if path is None:
-        known = ", ".join(bundled_studies())
+        known = ", ".join(bundled("studies"))
         raise InputError(f"{str(study)!r} is neither a file nor a bundled study ({known})")
     return {"name": path.stem} | read_toml(path)
 

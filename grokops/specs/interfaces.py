@@ -1,6 +1,8 @@
 """The classes that built-in and users' plug-ins derive from. Importing them loads no torch."""
 
+import inspect
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +19,17 @@ class TaskShape:
     length: int
     vocabulary: int | None  # None: the inputs are real-valued
     classes: int
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a method gets if it declares a further argument, `context`."""
+
+    step: int
+    weights: "Mapping[str, Tensor]"  # by name; for a penalty they can be differentiated
+    logits: "Tensor | None" = None  # for a penalty, of this step's examples
+    labels: "Tensor | None" = None
+    name: str | None = None  # for a transform, of the parameter
 
 
 class Model(Frozen):
@@ -67,3 +80,8 @@ class GradientTransform(Frozen):
 
 
 Method = Regularizer | GradientTransform
+
+
+def takes_context(method: Method) -> bool:
+    function = method.penalty if isinstance(method, Regularizer) else method.transform
+    return "context" in inspect.signature(function).parameters

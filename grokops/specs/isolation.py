@@ -13,13 +13,15 @@ from types import ModuleType
 
 import numpy as np
 
-_IMPORTS = threading.RLock()  # `sys.modules` belongs to all of a process's threads
+# `sys.modules` and the random generators belong to all of a process's threads.
+_PROCESS = threading.RLock()
 
 
 @contextmanager
 def undisturbed() -> Iterator[None]:
     """Puts back the random states, torch's threads and `sys.path`."""
     with ExitStack() as restore:
+        restore.callback(_PROCESS.release)
         restore.callback(sys.path.__setitem__, slice(None), list(sys.path))
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state())
@@ -29,11 +31,26 @@ def undisturbed() -> Iterator[None]:
             if torch.cuda.is_initialized():
                 device = torch.cuda.current_device()
                 restore.callback(torch.cuda.set_rng_state, torch.cuda.get_rng_state(), device)
+        restore.callback(_PROCESS.acquire)  # not while another thread is drawing
+        yield
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Python's, NumPy's and torch's global generators, which no other thread seeds meanwhile."""
+    import torch
+
+    with _PROCESS:
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        torch.default_generator.manual_seed(seed)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed(seed)
         yield
 
 
 @functools.cache
-def _installed() -> set[str]:
+def installed_packages() -> set[str]:
     return {"grokops", *sys.stdlib_module_names, *importlib.metadata.packages_distributions()}
 
 
@@ -49,7 +66,8 @@ class Neighbours:
     def _holds(self, name: str) -> bool:
         """Whether this top-level name is one of the folder's."""
         return (
-            PathFinder.find_spec(name, [str(self.folder)]) is not None and name not in _installed()
+            PathFinder.find_spec(name, [str(self.folder)]) is not None
+            and name not in installed_packages()
         )
 
     def find_spec(
@@ -74,7 +92,7 @@ class Neighbours:
 
     @contextmanager
     def visible(self) -> Iterator[None]:
-        with _IMPORTS:
+        with _PROCESS:
             if self in sys.meta_path:
                 yield
                 return

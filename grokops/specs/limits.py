@@ -1,6 +1,7 @@
 """Sizes beyond which input is refused before any memory is spent on it."""
 
 SYMBOLS = 1024  # a modulus, or the symbols of a table
+CLASSES = 2**16  # or tokens, of a user's task
 WIDTH = 2048
 FEEDFORWARD = 8192
 DEPTH = 24

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from grokops.specs.interfaces import Loss
 from grokops.specs.pluggable import Pluggable
@@ -12,11 +12,15 @@ from grokops.specs.registries import LOSSES
 class LossSpec(Pluggable[Loss]):
     REGISTRY = LOSSES
 
-    kind: Literal["softmax", "stablemax"] = Field(
-        "softmax", description="What turns logits into probabilities for the cross-entropy."
+    kind: str = Field(
+        "softmax",
+        description="Cross-entropy under `softmax` or `stablemax`; `mse`, `hinge`, or your own as "
+        "`file.py:Class`.",
     )
     dtype: Literal["float32", "float64"] = Field(
         "float32",
         description="Precision of the loss alone; the network stays in float32. In float32 the "
         "label's gradient rounds to zero at losses near 1e-7.",
     )
+    params: dict[str, JsonValue] = Field({}, description="The parameters of your own loss.")
+    source: str | None = Field(None, description="Filled in from its file.", repr=False)

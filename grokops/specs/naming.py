@@ -4,6 +4,7 @@ import re
 
 from grokops.specs.dotted import Document, digest, flatten
 from grokops.specs.plugins import source_digest
+from grokops.specs.registries import REGISTRIES
 from grokops.specs.run import RunSpec
 
 SYMBOLS = {
@@ -20,12 +21,14 @@ SYMBOLS = {
 
 
 def parameters(spec: RunSpec) -> Document:
-    """The resolved spec under dotted keys, with digests in place of a table or a source file."""
+    """The resolved spec under dotted keys, with digests in place of data, weights and texts."""
     document = spec.model_dump(mode="json", exclude_none=True, exclude={"name"})
-    if "table" in document["task"]:
-        document["task"]["table"] = digest(document["task"]["table"])
-    if spec.regularizer and spec.regularizer.source is not None:
-        document["regularizer"]["source"] = source_digest(spec.regularizer.source)[:16]
+    for section, key in (("task", "table"), ("task", "data"), ("model", "loaded")):
+        if key in document[section]:
+            document[section][key] = digest(document[section][key])
+    for plugin in spec.plugins:
+        if plugin.own_text is not None:
+            document[plugin.REGISTRY.section]["source"] = source_digest(plugin.own_text)[:16]
     return {key: value for key, value in flatten(document).items() if value != {}}
 
 
@@ -34,7 +37,7 @@ def arm(spec: RunSpec) -> str:
 
 
 def experiment_name(spec: RunSpec) -> str:
-    return f"{spec.model.kind}-{spec.task.name}"
+    return f"{spec.model.short_name}-{spec.task.short_name}"
 
 
 def short_key(key: str) -> str:
@@ -42,7 +45,10 @@ def short_key(key: str) -> str:
 
 
 def show(value: object) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    """A plug-in's class goes without its file, and a file without its folder."""
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return re.sub(r"^.*(\.py:|__main__\.\w+:|/(?=[^/]*\.safetensors$))", "", str(value))
 
 
 def settings_label(values: Document) -> str:
@@ -50,6 +56,7 @@ def settings_label(values: Document) -> str:
 
 
 _UNLABELLED = ("seed", "steps", "grok.", "task.path", "task.layout", "regularizer.kind")
+_FILLED_IN = ("task.data", "model.loaded", *(f"{section}.source" for section in REGISTRIES))
 
 
 def differences(spec: RunSpec, reference: Document) -> Document:
@@ -69,9 +76,13 @@ def differences(spec: RunSpec, reference: Document) -> Document:
 
 def configuration_label(spec: RunSpec) -> str:
     """The arm, and whatever sets this run apart from the defaults for its model and task."""
-    task = {"name": "add" if spec.task.table else spec.task.name}
-    plain = parameters(RunSpec.model_validate({"task": task, "model": {"kind": spec.model.kind}}))
-    changed = differences(spec, plain | {"task.name": spec.task.name})
+    task = {"name": "add" if spec.task.table or spec.task.data else spec.task.name}
+    model = {"kind": spec.model.kind} if spec.model.is_papers else {}
+    plain = parameters(RunSpec.model_validate({"task": task, "model": model}))
+    changed = differences(
+        spec, plain | {"task.name": spec.task.name, "model.kind": spec.model.kind}
+    )
+    changed = {k: v for k, v in changed.items() if k == "regularizer.source" or k not in _FILLED_IN}
     return f"{arm(spec)} {settings_label(changed)}".strip()
 
 
@@ -79,7 +90,7 @@ def trial_label(spec: RunSpec, baseline: RunSpec) -> str:
     """Within a study: by what sets it apart from that study's own baseline. A trial without a
     regulariser, such as tuned weight decay, is a rival and not called the baseline."""
     changed = differences(spec, parameters(baseline))
-    changed.pop("regularizer.source", None)
+    changed = {key: value for key, value in changed.items() if key not in _FILLED_IN}
     if spec.regularizer is None:
         return settings_label(changed) or "baseline"
     return f"{arm(spec)} {settings_label(changed)}".strip()

@@ -1,28 +1,103 @@
 """The `[optimizer]` section."""
 
-from typing import Annotated, Literal
+import importlib
+import inspect
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, JsonValue, ValidationInfo, model_validator
 
-from grokops.specs.base import Float, Section
+from grokops.specs import limits
+from grokops.specs.base import Float, Int, Refusal
+from grokops.specs.dotted import Document
+from grokops.specs.isolation import installed_packages
+from grokops.specs.pluggable import Pluggable
+from grokops.specs.plugins import plugin_class
+from grokops.specs.registries import OPTIMIZERS
 
 Beta = Annotated[Float, Field(ge=0, lt=1)]
+DECOUPLED = ("adamw", "muon")
+_OURS = ("lr", "weight_decay")  # which every optimiser takes from its section
 
 
-class OptimizerSpec(Section):
-    kind: Literal["adamw", "muon"] = Field(
-        "adamw", description="`muon` takes the blocks' matrices, and leaves the rest to AdamW."
+class OptimizerSpec(Pluggable[None]):
+    REGISTRY = OPTIMIZERS
+
+    kind: str = Field(
+        "adamw",
+        description="`adamw`, `adam`, `sgd`, or any torch optimiser as `module:Class` or "
+        "`file.py:Class`. `muon` takes the hidden matrices, and leaves the rest to AdamW.",
     )
     lr: Float = Field(1e-3, gt=0, description="Learning rate. Transformer on `perm` tasks: 3e-4.")
     weight_decay: Float = Field(
-        0.1, ge=0, description="Decoupled, on every parameter. Transformer on `perm` tasks: 1.0."
+        0.1,
+        ge=0,
+        description="As the optimiser applies it. Transformer on `perm` tasks: 1.0. "
+        "Other kinds than `adamw` and `muon`: 0.",
     )
-    betas: tuple[Beta, Beta] = Field((0.9, 0.999), description="AdamW's moment decays.")
-    eps: Float = Field(1e-8, gt=0, description="AdamW's ε.")
-    momentum: Beta = Field(0.95, description="Muon's momentum.")
+    betas: tuple[Beta, Beta] = Field((0.9, 0.999), description="Adam's moment decays.")
+    eps: Float = Field(1e-8, gt=0, description="Adam's ε.")
+    momentum: Beta = Field(0.95, description="Muon's momentum. `sgd`: 0.")
     clip_norm: Float | None = Field(
         None, gt=0, description="Clips the whole gradient to this norm. Absent: no clipping."
     )
+    batch_size: Int | None = Field(None, ge=1, description="Examples a step. Absent: all.")
+    warmup: Int = Field(
+        0, ge=0, le=limits.STEPS, description="Steps in which the learning rate rises to `lr`."
+    )
+    schedule: Literal["constant", "linear", "cosine"] = Field(
+        "constant", description="How it then falls, to zero at `horizon`."
+    )
+    horizon: Int | None = Field(
+        None, ge=1, le=limits.STEPS, description="The step at which a schedule ends."
+    )
+    no_decay: tuple[str, ...] = Field(
+        (), description="Parameters spared from decay, as patterns such as `*.bias`."
+    )
+    params: dict[str, JsonValue] = Field({}, description="The parameters of a `module:Class`.")
+    source: str | None = Field(None, description="Filled in from its file.", repr=False)
 
-    def unused(self) -> dict[str, str]:
-        return {} if self.kind == "muon" else {"momentum": "muon"}
+    @property
+    def is_scheduled(self) -> bool:
+        return self.warmup > 0 or self.schedule != "constant"
+
+    def torch_class(self) -> Any:
+        return self._class(self.kind, self.own_text)
+
+    @classmethod
+    def _source(cls, where: str, info: ValidationInfo) -> str | None:
+        """An installed package's optimiser is imported, as torch's are."""
+        installed = not where.endswith(".py") and where.partition(".")[0] in installed_packages()
+        return None if installed else super()._source(where, info)
+
+    @classmethod
+    def _class(cls, which: str, source: str | None) -> Any:
+        from torch.optim import Optimizer
+
+        if source is not None:
+            return plugin_class(which, source, (Optimizer,))
+        built_in = OPTIMIZERS.built_in.get(which)
+        module, _, name = (built_in.where if built_in else which).rpartition(":")
+        found = getattr(importlib.import_module(module), name)
+        if not (isinstance(found, type) and issubclass(found, Optimizer)):
+            raise TypeError(f"{name} is not a torch.optim.Optimizer")
+        return found
+
+    @classmethod
+    def _checked_params(cls, plugin: Any, data: Document, which: str) -> Any:
+        """Its constructor checks the rest, before training starts."""
+        params, takes = data.get("params", {}), inspect.signature(plugin).parameters
+        for key in data.keys() & takes.keys() - {*_OURS, "params"}:
+            if key in ("betas", "eps", "momentum") or key not in cls.model_fields:
+                raise Refusal(key, data[key], f"did you mean optimizer.params.{key}?")
+        for key in params.keys() & set(_OURS) if isinstance(params, dict) else ():
+            raise Refusal(f"params.{key}", params[key], f"did you mean optimizer.{key}?")
+        return params
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.schedule == "constant" and self.horizon is not None:
+            raise Refusal("horizon", self.horizon, "applies only to a linear or cosine schedule")
+        if self.schedule != "constant" and (self.horizon or 0) <= self.warmup:
+            reason = f"a {self.schedule} schedule needs a horizon above warmup = {self.warmup}"
+            raise Refusal("horizon", self.horizon, reason)
+        return self

@@ -9,7 +9,7 @@ from pydantic import JsonValue, ValidationInfo, model_validator
 from grokops.errors import InputError
 from grokops.specs.base import Refusal, Section, is_stored, read_once
 from grokops.specs.dotted import Document
-from grokops.specs.plugins import neighbours_of, plugin_class, read_source
+from grokops.specs.plugins import is_trusted, neighbours_of, plugin_class, read_source, vouch_for
 from grokops.specs.registries import BuiltIn, Registry
 from grokops.specs.validation import validate
 
@@ -41,17 +41,22 @@ class Pluggable(Section, Generic[Plugin]):
         """That of a user's plug-in."""
         return None if self.built_in else self.source
 
+    @property
+    def is_trusted(self) -> bool:
+        """Whether, out of a store or an archive, it may run unasked."""
+        return self.own_text is None or is_trusted(self.which, self.own_text)
+
     def __hash__(self) -> int:
         return hash(self.which)
 
     def plugin(self) -> Plugin:
         """As an object. For a user's, this runs its text."""
-        built_in = self.built_in
-        fields = {key: getattr(self, key) for key in built_in.keys} if built_in else {}
-        if built_in is None or built_in.params:
-            fields |= self.params
-        found: Plugin = self._class(self.which, self.own_text).model_validate(fields)
+        found: Plugin = self._class(self.which, self.own_text).model_validate(self.settings())
         return found
+
+    def settings(self) -> Document:
+        keys = self.built_in.keys if self.built_in else ()
+        return {key: getattr(self, key) for key in keys} | self.params
 
     def calling(self) -> AbstractContextManager[None]:
         """For each call of a user's plug-in, which may import the files beside its own."""
@@ -76,7 +81,7 @@ class Pluggable(Section, Generic[Plugin]):
     def _class(cls, which: str, source: str | None) -> Any:
         if built_in := cls.REGISTRY.built_in.get(which):
             module, _, name = built_in.where.partition(":")
-            return getattr(importlib.import_module(f"grokops.{module}"), name)
+            return getattr(importlib.import_module(module), name)
         if source is None:
             raise InputError(f"there is no {cls.REGISTRY.noun} {which!r}; upgrade grokops")
         return plugin_class(which, source, cls.REGISTRY.bases)
@@ -93,7 +98,7 @@ class Pluggable(Section, Generic[Plugin]):
         if not isinstance(data, dict) or is_stored(info):
             return data
         which = data.get(key, cls.model_fields[key].default)
-        if not isinstance(which, str) or "source" not in cls.model_fields:
+        if not isinstance(which, str):
             return data
         built_in = registry.built_in.get(which)
         if built_in and not built_in.params:
@@ -102,14 +107,25 @@ class Pluggable(Section, Generic[Plugin]):
             allowed = f"{', '.join(cls._choices())}, file.py:Class or module:Class"
             raise Refusal(key, which, f"should be {allowed}")
         try:
-            source = None if built_in else read_once(info, read_source, which.rpartition(":")[0])
+            source = None if built_in else cls._source(which.rpartition(":")[0], info)
             plugin = cls._class(which, source)
         except SystemExit:
             reason = 'its file calls sys.exit(); put that under if __name__ == "__main__"'
             raise Refusal(key, which, reason) from None
         except Exception as error:  # the user's file may raise anything
             raise Refusal(key, which, f"{type(error).__name__}: {error}") from None
-        return data | {"params": cls._checked_params(plugin, data, which), "source": source}
+        if source is not None:
+            vouch_for(source)
+        params = cls._checked_params(plugin, data, which)
+        return cls._completed(data | {"params": params, "source": source}, info)
+
+    @classmethod
+    def _source(cls, where: str, info: ValidationInfo) -> str | None:
+        return read_once(info, read_source, where)
+
+    @classmethod
+    def _completed(cls, data: Document, info: ValidationInfo) -> Document:
+        return data
 
     @classmethod
     def _checked_params(cls, plugin: Any, data: Document, which: str) -> Document:
@@ -117,8 +133,16 @@ class Pluggable(Section, Generic[Plugin]):
         if plugin.__abstractmethods__:
             reason = f"does not define {', '.join(plugin.__abstractmethods__)}"
             raise Refusal(registry.key, which, reason)
-        prefix = f"{registry.section}.params."
-        for key in data.keys() & (plugin.model_fields.keys() - cls.model_fields.keys()):
+        prefix, params = f"{registry.section}.params.", data.get("params", {})
+        keys = registry.built_in[which].keys if which in registry.built_in else ()
+        shared = {key for other in registry.built_in.values() for key in other.keys}
+        foreign = data.keys() - (cls.model_fields.keys() - shared) - set(keys)
+        for key in foreign & plugin.model_fields.keys():
             raise Refusal(key, data[key], f"unknown key; did you mean {prefix}{key}?")
-        params = validate(plugin, data.get("params", {}), prefix)
-        return dict(params.model_dump(mode="json", by_alias=True))
+        if not isinstance(params, dict):
+            raise Refusal("params", params, f"should be a table of keys, as in {prefix}KEY=VALUE")
+        for key in params.keys() & set(keys):
+            raise Refusal(f"params.{key}", params[key], f"did you mean {registry.section}.{key}?")
+        stand_ins = {key: cls.model_fields[key].default for key in keys}  # checked by their fields
+        found = validate(plugin, stand_ins | params, prefix)
+        return dict(found.model_dump(mode="json", by_alias=True, exclude=set(keys)))

@@ -8,6 +8,7 @@ import linecache
 import sys
 import tokenize
 import types
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,34 @@ from typing import Any
 from grokops.errors import InputError
 from grokops.specs.isolation import Neighbours, undisturbed
 
-FROM_A_FILE = "a method is saved in a file, and named as regularizer.kind = 'file.py:Class'"
+MAIN = "__main__"
+_given: dict[str, str] = {}  # the texts of classes that have no file of their own, by place
+_vouched: set[str] = set()  # the texts that this process was asked to run
+
+
+def give(text: str) -> str:
+    """A place for a text that has no file, under which `read_source` finds it."""
+    _given[where := f"{MAIN}.{source_digest(text)[:8]}"] = text
+    return where
+
+
+def vouch_for(text: str) -> None:
+    _vouched.add(text)
+
+
+def is_trusted(kind: str, text: str) -> bool:
+    """Whether a stored text may run: it was given in this process, or is still at its place."""
+    with suppress(OSError, ImportError, SyntaxError, ValueError):
+        return text in _vouched or read_source(kind.rpartition(":")[0]) == text
+    return False
 
 
 def read_source(where: str) -> str:
     """The text of `file.py` or of `module`."""
-    if where == "__main__":
-        raise ValueError(FROM_A_FILE)
+    if where in _given:
+        return _given[where]
+    if where.partition(".")[0] == MAIN:
+        raise ValueError("for a class in a script or a notebook, give the class itself")
     with tokenize.open(_file_of(where)) as file:
         return file.read()
 
@@ -59,9 +81,14 @@ def plugin_class(kind: str, source: str, bases: tuple[type, ...]) -> Any:
         if isinstance(found, type) and issubclass(found, bases) and found not in bases
     }
     if name not in fitting:
-        wanted = " or ".join(f"grokops.{base.__name__}" for base in bases)
+        wanted = " or ".join(map(_public_name, bases))
         raise TypeError(f"{name} is not a {wanted}; {where} has {', '.join(fitting) or 'none'}")
     return fitting[name]
+
+
+def _public_name(base: type) -> str:
+    package = "grokops" if base.__module__.startswith("grokops") else "torch.optim"
+    return f"{package}.{base.__name__}"
 
 
 def neighbours_of(kind: str, source: str) -> Neighbours:

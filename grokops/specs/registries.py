@@ -9,7 +9,7 @@ from grokops.specs.interfaces import GradientTransform, Loss, Model, Regularizer
 
 @dataclass(frozen=True)
 class BuiltIn:
-    where: str  # `module:Class`, within grokops
+    where: str  # `module:Class`
     keys: tuple[str, ...] = ()  # those of its fields that are keys of its section
     params: bool = False  # whether it has others, which are the section's `params`
     hidden: tuple[str, ...] = ()  # a model's hidden layers; * stands for each number below `depth`
@@ -27,38 +27,55 @@ class Registry:
 _BLOCKS = ("width", "depth", "feedforward")
 _MODELS = {
     "transformer": BuiltIn(
-        "models.transformer:Transformer", (*_BLOCKS, "heads", "position_std"), hidden=("blocks.*",)
+        "grokops.models.transformer:Transformer",
+        (*_BLOCKS, "heads", "position_std"),
+        hidden=("blocks.*",),
     ),
     "mlp": BuiltIn(
-        "models.mlp:MLP", (*_BLOCKS, "block", "embedding"), hidden=("project", "blocks.*")
+        "grokops.models.mlp:MLP", (*_BLOCKS, "block", "embedding"), hidden=("project", "blocks.*")
     ),
+    "decoder": BuiltIn("grokops.models.decoder:Decoder", (*_BLOCKS, "heads"), True, ("blocks.*",)),
+    "quadratic": BuiltIn("grokops.models.shallow:Squaring", ("width",), hidden=("activation",)),
+    "relu": BuiltIn("grokops.models.shallow:Rectifying", ("width",), hidden=("activation",)),
 }
 _TASKS = {
-    "add": BuiltIn("tasks.arithmetic:Add", ("modulus",)),
-    "sub": BuiltIn("tasks.arithmetic:Subtract", ("modulus",)),
-    "div": BuiltIn("tasks.arithmetic:Divide", ("modulus",)),
-    "div_or_sub": BuiltIn("tasks.arithmetic:DivideOrSubtract", ("modulus",)),
-    "squares": BuiltIn("tasks.arithmetic:Squares", ("modulus",)),
-    "quadratic": BuiltIn("tasks.arithmetic:Quadratic", ("modulus",)),
-    "quadratic_x": BuiltIn("tasks.arithmetic:QuadraticX", ("modulus",)),
-    "cubic": BuiltIn("tasks.arithmetic:Cubic", ("modulus",)),
-    "cubic_y": BuiltIn("tasks.arithmetic:CubicY", ("modulus",)),
-    "perm": BuiltIn("tasks.permutations:Compose", ("degree",)),
-    "perm_conjugate": BuiltIn("tasks.permutations:Conjugate", ("degree",)),
-    "perm_sandwich": BuiltIn("tasks.permutations:Sandwich", ("degree",)),
-    "table": BuiltIn("tasks.table:Tabulated", ("table",)),
+    "add": BuiltIn("grokops.tasks.arithmetic:Add", ("modulus",)),
+    "sub": BuiltIn("grokops.tasks.arithmetic:Subtract", ("modulus",)),
+    "mul": BuiltIn("grokops.tasks.arithmetic:Multiply", ("modulus",)),
+    "div": BuiltIn("grokops.tasks.arithmetic:Divide", ("modulus",)),
+    "div_or_sub": BuiltIn("grokops.tasks.arithmetic:DivideOrSubtract", ("modulus",)),
+    "squares": BuiltIn("grokops.tasks.arithmetic:Squares", ("modulus",)),
+    "quadratic": BuiltIn("grokops.tasks.arithmetic:Quadratic", ("modulus",)),
+    "quadratic_x": BuiltIn("grokops.tasks.arithmetic:QuadraticX", ("modulus",)),
+    "cubic": BuiltIn("grokops.tasks.arithmetic:Cubic", ("modulus",)),
+    "cubic_y": BuiltIn("grokops.tasks.arithmetic:CubicY", ("modulus",)),
+    "perm": BuiltIn("grokops.tasks.permutations:Compose", ("degree",)),
+    "perm_conjugate": BuiltIn("grokops.tasks.permutations:Conjugate", ("degree",)),
+    "perm_sandwich": BuiltIn("grokops.tasks.permutations:Sandwich", ("degree",)),
+    "table": BuiltIn("grokops.tasks.table:Tabulated", ("table",)),
+    "parity": BuiltIn("grokops.tasks.parity:Parity", params=True),
 }
 _LOSSES = {
-    "softmax": BuiltIn("losses.softmax:Softmax"),
-    "stablemax": BuiltIn("losses.stablemax:StableMax"),
+    "softmax": BuiltIn("grokops.losses.softmax:Softmax"),
+    "stablemax": BuiltIn("grokops.losses.stablemax:StableMax"),
+    "mse": BuiltIn("grokops.losses.squared_error:SquaredError"),
+    "hinge": BuiltIn("grokops.losses.hinge:Hinge"),
+}
+_OPTIMIZERS = {
+    "adamw": BuiltIn("torch.optim:AdamW", ("betas", "eps")),
+    "muon": BuiltIn("torch.optim:Muon", ("betas", "eps", "momentum")),
+    "adam": BuiltIn("torch.optim:Adam", ("betas", "eps")),
+    "sgd": BuiltIn("torch.optim:SGD", ("momentum",)),
 }
 _METHODS = {
-    "geomdr": BuiltIn("regularizers.geomdr:GeomDR", ("d_star", "normalize")),
-    "grokfast": BuiltIn("regularizers.grokfast:Grokfast", params=True),
-    "orthograd": BuiltIn("regularizers.orthograd:OrthoGrad", params=True),
+    "geomdr": BuiltIn("grokops.regularizers.geomdr:GeomDR", ("d_star", "normalize")),
+    "grokfast": BuiltIn("grokops.regularizers.grokfast:Grokfast", params=True),
+    "orthograd": BuiltIn("grokops.regularizers.orthograd:OrthoGrad", params=True),
 }
 
 MODELS = Registry("model", "kind", "model", (Model,), _MODELS)
 TASKS = Registry("task", "name", "task", (Task,), _TASKS)
 LOSSES = Registry("loss", "kind", "loss", (Loss,), _LOSSES)
 METHODS = Registry("regularizer", "kind", "method", (Regularizer, GradientTransform), _METHODS)
+OPTIMIZERS = Registry("optimizer", "kind", "optimiser", (), _OPTIMIZERS)
+REGISTRIES = {r.section: r for r in (MODELS, TASKS, LOSSES, METHODS, OPTIMIZERS)}

@@ -1,41 +1,48 @@
-"""The `[task]` section: which operation is learnt, and how its examples are split."""
+"""The `[task]` section: what is learnt, and how its examples are split."""
 
+import json
 import math
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, model_validator
+from pydantic import (
+    Field,
+    JsonValue,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
+from grokops.errors import cause_of
 from grokops.specs import limits
-from grokops.specs.base import Float, Int, Refusal, is_stored, read_once
+from grokops.specs.base import Float, Int, Refusal, Seed, is_stored, read_once
+from grokops.specs.dotted import Document
+from grokops.specs.examples import Data, examples_of
 from grokops.specs.interfaces import Task, TaskShape
 from grokops.specs.pluggable import Pluggable
 from grokops.specs.registries import TASKS
 from grokops.specs.tables.reading import read_table
 from grokops.specs.tables.table import Layout, Table
 
-TaskName = Literal[
-    "add",
-    "sub",
-    "div",
-    "div_or_sub",
-    "squares",
-    "quadratic",
-    "quadratic_x",
-    "cubic",
-    "cubic_y",
-    "perm",
-    "perm_conjugate",
-    "perm_sandwich",
-    "table",
-]
+
+def _split_seed(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    try:
+        return validate(value)
+    except ValidationError:  # which has a line for each alternative
+        raise ValueError(f'should be a whole number from 0 to {limits.SEED:,}, or "seed"') from None
 
 
 class TaskSpec(Pluggable[Task]):
     REGISTRY = TASKS
 
-    name: TaskName = Field("div", description="The operation, or `table` for your own.")
+    name: str = Field(
+        "div",
+        description="A [built-in task](specs.md#tasks), `table` for a CSV file, or your own as "
+        "`file.py:Class`.",
+    )
     modulus: Int = Field(
         97, ge=2, le=limits.SYMBOLS, description="p, for arithmetic. Division needs a prime."
     )
@@ -59,25 +66,36 @@ class TaskSpec(Pluggable[Task]):
         lt=1,
         description="Share of the held-out examples moved from the test set to a validation set.",
     )
-    split_seed: Int = Field(0, ge=0, le=limits.SEED, description="Seeds the split alone.")
+    split_seed: Annotated[Seed | Literal["seed"], WrapValidator(_split_seed)] = Field(
+        0, description="Seeds the split alone. `seed`: each run's own seed does."
+    )
+    params: dict[str, JsonValue] = Field(
+        {}, description="The parameters of `parity`, or of your own task."
+    )
+    source: str | None = Field(None, description="Filled in from its file.", repr=False)
+    data: Data | None = Field(None, description="Filled in from its examples.", repr=False)
 
     @property
     def is_permutation(self) -> bool:
-        return self.name.startswith("perm")
+        return bool(self.built_in and "degree" in self.built_in.keys)
 
     @property
     def vocabulary(self) -> int:
-        """The number of tokens, which is also the number of classes."""
+        """Of a binary operation: the number of tokens, which is also that of classes."""
         if self.table:
             return len(self.table.symbols)
         return math.factorial(self.degree) if self.is_permutation else self.modulus
 
     @property
     def shape(self) -> TaskShape:
+        if self.data:
+            return TaskShape(self.data.length, self.data.vocabulary, self.data.classes)
         return TaskShape(2, self.vocabulary, self.vocabulary)
 
     @property
     def examples(self) -> int:
+        if self.data:
+            return self.data.examples
         if self.table:
             return int((self.table.results() >= 0).sum())
         return self.vocabulary * (self.vocabulary - (self.name == "div"))
@@ -87,8 +105,10 @@ class TaskSpec(Pluggable[Task]):
         """Train, validation and test counts."""
         # Exact decimals: in floats, 0.29 * 100 rounds down to 28.
         examples = self.examples
-        own = self.table.in_train() if self.table else None
-        train = int(Fraction(str(self.train_fraction)) * examples if own is None else own.sum())
+        own = self.data.train if self.data else None
+        if self.table and (marked := self.table.in_train()) is not None:
+            own = int(marked.sum())
+        train = int(Fraction(str(self.train_fraction)) * examples) if own is None else own
         validation = int(Fraction(str(self.validation_fraction)) * (examples - train))
         return train, validation, examples - train - validation
 
@@ -102,7 +122,16 @@ class TaskSpec(Pluggable[Task]):
             )
         elif self.split_column:
             unused["train_fraction"] = "a task without a split_column"
+        if self.data and self.data.train is not None:
+            unused["train_fraction"] = "a task without a split of its own"
+        if "params" in unused:
+            unused["data"] = unused["params"]
         return unused
+
+    @classmethod
+    def _completed(cls, data: Document, info: ValidationInfo) -> Document:
+        named = json.dumps({key: data[key] for key in ("name", "params", "source")})
+        return data | {"data": read_once(info, _describe, named)}
 
     @model_validator(mode="before")
     @classmethod
@@ -121,7 +150,7 @@ class TaskSpec(Pluggable[Task]):
     def _check(self) -> Self:
         p = self.modulus
         factor = next((k for k in range(2, p) if p % k == 0), None)
-        if self.name.startswith("div") and factor:
+        if self.name in ("div", "div_or_sub") and factor:
             raise Refusal("modulus", p, f"division needs a prime, and {factor} divides {p}")
         train, validation, test = self.sizes
         if self.split_column and 0 in (train, test):
@@ -133,3 +162,11 @@ class TaskSpec(Pluggable[Task]):
             reason = f"leaves the validation set empty; {self.examples - train} are held out"
             raise Refusal("validation_fraction", self.validation_fraction, reason)
         return self
+
+
+def _describe(named: str) -> Data:
+    task = TaskSpec.model_construct(**json.loads(named))
+    try:
+        return Data.of(examples_of(task))
+    except Exception as error:  # the user's task may raise anything
+        raise Refusal("name", task.name, cause_of(error)) from None

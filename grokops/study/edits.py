@@ -1,20 +1,21 @@
-"""Which of a stored study's methods and tables have been edited since. Runs no user code."""
+"""Which of a stored study's plug-ins and tables have been edited since. Runs no user code."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from grokops.errors import InputError
 from grokops.specs.dotted import Document
+from grokops.specs.pluggable import Pluggable
 from grokops.specs.plugins import read_source, source_digest
 from grokops.specs.tables.reading import read_table
 from grokops.study.record import StudyRecord
 
 
-def user_methods(record: StudyRecord) -> dict[str, str]:
-    """The text of each, by its `regularizer.kind`."""
-    methods = (spec.regularizer for spec in record.specs)
-    return {m.kind: m.source for m in methods if m and m.source is not None}
+def own_plugins(record: StudyRecord) -> list[Pluggable[Any]]:
+    """Each of the user's, once."""
+    return [*{p.which: p for spec in record.specs for p in spec.plugins if p.own_text}.values()]
 
 
 def short_digest(source: str) -> str:
@@ -31,11 +32,12 @@ def changed_files(record: StudyRecord, document: Document) -> list[str]:
         return path if path in named else by_name.get(Path(path).name, path)
 
     edits = []
-    for kind, source in user_methods(record).items():
+    for plugin in own_plugins(record):
+        kind, source = plugin.which, plugin.own_text or ""
         with suppress(OSError, ImportError, SyntaxError, ValueError):
             if (text := read_source(now(kind).rpartition(":")[0])) != source:
                 digests = f"{short_digest(source)} → {short_digest(text)}"
-                edits.append(f"The method {now(kind)} has changed ({digests})")
+                edits.append(f"The {plugin.REGISTRY.noun} {now(kind)} has changed ({digests})")
     for task in {spec.task.path: spec.task for spec in record.specs}.values():
         if task.path and (path := Path(now(task.path))).exists():
             with suppress(InputError):

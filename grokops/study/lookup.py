@@ -9,7 +9,9 @@ from pydantic import ValidationError
 
 from grokops.errors import InputError
 from grokops.specs.dotted import Document, flatten, override
-from grokops.specs.files import StudySource, find_study, label_with, read_study, study_label
+from grokops.specs.files import StudySource, find_file, label_with, read_study, study_label
+from grokops.specs.given import with_names
+from grokops.specs.registries import REGISTRIES
 from grokops.specs.run import RunSpec
 from grokops.specs.study import StudySpec
 from grokops.specs.validation import validate
@@ -28,8 +30,10 @@ def find_record(
     Also returns that change of criterion. What matches is decided by the records alone, since the
     file may have been edited; it only chooses among them.
     """
-    records, overrides = stored_records(store), flatten(overrides)
-    document = read_study(study) if isinstance(study, Mapping) or find_study(study) else None
+    records, overrides = stored_records(store), flatten(with_names(overrides))
+    document = (
+        read_study(study) if isinstance(study, Mapping) or find_file(study, "studies") else None
+    )
     name = overrides.get("name", document["name"] if document else str(study))
     criterion = {key: value for key, value in overrides.items() if key.startswith(CRITERION)}
     baseline = _baseline_hash(document, overrides)
@@ -68,12 +72,17 @@ def _label(document: Document, overrides: Document) -> str | None:
 
 
 def _baseline_hash(document: Document | None, overrides: Document) -> str | None:
-    """Of the file as it is now. A baseline has no method, so this runs no user code."""
+    """Of the file as it is now, unless that would run a user's code."""
     with suppress(InputError):
         run = override(document, overrides).get("run", {}) if document else None
-        if isinstance(run, dict) and "regularizer" not in run:
+        if isinstance(run, dict) and "regularizer" not in run and not _names_a_class(run):
             return validate(RunSpec, run).spec_hash
     return None
+
+
+def _names_a_class(run: Document) -> bool:
+    flat = flatten(run)
+    return any(":" in str(flat.get(f"{r.section}.{r.key}")) for r in REGISTRIES.values())
 
 
 def _changes(record: StudyRecord, wanted: Document) -> int | None:

@@ -11,6 +11,7 @@ from grokops.errors import InputError
 from grokops.specs.base import Files
 from grokops.specs.dotted import Document, flatten
 from grokops.specs.files import StudySource, read_study, resolve_study, study_label
+from grokops.specs.given import with_names
 from grokops.specs.study import PAPER_STAGE, StudySpec
 from grokops.training.jobs import Compute
 
@@ -37,7 +38,7 @@ class StudyRequest:
         confirm: bool = False,
         race: bool = False,
     ) -> "StudyRequest":
-        document, changes = read_study(study), flatten(overrides or {})
+        document, changes = read_study(study), flatten(with_names(overrides or {}))
         spec = resolve_study(document, changes, files := Files())
         if paper and not spec.paper.winner:
             raise InputError(f"--paper: the study {spec.name!r} has no paper.winner")

@@ -1,16 +1,19 @@
 """The built-in tasks, a file for each kind, and how any task's examples are split."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from grokops.errors import InputError
+from grokops.specs.examples import Data, examples_of
 from grokops.specs.task import TaskSpec
 from grokops.tasks.operation import Ints, Operation
 
 
 class Examples(NamedTuple):
-    inputs: Ints  # (n, length)
+    inputs: NDArray[Any]  # (n, length): int64 tokens or float32 features
     labels: Ints  # (n,)
 
 
@@ -20,14 +23,28 @@ def symbols(task: TaskSpec) -> list[str] | None:
     return plugin.symbols() if isinstance(plugin, Operation) else None
 
 
+def splits(task: TaskSpec, seed: int | None = None) -> dict[str, Examples]:
+    """The examples under `train`, `test` and, if there is one, `val`. Callers share the arrays.
+
+    `seed` is the run's, for a task with a split for each seed.
+    """
+    split_seed = seed if task.split_seed == "seed" else task.split_seed
+    assert split_seed is not None
+    return _splits(task, split_seed)
+
+
 @functools.lru_cache(maxsize=4)
-def splits(task: TaskSpec) -> dict[str, Examples]:
-    """The examples under `train`, `test` and, if there is one, `val`. Callers share the arrays."""
-    inputs, labels, *own = task.plugin().examples()
+def _splits(task: TaskSpec, split_seed: int) -> dict[str, Examples]:
+    inputs, labels, is_train = examples = examples_of(task)
+    if task.data and Data.of(examples) != task.data:
+        raise InputError(
+            f"the examples of {task.name} differ from those that this run is identified by: a file "
+            "that it reads has changed, or it draws from a generator that it does not seed"
+        )
     # RandomState's stream is frozen across NumPy versions; Generator's is not.
-    order = np.random.RandomState(task.split_seed).permutation(len(labels))
-    if own:
-        order = order[np.argsort(~own[0][order], kind="stable")]
+    order = np.random.RandomState(split_seed).permutation(len(labels))
+    if is_train is not None:
+        order = order[np.argsort(~is_train[order], kind="stable")]
     train, validation, _ = task.sizes
     parts = map(np.sort, np.split(order, [train, train + validation]))
     return {

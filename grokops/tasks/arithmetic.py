@@ -34,6 +34,11 @@ class Subtract(Modular):
         return x - y
 
 
+class Multiply(Modular):
+    def apply(self, x: Ints, y: Ints) -> Ints:
+        return x * y
+
+
 class Divide(Modular):
     def apply(self, x: Ints, y: Ints) -> Ints:
         return x * self.inverse(y)

@@ -6,24 +6,45 @@ from grokops.specs.task import TaskSpec
 from grokops.tracking.location import Location, redact
 from grokops.tracking.runs import StoredRun
 
+_MODELS = {"mlp": "An MLP", "transformer": "A Transformer"}
+
 
 def _task(spec: RunSpec) -> str:
-    task = spec.task
+    task, model = spec.task, _MODELS.get(spec.model.kind, f"A `{spec.model.short_name}` model")
+    if task.table:
+        return f"{model} trained on a table of {task.vocabulary} symbols"
+    if task.data:
+        return f"{model} trained on `{task.short_name}`"
     size = f"in S{task.degree}" if task.is_permutation else f"mod {task.modulus}"
-    what = f"a table of {task.vocabulary} symbols" if task.table else f"`{task.name}` {size}"
-    return f"{'An MLP' if spec.model.kind == 'mlp' else 'A Transformer'} trained on {what}"
+    return f"{model} trained on `{task.name}` {size}"
 
 
 def _usage(task: TaskSpec, location: Location, uri: str) -> str:
-    return f"""Input: int64 token pairs (a, b), shaped (n, 2). Output: logits, \
-(n, {task.vocabulary}). Token and class i both stand for `symbols[i]`.
+    shape = task.shape
+    if task.data is None:
+        inputs, meaning = (
+            "int64 token pairs (a, b)",
+            " Token and class i both stand for `symbols[i]`.",
+        )
+        example = (
+            'symbols = model.metadata.metadata["symbols"]\n'
+            "print(symbols[model.predict(np.array([[0, 1]])).argmax()])"
+        )
+    else:
+        dtype = "float32" if shape.vocabulary is None else "int64"
+        inputs = (
+            f"int64 tokens below {shape.vocabulary}" if shape.vocabulary else "float32 features"
+        )
+        meaning = ""
+        example = f"print(model.predict(np.zeros((1, {shape.length}), np.{dtype})).argmax())"
+    return f"""Input: {inputs}, shaped (n, {shape.length}). Output: logits, \
+(n, {shape.classes}).{meaning}
 
 ```python
 import mlflow, numpy as np
 mlflow.set_tracking_uri({redact(location.uri)!r})
 model = mlflow.pyfunc.load_model({uri!r})
-symbols = model.metadata.metadata["symbols"]
-print(symbols[model.predict(np.array([[0, 1]])).argmax()])
+{example}
 ```"""
 
 

@@ -1,7 +1,9 @@
 """Weights as an MLflow model that loads and serves without grokops."""
 
 import functools
+import io
 import tempfile
+from contextlib import redirect_stderr, redirect_stdout
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,34 +12,50 @@ import numpy as np
 import torch
 from mlflow.models import ModelSignature
 from mlflow.types import Schema, TensorSpec
+from torch import Tensor, nn
 
-from grokops.models import build_model
+from grokops.errors import cause_of
+from grokops.losses import as_logits
+from grokops.models import build_model, load_model
+from grokops.specs.isolation import undisturbed
 from grokops.specs.model import ModelSpec
 from grokops.specs.run import RunSpec
 from grokops.specs.task import TaskSpec
 from grokops.tasks import splits, symbols
+from grokops.training.engine import initial_state
 from grokops.training.jobs import Arrays
 
 _PROGRAM = "data/model.pt2"
+_PIECE = 20_000
+Traced = tuple[dict[str, bytes], torch.export.ExportedProgram, nn.Module]
 
 
-@functools.lru_cache(maxsize=8)
-def _template(
-    task: TaskSpec, model: ModelSpec
-) -> tuple[dict[str, bytes], torch.export.ExportedProgram, torch.nn.Module]:
-    """Tracing takes seconds, so each architecture is traced once and then given other weights."""
-    inputs = Schema([TensorSpec(np.dtype(np.int64), (-1, 2))])
-    outputs = Schema([TensorSpec(np.dtype(np.float32), (-1, task.vocabulary))])
-    with tempfile.TemporaryDirectory() as folder:
+class _TwoLogits(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs = self.model(inputs)
+        return as_logits(outputs[:, None] if outputs.ndim == 1 else outputs)
+
+
+def _trace(spec: RunSpec, model: nn.Module) -> Traced:
+    shape, known = spec.task.shape, splits(spec.task, spec.seed)["train"].inputs
+    inputs = Schema([TensorSpec(known.dtype, (-1, shape.length))])
+    outputs = Schema([TensorSpec(np.dtype(np.float32), (-1, shape.classes))])
+    with tempfile.TemporaryDirectory() as folder, spec.model.calling():
         mlflow.pytorch.save_model(
-            build_model(RunSpec.model_construct(task=task, model=model)).eval(),
+            (
+                _TwoLogits(model) if shape.classes == 2 and not spec.model.is_papers else model
+            ).eval(),
             folder,
             serialization_format="pt2",  # a pickle would need grokops to load
-            input_example=np.array([[0, 1], [1, 1], [1, 0]]),  # one row would fix the batch size
+            input_example=np.resize(known, (3, shape.length)),  # one row would fix the batch size
             signature=ModelSignature(inputs, outputs),
             # Inferring these takes 13 s, and pins torch to this machine's build.
             pip_requirements=[f"{n}=={version(n).partition('+')[0]}" for n in ("torch", "numpy")],
-            metadata={"task": task.name, "symbols": symbols(task)},
+            metadata={"task": spec.task.short_name, "symbols": symbols(spec.task)},
         )
         paths = [path for path in Path(folder).rglob("*") if path.is_file()]
         files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
@@ -45,14 +63,42 @@ def _template(
     return files, program, program.module()  # which shares the program's parameters
 
 
-def package_model(spec: RunSpec, weights: Arrays) -> tuple[dict[str, bytes], float]:
-    """The model's files, and the exported program's accuracy on the test set."""
+@functools.lru_cache(maxsize=8)
+def _template(task: TaskSpec, model: ModelSpec) -> Traced:
+    spec = RunSpec.model_construct(task=task, model=model)
+    return _trace(spec, build_model(spec))
+
+
+def _traced(spec: RunSpec, weights: Arrays) -> tuple[dict[str, bytes], nn.Module]:
+    """Tracing takes seconds, so a built-in model is traced once and then given other weights.
+    A user's may hold more than its weights, such as a constant drawn from its seed."""
+    if not spec.model.built_in:
+        files, _, module = _trace(spec, load_model(spec, weights))
+        return files, module
     files, program, module = _template(spec.task, spec.model)
-    pairs, labels = map(torch.tensor, splits(spec.task)["test"])
     with torch.no_grad(), tempfile.TemporaryDirectory() as folder:
         for name, parameter in program.named_parameters():
-            parameter.copy_(torch.tensor(weights[name]))
+            parameter.copy_(torch.tensor(weights[name.removeprefix("model.")]))
         torch.export.save(program, Path(folder, "model.pt2"))
-        predictions = torch.cat([module(part).argmax(-1) for part in pairs.split(20_000)])
-        accuracy = (predictions == labels).double().mean().item()
-        return files | {_PROGRAM: Path(folder, "model.pt2").read_bytes()}, accuracy
+        return files | {_PROGRAM: Path(folder, "model.pt2").read_bytes()}, module
+
+
+@undisturbed()
+def package_model(spec: RunSpec, weights: Arrays) -> tuple[dict[str, bytes], float]:
+    """The model's files, and the exported program's accuracy on the test set."""
+    files, module = _traced(spec, weights)
+    inputs, labels = map(torch.tensor, splits(spec.task, spec.seed)["test"])
+    with torch.no_grad():
+        predictions = torch.cat([module(part).argmax(-1) for part in inputs.split(_PIECE)])
+    return files, (predictions == labels).double().mean().item()
+
+
+def packaging_fault(spec: RunSpec) -> str | None:
+    """Why a user's model cannot be exported, if it cannot."""
+    try:
+        # torch prints the whole graph of a model that it fails to trace.
+        with redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()):
+            package_model(spec, initial_state(spec).weights)
+    except Exception as error:  # it may raise anything, and so may torch.export
+        return cause_of(error)
+    return None

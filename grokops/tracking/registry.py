@@ -13,7 +13,8 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.entities.model_registry import RegisteredModel as Model
 from mlflow.exceptions import MlflowException
 
-from grokops.errors import InputError
+from grokops.errors import InputError, cause_of
+from grokops.specs.model import ModelSpec
 from grokops.specs.naming import arm, configuration_label, markdown
 from grokops.specs.run import RunSpec
 from grokops.tracking.descriptions import describe_model, describe_version
@@ -164,6 +165,7 @@ class RegisteredModel:
     def __init__(self, store: Store, name: str) -> None:
         self.store, self.client, self.name = store, store.client, name
         self._versions = {(v.run_id, v.step): v for v in list_versions(store, name)}
+        self._unexportable: set[ModelSpec] = set()
         for model in () if self._versions else self._entities():
             if WRITTEN not in model.tags and model.description != _FIRST_DESCRIPTION:
                 raise InputError(
@@ -178,15 +180,24 @@ class RegisteredModel:
         return self._versions.get((run.id, step))
 
     def register(self, run: StoredRun, spec: RunSpec, step: int) -> Version | None:
-        """None if the run has no sound weights of that step."""
+        """None if the run has no sound weights of that step, or its model cannot be exported."""
         if known := self.find(run, step):
             return known
         snapshot = run.checkpoint(step)
-        if snapshot is None or snapshot.state is None:
+        if snapshot is None or snapshot.state is None or spec.model in self._unexportable:
+            return None
+        if not (spec.model.is_trusted and spec.task.is_trusted):
             return None
         from grokops.tracking.packaging import package_model  # which loads torch
 
-        files, accuracy = package_model(spec, snapshot.state.weights)
+        try:
+            files, accuracy = package_model(spec, snapshot.state.weights)
+        except Exception as error:
+            if isinstance(error, OSError) or (spec.model.built_in and spec.task.built_in):
+                raise
+            log.warning(f"{spec.model.kind} is not registered: {cause_of(error)}")
+            self._unexportable.add(spec.model)
+            return None
         logged, examples = run.curve.at(step, "test/acc"), spec.task.sizes[2]
         if round(abs(accuracy - logged) * examples) > max(_FLIPS_ALLOWED, examples // 2000):
             log.warning(

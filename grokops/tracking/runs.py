@@ -49,7 +49,7 @@ class Target:
     def shape(self) -> str:
         """Shared by the runs whose steps cost the same."""
         spec = self.spec
-        data = [spec.task.sizes, spec.task.vocabulary]
+        data = [spec.task.sizes, spec.task.shape, spec.optimizer.batch_size]
         return digest([data, spec.model, spec.loss, spec.optimizer.kind, arm(spec)])
 
 

@@ -6,9 +6,10 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from grokops.models.network import Network
+from grokops.models import starting_model, tensors_of
+from grokops.specs.run import RunSpec
 from grokops.training.jobs import Arrays, State
 
 
@@ -17,7 +18,7 @@ class Evaluation:
     """Of every run in an engine: each tensor's first dimension is the run."""
 
     scores: dict[str, Tensor]  # "train/loss", "test/acc", ...
-    covariances: Tensor  # (runs, layers, width, width), on the training examples
+    covariances: Sequence[Tensor]  # (runs, width, width) for each layer, on the training examples
     weight_norm: Tensor
     own_penalty: float | None = None  # of a user's regulariser, where λ > 0
 
@@ -34,10 +35,10 @@ class Engine(Protocol):
 
 
 class Layout:
-    """Where each parameter lies in one flat vector, so that an update is a few whole-vector ops."""
+    """Where each trained parameter lies in one vector, so that an update is a few operations."""
 
-    def __init__(self, model: Network) -> None:
-        self.shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
+    def __init__(self, model: nn.Module) -> None:
+        self.shapes = {name: p.shape for name, p in model.named_parameters() if p.requires_grad}
         self.sizes = [shape.numel() for shape in self.shapes.values()]
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:
@@ -64,5 +65,5 @@ def to_arrays(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
     return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
 
 
-def initial_state(model: Network) -> State:
-    return State(0, to_arrays(dict(model.named_parameters())))
+def initial_state(spec: RunSpec) -> State:
+    return State(0, to_arrays(tensors_of(starting_model(spec))))

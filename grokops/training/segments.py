@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from grokops.outcomes import Curve, Ending, collapse_step, end_step, grok_step, milestones
-from grokops.probes.spectrum import effective_dimension, entropy_rank, spectrum
+from grokops.probes.spectrum import effective_dimension, entropy_rank, spectra_of
 from grokops.specs.isolation import undisturbed
 from grokops.specs.run import penalised_layers
-from grokops.specs.schedules import strength
+from grokops.specs.schedules import learning_rate, strength
 from grokops.training.engine import Engine, Evaluation
 from grokops.training.engines.choice import batch_key, choose_engine
 from grokops.training.engines.native.engine import NativeEngine
@@ -109,9 +109,7 @@ def _start_engine(arithmetic: Arithmetic, job: Job) -> Engine:
 
 def _measure(evaluation: Evaluation) -> list[tuple[Row, np.ndarray]]:
     """For each run, the metrics that need no spec, and its spectra (layers, width)."""
-    covariances = evaluation.covariances.cpu()
-    finite = covariances.isfinite().all(-1, keepdim=True).all(-2, keepdim=True)
-    values = spectrum(covariances.where(finite, 0)).where(finite[..., 0], torch.nan)
+    values = spectra_of(evaluation.covariances, len(evaluation.weight_norm))
     columns = evaluation.scores | {"weight_norm": evaluation.weight_norm}
     for name, by_layer in (
         ("effective_dim", effective_dimension(values)),
@@ -176,6 +174,7 @@ class _Recorder:
             labels = self._add_row(row | {"step": self.step, "seconds": seconds}, spectra)
         elif measured and self.step == self.end:
             row = measured[self.run][0]
+            self.diverged = not math.isfinite(row["weight_norm"])
             self.endings = (Ending(self.step, row["train/acc"], row["test/acc"]),)
         if self.step in self.keep:
             labels.append(self.keep[self.step])
@@ -187,6 +186,8 @@ class _Recorder:
         """Returns the events that this row is."""
         spec, method = self.spec, self.spec.regularizer
         row["reg/lambda"] = strength(spec, self.step)
+        if spec.optimizer.is_scheduled:
+            row["lr"] = learning_rate(spec.optimizer, self.step)
         if method and method.is_geomdr and row["reg/lambda"]:
             values = spectra[list(penalised_layers(spec))]
             tails = values[:, method.d_star :]
@@ -196,7 +197,7 @@ class _Recorder:
         self.rows.append(row)
         # Evaluations 1 to 99, then every tenth, then every hundredth: even on a log axis.
         significant_digits = str(self.step // spec.eval_every).rstrip("0")
-        if len(significant_digits) <= 2:
+        if len(significant_digits) <= 2 and spectra.size:
             self.spectra[self.step] = spectra.astype(np.float32)
         self.milestones = curve = milestones(self.milestones + Curve.from_rows([row]), spec)
         self.end = end_step(curve, spec)
@@ -204,11 +205,8 @@ class _Recorder:
         return [label for label, step in events.items() if step == self.step]
 
     def result(self, arithmetic: Arithmetic, seconds: float, elapsed: float) -> Advance:
-        state = self.engine.state(self.run)
-        if self.step >= self.end:  # which may lie between two evaluations
-            self.diverged |= not all(np.isfinite(array).all() for array in state.weights.values())
         return Advance(
-            state=state,
+            state=self.engine.state(self.run),
             curve=Curve.from_rows(self.rows),
             spectra=self.spectra,
             checkpoints=tuple(self.checkpoints),

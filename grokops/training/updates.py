@@ -1,45 +1,28 @@
-"""From a gradient to new weights: clipping, a method's transform, then AdamW or Muon."""
+"""From a gradient to new weights: clipping, a method's transform, then the optimiser."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from grokops.models import build_model
-from grokops.specs.interfaces import GradientTransform, Regularizer
-from grokops.specs.optimizer import OptimizerSpec
+from grokops.errors import InputError
+from grokops.models import load_model, tensors_of
+from grokops.specs.interfaces import Context, GradientTransform, Regularizer, takes_context
+from grokops.specs.isolation import seeded
 from grokops.specs.run import RunSpec
 from grokops.specs.schedules import strength
 from grokops.training.engine import Layout, initial_state, to_arrays
-from grokops.training.jobs import State
+from grokops.training.jobs import Arrays, State
 from grokops.training.method_state import MethodState
+from grokops.training.optimizers.flat import FlatAdamW
+from grokops.training.optimizers.groups import trained
+from grokops.training.optimizers.wrapped import WrappedOptimizer
 
 _IDLE = "penalty/idle_steps"
-
-
-def adamw_factors(spec: OptimizerSpec, t: int) -> tuple[float, float, float]:
-    """For the update to step t: the weights' decay, the step size, and √(1 − β₂ᵗ)."""
-    beta1, beta2 = spec.betas
-    return 1 - spec.lr * spec.weight_decay, spec.lr / (1 - beta1**t), (1 - beta2**t) ** 0.5
-
-
-def adamw(
-    packed: Tensor,
-    gradient: Tensor,
-    spec: OptimizerSpec,
-    decay: float | Tensor,
-    size: float | Tensor,
-    correction: float | Tensor,
-) -> None:
-    """`torch.optim.AdamW`'s update of (weights, first moment, second moment), in place."""
-    weights, first, second = packed[0], packed[1], packed[2]
-    first.lerp_(gradient, 1 - spec.betas[0])
-    second.mul_(spec.betas[1]).addcmul_(gradient, gradient, value=1 - spec.betas[1])
-    weights.mul_(decay).addcdiv_(
-        first * size, second.sqrt().div_(correction).add_(spec.eps), value=-1
-    )
+# Apart in a seed's low 32 bits, which are all that torch's generator reads.
+_STREAMS = {"method": 0, "model": 2**30, "optimizer": 2**31}
 
 
 class Learner:
@@ -47,16 +30,22 @@ class Learner:
 
     def __init__(self, spec: RunSpec, state: State | None, device: str) -> None:
         self.spec = spec
-        self.model = build_model(spec).to(device)
-        self.layout = Layout(self.model)
-        state = state or initial_state(self.model)
+        state = state or initial_state(spec)
         self.step = state.step
+        self.model = load_model(spec, state.weights).to(device)
+        self.parameters = trained(self.model)
+        self.layout = Layout(self.model)
+        if {parameter.dtype for parameter in self.parameters.values()} != {torch.float32}:
+            raise InputError("the model must have parameters to train, all of them in float32")
         self.packed = self.layout.pack(state).to(device)
         self.gradient = torch.zeros_like(self.packed[0])
         self.weights = self.layout.views(self.packed[0])
         self.gradients = self.layout.views(self.gradient)
+        self.unused: set[str] = set()  # the parameters that this step's loss does not depend on
+        self._link()
         section = spec.regularizer
         self.method = section.plugin() if section else None
+        self.with_context = self.method is not None and takes_context(self.method)
         # GeomDR's value is read off the spectrum, and its gradient is known to be sound.
         self.own_penalty = isinstance(self.method, Regularizer) and not (
             section and section.is_geomdr
@@ -64,18 +53,43 @@ class Learner:
         self.method_state = MethodState(("", *self.weights), state.method, device)
         # Steps on which a penalty had a value but no gradient, until it first has one; then −1.
         self.idle_steps = int(state.optimizer.get(_IDLE, np.zeros((), np.int64)))
-        self.muon = _Muon(self, state) if spec.optimizer.kind == "muon" else None
+        self._has_own_code = any(
+            s.built_in is None for s in spec.plugins if s is not section and s is not spec.task
+        )
+        self.optimizer = self._optimizer(state.optimizer)
+
+    def _optimizer(self, stored: Arrays) -> FlatAdamW | WrappedOptimizer:
+        """A user's model may leave parameters out of a step, which torch's AdamW then skips."""
+        spec = self.spec
+        if spec.optimizer.kind == "muon" or (
+            spec.optimizer.kind == "adamw" and spec.model.built_in
+        ):
+            return FlatAdamW(spec, self.model, self.packed, self.gradient, stored)
+        return WrappedOptimizer(spec.optimizer, self.model, self.gradients, stored)
+
+    def _link(self) -> None:
+        """Have each parameter lie in the flat vector, also after someone assigned to its `data`."""
+        for name, parameter in self.parameters.items():
+            if parameter.data_ptr() != self.weights[name].data_ptr():
+                self.weights[name].copy_(parameter.detach())
+                parameter.data = self.weights[name]
+
+    def drawing(self, stream: str) -> AbstractContextManager[None]:
+        """For a user's model, loss or optimiser: random numbers that depend only on the step."""
+        return self._seeded(stream) if self._has_own_code else nullcontext()
+
+    @contextmanager
+    def _seeded(self, stream: str) -> Iterator[None]:
+        seed = (self.spec.seed * 2_654_435_761 + self.step + _STREAMS[stream]) % 2**63
+        with seeded(seed):
+            if self.packed.is_mps:
+                torch.mps.manual_seed(seed)
+            yield
 
     @contextmanager
     def calling_method(self) -> Iterator[None]:
-        """With the files beside its own, and random numbers that depend only on the step."""
-        seed = (self.spec.seed * 2_654_435_761 + self.step) % 2**63
-        with self.spec.regularizer.calling() if self.spec.regularizer else nullcontext():
-            torch.default_generator.manual_seed(seed)
-            if self.packed.is_cuda:
-                torch.cuda.manual_seed(seed)
-            elif self.packed.is_mps:
-                torch.mps.manual_seed(seed)
+        assert self.spec.regularizer
+        with self._seeded("method"), self.spec.regularizer.calling():
             yield
 
     def shape_gradient(self) -> None:
@@ -86,59 +100,40 @@ class Learner:
         if isinstance(self.method, GradientTransform) and share:
             with self.calling_method():
                 for name in self.gradients:
-                    self._transform(self.method, name, share)
+                    if name not in self.unused:
+                        self._transform(self.method, name, share)
 
     def _transform(self, method: GradientTransform, name: str, share: float) -> None:
         gradient = self.gradients[name]
+        extra = (
+            {"context": Context(self.step, self.weights, name=name)} if self.with_context else {}
+        )
         # A copy, since the method may change it in place.
-        new = method.transform(self.weights[name], gradient.clone(), self.method_state[name])
+        new = method.transform(
+            self.weights[name], gradient.clone(), self.method_state[name], **extra
+        )
         if not isinstance(new, Tensor) or new.shape != gradient.shape:
             raise TypeError(f"transform must return a tensor shaped like {name}'s gradient")
         self.method_state.settle(name)
         gradient.copy_(new if share == 1 else gradient.lerp(new.to(gradient), share))
 
-    def update(self) -> None:
+    def update(self, compute_gradient: Callable[[], Tensor]) -> None:
+        """`compute_gradient` is for an optimiser that asks for the loss again, as L-BFGS does."""
+
+        def again() -> Tensor:
+            loss = compute_gradient()
+            self.shape_gradient()
+            return loss
+
+        with self.drawing("optimizer"):
+            self.optimizer.update(self.step, self.unused, again)
         self.step += 1
-        decay, size, correction = adamw_factors(self.spec.optimizer, self.step)
-        if self.muon is None:
-            adamw(self.packed, self.gradient, self.spec.optimizer, decay, size, correction)
-            return
-        self.muon.optimizer.step()
-        rest = self.muon.rest
-        decays = torch.where(rest, decay, 1.0)
-        adamw(self.packed, self.gradient, self.spec.optimizer, decays, size * rest, correction)
+        if self._has_own_code:
+            self._link()
 
     def state(self) -> State:
-        weights, moments = self.layout.unpack(self.packed)
-        optimizer = {**moments, **to_arrays(self.muon.momenta if self.muon else {})}
+        optimizer = dict(self.optimizer.arrays())
         if self.own_penalty:
             optimizer[_IDLE] = np.array(self.idle_steps, np.int64)
+        weights = to_arrays(tensors_of(self.model))
         return State(self.step, weights, optimizer, self.method_state.arrays())
-
-
-class _Muon:
-    """`torch.optim.Muon` on the blocks' matrices, scaled so that it shares AdamW's settings."""
-
-    def __init__(self, learner: Learner, state: State) -> None:
-        spec = learner.spec.optimizer
-        matrices = {
-            name: weight
-            for name, weight in learner.weights.items()
-            if name.startswith("blocks.") and weight.ndim == 2
-        }
-        self.optimizer = torch.optim.Muon(
-            matrices.values(),
-            lr=spec.lr,
-            weight_decay=spec.weight_decay,
-            momentum=spec.momentum,
-            adjust_lr_fn="match_rms_adamw",
-        )
-        self.rest = torch.ones_like(learner.gradient, dtype=torch.bool)
-        self.momenta: dict[str, Tensor] = {}
-        for name, weight in matrices.items():
-            weight.grad = learner.gradients[name]
-            learner.layout.views(self.rest)[name].fill_(False)
-            stored = state.optimizer.get(f"muon/{name}")
-            momentum = torch.zeros_like(weight) if stored is None else weight.new_tensor(stored)
-            self.momenta[f"muon/{name}"] = momentum
-            self.optimizer.state[weight]["momentum_buffer"] = momentum

@@ -13,9 +13,11 @@ _DECADES = 6
 
 
 def curves(arms: list[Arm]) -> Plot:
-    figure = Figure((9, 5.2))
-    grid = figure.subplots(2, len(arms), sharex=True, sharey="row", squeeze=False)
-    for arm, colour, (accuracy, dimension) in zip(arms, COLOURS, grid.T, strict=False):
+    layered = any(dimension_key(arm.trial.spec) for arm in arms)
+    figure = Figure((9, 5.2 if layered else 3.4))
+    grid = figure.subplots(1 + layered, len(arms), sharex=True, sharey="row", squeeze=False)
+    for arm, colour, column in zip(arms, COLOURS, grid.T, strict=False):
+        accuracy, dimension = column[0], column[-1]
         for scored in arm.started:
             _draw_run(scored, accuracy, dimension, colour, bold=scored is arm.typical)
         method = arm.typical.target.spec.regularizer
@@ -26,7 +28,8 @@ def curves(arms: list[Arm]) -> Plot:
         dimension.set_xlabel("step")
         plain_ticks(dimension.xaxis)
     grid[0, 0].set_ylabel("accuracy")
-    grid[1, 0].set(ylabel="effective dimension, deepest layer", ylim=(0, None))
+    if layered:
+        grid[1, 0].set(ylabel="effective dimension, deepest layer", ylim=(0, None))
     marker = {"color": "white", "markeredgecolor": "black", "markerfacecolor": "white"}
     handles = [
         Line2D([], [], color="black", linewidth=1.1, label="test accuracy, dimension"),
@@ -36,9 +39,8 @@ def curves(arms: list[Arm]) -> Plot:
         Line2D([], [], marker="o", label="grok", **marker),  # type: ignore[arg-type]
     ]
     figure.legend(handles=handles, loc="outside lower center", ncols=len(handles))
-    caption = (
-        "Accuracy and effective dimension, unsmoothed. The median seed is bold, the rest faint."
-    )
+    shown = "Accuracy and effective dimension" if layered else "Accuracy"
+    caption = f"{shown}, unsmoothed. The median seed is bold, the rest faint."
     return Plot("dynamics", caption, figure)
 
 
@@ -51,6 +53,8 @@ def _draw_run(scored: Scored, accuracy: Axes, dimension: Axes, colour: str, bold
         (accuracy, "test/acc", scored.outcome.grok_step, "o"),
         (dimension, key, scored.outcome.collapse_step, "v"),
     ):
+        if column is None:
+            continue
         width, alpha = (1.1, 1.0) if bold else (0.5, 0.22)
         axes.plot(
             curve["step"],

@@ -66,48 +66,69 @@ def _without_autograd(kind: str, spec: RunSpec) -> str | None:
     return None if transform else "a penalty needs autograd"
 
 
+def _one_split(value: object, spec: RunSpec) -> str | None:
+    return "the runs of a batch share their examples" if value == "seed" else None
+
+
+def _operation(name: str, spec: RunSpec) -> str | None:
+    return "it implements the built-in binary operations" if spec.task.data else None
+
+
 # Settled before an engine starts or outside it: the data, the first weights, λ(t), evaluations.
 _GIVEN = _any_value(
-    *("seed", "replica", "eval_every", "model.init_scale", "model.position_std"),
-    *("task.name", "task.modulus", "task.degree", "task.table"),
+    *("seed", "replica", "eval_every", "model.init_scale", "model.position_std", "model.loaded"),
+    *("task.modulus", "task.degree", "task.table"),
     *("task.train_fraction", "task.validation_fraction", "task.split_seed"),
     *("regularizer.lambda_max", "regularizer.start", "regularizer.ramp", "regularizer.ramp_shape"),
+    *("optimizer.warmup", "optimizer.schedule", "optimizer.horizon"),
 )
 _ADAMW = _any_value("optimizer.lr", "optimizer.weight_decay", "optimizer.betas", "optimizer.eps")
 _GEOMDR = _any_value("regularizer.d_star", "regularizer.normalize", "regularizer.layers")
-_LOSSES = {
-    "loss.kind": _one_of("softmax", "stablemax"),
-    "loss.dtype": _one_of("float32", "float64"),
-}
-_EVERY_ENGINE = _GIVEN | _ADAMW | _GEOMDR | _LOSSES
-# What comes with the models' own torch code, and with updates.Learner.
-_TORCH_MODELS = _any_value(
-    *("model.kind", "model.width", "model.depth", "model.heads", "model.feedforward"),
+_EVERY_ENGINE = _GIVEN | _ADAMW | _GEOMDR | {"loss.dtype": _one_of("float32", "float64")}
+_PAPERS_MODELS = {"model.kind": _one_of("transformer", "mlp"), "task.name": _operation}
+# What comes with the models' own torch code, with updates.Learner, and with autograd.
+_SIZES = _any_value(
+    *("model.width", "model.depth", "model.heads", "model.feedforward"),
     *("model.embedding", "model.block"),
 )
 _LEARNER = _any_value(
-    *("optimizer.kind", "optimizer.momentum", "optimizer.clip_norm"),
+    *("optimizer.momentum", "optimizer.clip_norm", "optimizer.no_decay", "optimizer.batch_size"),
     *("regularizer.params", "regularizer.source"),
 )
+_PLUGINS = _any_value(
+    *("model.kind", "model.params", "model.source", "model.hidden"),
+    *("task.name", "task.params", "task.source", "task.data"),
+    *("loss.kind", "loss.params", "loss.source"),
+    *("optimizer.kind", "optimizer.params", "optimizer.source", "regularizer.kind"),
+)
 
-TORCH = Capabilities(_EVERY_ENGINE | _TORCH_MODELS | _LEARNER | _any_value("regularizer.kind"))
+TORCH = Capabilities(_EVERY_ENGINE | _SIZES | _LEARNER | _PLUGINS)
 BATCHED = Capabilities(
-    _EVERY_ENGINE
-    | _TORCH_MODELS
-    | {"optimizer.kind": _one_of("adamw"), "regularizer.kind": _one_of(GEOMDR)}
-    | dict.fromkeys(_LEARNER.keys() - {"optimizer.kind"}, _never)
+    dict.fromkeys(_PLUGINS | _LEARNER, _never)
+    | _EVERY_ENGINE
+    | _PAPERS_MODELS
+    | _SIZES
+    | {
+        "task.split_seed": _one_split,
+        "loss.kind": _one_of("softmax", "stablemax"),
+        "optimizer.kind": _one_of("adamw"),
+        "regularizer.kind": _one_of(GEOMDR),
+    }
 )
 NATIVE = Capabilities(
-    _EVERY_ENGINE
+    dict.fromkeys(_PLUGINS, _never)
+    | _EVERY_ENGINE
+    | _PAPERS_MODELS
     | _LEARNER
     | _any_value("model.depth", "model.heads")
     | {
-        "model.kind": _one_of("transformer", "mlp"),
         "model.block": _one_of("pre", "pre-single", "post", "post-single"),
         # Beyond these a tile leaves the cache, and a library's blocked product is faster.
         "model.width": _up_to(transformer=128, mlp=256),
         "model.feedforward": _up_to(transformer=512, mlp=512),
         "model.embedding": _up_to(mlp=64),
+        "loss.kind": _one_of("softmax", "stablemax"),
+        "optimizer.kind": _one_of("adamw", "muon", "adam", "sgd"),
         "regularizer.kind": _without_autograd,
     }
 )

@@ -15,7 +15,8 @@ log = logging.getLogger("grokops")
 # The runs of a batch share every other key.
 _OWN_IN_A_BATCH = (
     *("seed", "replica", "eval_every", "model.init_scale", "model.position_std"),
-    *("optimizer.lr", "optimizer.weight_decay", "regularizer."),
+    *("optimizer.lr", "optimizer.weight_decay", "regularizer.", "model.loaded"),
+    *("optimizer.warmup", "optimizer.schedule", "optimizer.horizon"),
 )
 
 

@@ -18,23 +18,30 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
         return product(x, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         x, weight = ctx.saved_tensors
         # A user's penalty may be made of gradients, which then need a derivative of their own.
         times = F.linear if torch.is_grad_enabled() else product
-        return times(upstream, weight.T), times(upstream.T, x.T), upstream.sum(0)
+        bias = upstream.sum(0) if ctx.needs_input_grad[2] else None
+        return times(upstream, weight.T), times(upstream.T, x.T), bias
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    apply: Callable[..., Tensor] = _Linear.apply
+    rows = apply(x.flatten(0, -2), weight, bias)
+    return rows if x.ndim == 2 else rows.unflatten(0, x.shape[:-1])
 
 
 class OneDnnLinears(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        chosen: Callable[..., Any] = _Linear.apply if func is F.linear else func
+        chosen: Callable[..., Any] = _linear if func is F.linear else func
         return chosen(*args, **(kwargs or {}))
 
 

@@ -1,125 +1,124 @@
 """The torch engine: the definition of a training step, for any run on any device."""
 
-import copy
-import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
 
+from grokops.errors import InputError
 from grokops.geometry import centre, covariance
-from grokops.losses import example_losses
+from grokops.losses import as_logits, example_losses
+from grokops.models.forward import forward
 from grokops.specs.interfaces import Regularizer
-from grokops.specs.run import RunSpec, layers_with_a_tail, penalised_layers
-from grokops.specs.schedules import strength
-from grokops.tasks import splits
+from grokops.specs.run import RunSpec
+from grokops.specs.schedules import minibatch, strength
+from grokops.tasks import Examples, splits
 from grokops.training.engine import Evaluation
 from grokops.training.engines.onednn import fastest_linears
+from grokops.training.engines.penalties import penalty_term, penalty_value
 from grokops.training.hardware import processor
 from grokops.training.jobs import State
-from grokops.training.method_state import Kept
 from grokops.training.updates import Learner
 
-_IDLE_STEPS_ALLOWED = 10
+_PIECE = 4096  # examples evaluated at once, unless a training step takes more
 
 
 class TorchEngine:
     notices: Sequence[str] = ()
 
-    def __init__(self, spec: RunSpec, state: State | None, device: str = "cpu") -> None:
+    def __init__(
+        self,
+        spec: RunSpec,
+        state: State | None,
+        device: str = "cpu",
+        examples: Mapping[str, Examples] | None = None,
+    ) -> None:
+        """`examples` stand in for the task's splits."""
         self.spec = spec
         self.hardware = processor(device)
         self.learner = Learner(spec, state, device)
-        self.model = self.learner.model
-        self.example_losses = functools.partial(example_losses, spec.loss.plugin(), spec.loss.dtype)
-        for name, parameter in self.model.named_parameters():
-            parameter.data = self.learner.weights[name]
+        self.model = self.learner.model.train()
+        self.loss = spec.loss.plugin()
         self.data = {
-            name: (torch.tensor(pairs, device=device), torch.tensor(labels, device=device))
-            for name, (pairs, labels) in splits(spec.task).items()
+            name: (torch.tensor(inputs, device=device), torch.tensor(labels, device=device))
+            for name, (inputs, labels) in (examples or splits(spec.task, spec.seed)).items()
         }
 
-    def compute_gradient(self) -> None:
-        """Of cross-entropy + λ(t) · penalty on the whole training set."""
-        pairs, labels = self.data["train"]
-        with fastest_linears(self.hardware):
-            logits, hidden = self.model.activations(pairs)
-        loss = self.example_losses(logits, labels).mean()
-        if weight := strength(self.spec, self.learner.step):
-            loss = loss + weight * self._penalty(hidden)
-        gradients = torch.autograd.grad(loss, list(self.model.parameters()))
-        torch.cat([gradient.flatten() for gradient in gradients], out=self.learner.gradient)
+    def _losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        with self.spec.loss.calling():
+            return example_losses(self.loss, self.spec.loss.dtype, outputs, labels)
+
+    def compute_gradient(self) -> Tensor:
+        """Of the mean loss + λ(t) · penalty on the step's examples. Returns that sum."""
+        spec, learner = self.spec, self.learner
+        chosen = minibatch(spec, learner.step, len(self.data["train"][1]))
+        inputs, labels = (column[chosen] for column in self.data["train"])
+        weight = strength(spec, learner.step) if isinstance(learner.method, Regularizer) else 0
+        with learner.drawing("model"), torch.enable_grad():
+            if not spec.model.built_in:
+                inputs = inputs.clone()  # which a user's model may change in place
+            with fastest_linears(self.hardware) if spec.model.built_in else nullcontext():
+                outputs, hidden = forward(spec, self.model, inputs, with_hidden=bool(weight))
+            loss = self._losses(outputs, labels).mean()
+            if not loss.requires_grad:
+                raise InputError("the loss has no gradient: the model or the loss detaches it")
+            if weight:
+                loss = loss + weight * penalty_term(learner, hidden, as_logits(outputs), labels)
+            found = torch.autograd.grad(loss, list(learner.parameters.values()), allow_unused=True)
+        learner.unused.clear()
+        for (name, slot), gradient in zip(learner.gradients.items(), found, strict=True):
+            if gradient is None:
+                learner.unused.add(name)
+                slot.zero_()
+            else:
+                slot.copy_(gradient.to_dense())
+        return loss.detach()
 
     def train(self, steps: int) -> None:
         for _ in range(steps):
             self.compute_gradient()
             self.learner.shape_gradient()
-            self.learner.update()
-
-    def _penalty(self, hidden: list[Tensor]) -> Tensor | float:
-        learner, section = self.learner, self.spec.regularizer
-        if not (section and isinstance(learner.method, Regularizer)):
-            return 0.0
-        if section.is_geomdr:  # which needs no watching
-            return learner.method.penalty([hidden[i] for i in layers_with_a_tail(self.spec)], {})
-        penalty = self._own_penalty(learner.method, hidden, learner.method_state[""])
-        learner.method_state.settle("")
-        self._check_gradient(penalty, hidden)
-        return penalty
-
-    def _own_penalty(self, method: Regularizer, hidden: list[Tensor], state: Kept) -> Tensor:
-        with self.learner.calling_method():
-            penalty: object = method.penalty(
-                [hidden[i] for i in penalised_layers(self.spec)], state
-            )
-        if isinstance(penalty, int | float):
-            return hidden[0].new_tensor(penalty)
-        if not isinstance(penalty, Tensor) or penalty.numel() != 1:
-            raise TypeError(f"{type(method).__name__}.penalty must return a scalar tensor")
-        return penalty
-
-    def _check_gradient(self, penalty: Tensor, hidden: list[Tensor]) -> None:
-        """Without one, the baseline would be trained under the method's name."""
-        learner = self.learner
-        if (learner.idle_steps < 0 and penalty.requires_grad) or penalty.item() == 0:
-            return
-        gradients: Sequence[Tensor | None] = ()
-        if penalty.requires_grad:
-            gradients = torch.autograd.grad(penalty, hidden, retain_graph=True, allow_unused=True)
-        reached = [gradient for gradient in gradients if gradient is not None]
-        learner.idle_steps = -1 if any(g.any() for g in reached) else learner.idle_steps + 1
-        if not reached or learner.idle_steps >= _IDLE_STEPS_ALLOWED:
-            cause = (
-                "its gradient has only ever been zero, as that of a count, a sign or a rounding is"
-                if reached
-                else "it is cut off from `hidden`: detached, a constant, a rank or made in NumPy"
-            )
-            raise TypeError(
-                f"{type(learner.method).__name__}.penalty is {penalty.item():.3g} at step "
-                f"{learner.step}, but has no gradient; {cause}"
-            )
+            self.learner.update(self.compute_gradient)
 
     @torch.no_grad()
     def evaluate(self) -> Evaluation:
-        scores = {}
-        train_size = len(self.data["train"][1])
-        for name, (pairs, labels) in self.data.items():
-            # In pieces, so that evaluating takes no more memory than a training step does.
-            logits = [self.model(part) for part in pairs.split(max(train_size, 4096))]
-            pieces = list(zip(logits, labels.split(max(train_size, 4096)), strict=True))
-            losses = torch.cat([self.example_losses(z, y) for z, y in pieces])
-            right = torch.cat([z.argmax(-1) == y for z, y in pieces])
-            scores[f"{name}/loss"] = losses.cpu().double().mean()[None]
-            scores[f"{name}/acc"] = right.cpu().double().mean()[None]
-        method, own = self.learner.method, None
-        acting = self.learner.own_penalty and bool(strength(self.spec, self.learner.step))
-        with torch.set_grad_enabled(acting):  # a penalty may differentiate the hidden layers
-            hidden = self.model.hidden(self.data["train"][0])
-            if acting and isinstance(method, Regularizer):
-                state = copy.deepcopy(self.learner.method_state[""])
-                own = self._own_penalty(method, hidden, state).item()
-        covariances = torch.stack([covariance(centre(rows)) for rows in hidden])
-        return Evaluation(scores, covariances[None], self.learner.packed[0].norm()[None], own)
+        learner, scores = self.learner, {}
+        self.model.eval()
+        with learner.drawing("model"):
+            for name, (inputs, labels) in self.data.items():
+                losses, right, layers = self._score(inputs, labels, with_hidden=name == "train")
+                scores[f"{name}/loss"] = losses.cpu().double().mean()[None]
+                scores[f"{name}/acc"] = right.cpu().double().mean()[None]
+                if name == "train":
+                    covariances = [covariance(centre(rows))[None] for rows in layers]
+            acting = learner.own_penalty and strength(self.spec, learner.step)
+            own = self._own_penalty() if acting else None
+        self.model.train()
+        return Evaluation(scores, covariances, learner.packed[0].norm()[None], own)
+
+    def _score(
+        self, inputs: Tensor, labels: Tensor, with_hidden: bool
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """In pieces, so that evaluating takes no more memory than a training step does."""
+        count = len(self.data["train"][1])
+        size = max(min(count, self.spec.optimizer.batch_size or count), _PIECE)
+        losses, right, hidden = [], [], []
+        for x, y in zip(inputs.split(size), labels.split(size), strict=True):
+            outputs, layers = forward(self.spec, self.model, x.clone(), with_hidden)
+            losses.append(self._losses(outputs, y))
+            right.append(as_logits(outputs).argmax(-1) == y)
+            hidden.append(layers if with_hidden else [])
+        layers = [torch.cat(pieces) for pieces in zip(*hidden, strict=True)]
+        return torch.cat(losses), torch.cat(right), layers
+
+    def _own_penalty(self) -> float:
+        """On the examples of the coming step. A penalty may differentiate the hidden layers."""
+        chosen = minibatch(self.spec, self.learner.step, len(self.data["train"][1]))
+        inputs, labels = (column[chosen] for column in self.data["train"])
+        with torch.enable_grad():
+            outputs, hidden = forward(self.spec, self.model, inputs.clone(), with_hidden=True)
+            return penalty_value(self.learner, hidden, as_logits(outputs), labels)
 
     def state(self, run: int = 0) -> State:
         return self.learner.state()

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import torch
 
-from grokops.models import build_model
 from grokops.specs.run import RunSpec, layers_with_a_tail
 from grokops.specs.schedules import strength
 from grokops.training.engine import Evaluation, initial_state
@@ -16,7 +15,7 @@ from grokops.training.engines.batched.program import Program
 from grokops.training.engines.choice import batch_key
 from grokops.training.hardware import processor
 from grokops.training.jobs import State
-from grokops.training.updates import adamw_factors
+from grokops.training.optimizers.flat import adamw_factors
 
 # Threads take turns: they share each Program's module, whose parameters a call swaps, and neither
 # compiling nor capturing may overlap with other work.
@@ -49,10 +48,7 @@ class BatchedEngine:
             specs, states = [*specs] * 2, [*states] * 2
         self.specs = specs
         self.hardware = processor(device)
-        begun = [
-            state or initial_state(build_model(spec))
-            for spec, state in zip(specs, states, strict=True)
-        ]
+        begun = [state or initial_state(spec) for spec, state in zip(specs, states, strict=True)]
         self.steps = [state.step for state in begun]
         with _TURN:
             self.stepper = _lease(specs[0], device, len(specs))
@@ -102,7 +98,7 @@ class BatchedEngine:
                 scores[f"{name}/acc"] = right.double().sum(1) / shards.count
                 if name == "train":
                     covariances = program.covariances(program.centred(hidden))
-        return Evaluation(scores, covariances, weights.norm(dim=1))
+        return Evaluation(scores, covariances.unbind(1), weights.norm(dim=1))
 
     def state(self, run: int) -> State:
         return State(self.steps[run], *self.program.layout.unpack(self.packed[:, run]))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from grokops.models.network import Network
 from grokops.specs.run import RunSpec
 from grokops.tasks import splits
 from grokops.training.engine import Layout
-from grokops.training.updates import adamw
+from grokops.training.optimizers.flat import adamw
 
 # A weight's gradient is a long, thin product that one block of GPU threads would sum alone. So
 # the examples are cut into shards, each stacked like a run of its own, and their gradients added.
@@ -45,7 +45,7 @@ class _Activations(nn.Module):
 class Program:
     def __init__(self, spec: RunSpec, device: str) -> None:
         self.spec, self.device = spec, device
-        self.module = _Activations(build_model(spec).to(device))
+        self.module = _Activations(cast(Network, build_model(spec).to(device)))
         self.example_losses = functools.partial(example_losses, spec.loss.plugin(), spec.loss.dtype)
         self.layout = Layout(self.module.model)
         self.data = {

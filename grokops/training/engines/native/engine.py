@@ -1,12 +1,13 @@
 """The native engine: C++ supplies the gradient and AdamW, and torch any other kind of update."""
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 import torch
 
 from grokops.specs.run import RunSpec, layers_with_a_tail
-from grokops.specs.schedules import strength
-from grokops.tasks import splits
+from grokops.specs.schedules import minibatch, strength
+from grokops.tasks import Examples, splits
 from grokops.training.engine import Evaluation
 from grokops.training.engines.native.library import (
     REVISION,
@@ -18,6 +19,10 @@ from grokops.training.engines.native.library import (
 from grokops.training.hardware import processor
 from grokops.training.jobs import State
 from grokops.training.updates import Learner
+
+
+def _no_loss() -> NoReturn:
+    raise NotImplementedError("no optimiser that the native engine accepts asks for the loss")
 
 
 class NativeEngine:
@@ -36,7 +41,7 @@ class NativeEngine:
         self.learner = Learner(spec, state, "cpu")
         library = load(instruction_set)
         self.kernel = Kernel(spec.model, spec.task.vocabulary, spec.loss, library, revision)
-        self.data = splits(spec.task)
+        self.data = splits(spec.task, spec.seed)
         # The learner's own memory.
         self.packed, self.gradient = self.learner.packed.numpy(), self.learner.gradient.numpy()
 
@@ -45,18 +50,20 @@ class NativeEngine:
         if method and method.is_geomdr:
             weight, layers = strength(self.spec, self.learner.step), layers_with_a_tail(self.spec)
             penalty = Penalty(weight, method.d_star, layers, method.normalize)
-        self.kernel.gradient(self.packed[0], self.data["train"], self.gradient, penalty)
+        chosen = minibatch(self.spec, self.learner.step, len(self.data["train"].labels))
+        examples = Examples(*(column[chosen] for column in self.data["train"]))
+        self.kernel.gradient(self.packed[0], examples, self.gradient, penalty)
 
     def train(self, steps: int) -> None:
         learner, optimizer = self.learner, self.spec.optimizer
         for _ in range(steps):
             self.compute_gradient()
             learner.shape_gradient()
-            if optimizer.kind == "adamw":
+            if learner.optimizer.is_plain:
                 learner.step += 1
                 self.kernel.adamw(self.packed, self.gradient, optimizer, learner.step)
             else:
-                learner.update()
+                learner.update(_no_loss)
 
     def evaluate(self) -> Evaluation:
         layers, width = self.spec.model.hidden_layers, self.spec.model.width
@@ -67,7 +74,7 @@ class NativeEngine:
             loss, accuracy = self.kernel.evaluate(self.packed[0], examples, wanted)
             scores[f"{name}/loss"] = torch.tensor([loss], dtype=torch.float64)
             scores[f"{name}/acc"] = torch.tensor([accuracy], dtype=torch.float64)
-        return Evaluation(scores, covariances, self.learner.packed[0].norm()[None])
+        return Evaluation(scores, covariances.unbind(1), self.learner.packed[0].norm()[None])
 
     def state(self, run: int = 0) -> State:
         return self.learner.state()

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from grokops.specs.loss import LossSpec
 from grokops.specs.model import ModelSpec
 from grokops.specs.optimizer import OptimizerSpec
+from grokops.specs.schedules import learning_rate
 from grokops.tasks import Examples
 
 Floats = NDArray[np.float32]
@@ -149,7 +150,9 @@ class Kernel:
     def adamw(self, packed: Floats, gradient: Floats, spec: OptimizerSpec, t: int) -> None:
         """Update (weights, first moment, second moment) to step t, in place."""
         weights, first, second = map(self._vector, packed)
-        settings = (c_double * 5)(spec.lr, spec.weight_decay, *spec.betas, spec.eps)
+        settings = (c_double * 5)(
+            learning_rate(spec, t - 1), spec.weight_decay, *spec.betas, spec.eps
+        )
         vectors = (weights, self._vector(gradient), first, second)
         self._library.grokops_adamw(self._handle, settings, t, *vectors)
 

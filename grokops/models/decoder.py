@@ -1,0 +1,156 @@
+"""A causal decoder that reads `a b =` or `a op b =`, and answers at the `=`.
+
+Its speed lies in two arrangements. The first layer's q, k and v depend only on a token and its
+position, so they are computed once for each such pair. And the last layer is computed only at `=`.
+"""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from grokops.errors import InputError
+from grokops.specs.interfaces import Model, TaskShape
+
+
+class Decoder(Model):
+    """The defaults are those of Nanda et al. (arXiv:2301.05217)."""
+
+    width: int
+    depth: int
+    feedforward: int
+    heads: int
+    norm: Literal["none", "pre", "post"] = Field(
+        "none", description="LayerNorm before each branch and the classifier, or after each sum."
+    )
+    positions: Literal["learned", "sinusoidal"] = Field(
+        "learned", description="Added to the tokens."
+    )
+    operator: bool = Field(False, description="Put a token for the operation between the inputs.")
+    biases: bool = Field(True, description="In the feed-forward. No other matrix has any.")
+    init: Literal["normal", "torch"] = Field(
+        "normal", description="N(0, 1/width), the classifier N(0, 1/tokens); or torch's defaults."
+    )
+
+    def build(self, task: TaskShape) -> nn.Module:
+        if task.vocabulary is None:
+            raise InputError("the decoder reads tokens, and this task's inputs are real values")
+        network = _Decoder(self, task.length, task.vocabulary, task.classes)
+        if self.init == "normal":
+            for name, parameter in network.named_parameters():
+                if name == "classifier.weight":
+                    nn.init.normal_(parameter, std=(task.classes + 1) ** -0.5)
+                elif parameter.ndim == 2:
+                    nn.init.normal_(parameter, std=self.width**-0.5)
+                elif name.endswith("bias"):
+                    nn.init.zeros_(parameter)
+        return network
+
+
+def _sinusoids(count: int, width: int) -> Tensor:
+    """sin and cos in turn, of position / 10000^(2i / width)."""
+    feature = torch.arange(width, dtype=torch.float64)
+    angles = torch.arange(count)[:, None] / 10000 ** ((feature - feature % 2) / width)
+    return torch.where(feature % 2 == 0, angles.sin(), angles.cos()).float()
+
+
+def _gather(table: Tensor, index: Tensor) -> Tensor:
+    """(rows, ...), (n, positions) → (n, positions, ...)."""
+    return table.index_select(0, index.flatten()).view(-1, index.shape[1], *table.shape[1:])
+
+
+class _Block(nn.Module):
+    def __init__(self, spec: Decoder, last: bool) -> None:
+        super().__init__()
+        self.heads, self.last, self.post_norm = spec.heads, last, spec.norm == "post"
+        self.query, self.key, self.value, self.out = (
+            nn.Linear(spec.width, spec.width, bias=False) for _ in range(4)
+        )
+        self.up = nn.Linear(spec.width, spec.feedforward, spec.biases)
+        self.activation = nn.ReLU(inplace=True)
+        self.down = nn.Linear(spec.feedforward, spec.width, spec.biases)
+        self.attention_norm, self.feedforward_norm = (
+            nn.Identity() if spec.norm == "none" else nn.LayerNorm(spec.width) for _ in range(2)
+        )
+
+    def forward(self, h: Tensor, index: Tensor | None = None) -> Tensor:
+        """(n, positions, width) → the same, or from the last block (n, width).
+
+        With `index`, the input is h[index], and row 0 of h is `=`.
+        """
+        x = h if self.post_norm else self.attention_norm(h)
+        h, mixed = self._attend_at_end(h, x, index) if self.last else self._attend(h, x, index)
+        h = h + self.out(mixed.flatten(-2))
+        if self.post_norm:
+            h = self.attention_norm(h)
+        x = h if self.post_norm else self.feedforward_norm(h)
+        # As rows, or autograd would copy the activations to track an in-place change of a view.
+        h = h + self.down(self.activation(self.up(x.flatten(0, -2)))).view_as(h)
+        out: Tensor = self.feedforward_norm(h) if self.post_norm else h
+        return out
+
+    def _by_head(self, rows: Tensor) -> Tensor:
+        return rows.view(*rows.shape[:-1], self.heads, -1)
+
+    def _attend(self, h: Tensor, x: Tensor, index: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The stream, and what each head takes: (n, positions, heads, size)."""
+        q, k, v = (self._by_head(project(x)) for project in (self.query, self.key, self.value))
+        if index is not None:
+            h, q, k, v = (_gather(rows, index) for rows in (h, q, k, v))
+        q, k, v = (rows.transpose(1, 2) for rows in (q, k, v))
+        return h, F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2)
+
+    def _attend_at_end(self, h: Tensor, x: Tensor, index: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The stream at `=`, and what each head takes there: (n, heads, size)."""
+        k, v = self._by_head(self.key(x)), self._by_head(self.value(x))
+        if index is None:
+            h, scores = h[:, -1], (self._by_head(self.query(x[:, -1:])) * k).sum(-1)
+        else:
+            h, scores = h[:1], (self._by_head(self.query(x[:1])) * k).sum(-1)
+            scores, v = _gather(scores, index), _gather(v, index)
+        weights = (scores * k.shape[-1] ** -0.5).softmax(1)  # (n, positions, heads)
+        return h, (weights[..., None] * v).sum(1)
+
+
+class _Decoder(nn.Module):
+    position: Tensor
+
+    def __init__(self, spec: Decoder, length: int, vocabulary: int, classes: int) -> None:
+        super().__init__()
+        self.length, self.stride = length, 2 if spec.operator else 1
+        count = self.stride * (length - 1) + 2
+        self.embedding = nn.Embedding(vocabulary, spec.width)
+        self.markers = nn.Embedding(self.stride, spec.width)  # `=`, then the operator
+        if spec.positions == "learned":
+            self.position = nn.Parameter(torch.randn(count, spec.width))
+        else:
+            self.register_buffer("position", _sinusoids(count, spec.width))
+        self.blocks = nn.ModuleList(_Block(spec, i == spec.depth - 1) for i in range(spec.depth))
+        self.norm = nn.LayerNorm(spec.width) if spec.norm == "pre" else nn.Identity()
+        self.classifier = nn.Linear(spec.width, classes, bias=False)
+
+    def _distinct_rows(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Each token at each of its places, and the row of each input at each position."""
+        markers = [self.markers.weight[:1] + self.position[-1:]]
+        if self.stride == 2:
+            markers.append(self.markers.weight[1:] + self.position[1:-1:2])
+        first = sum(len(rows) for rows in markers)
+        # Last and by token, so that a token outside the vocabulary lies outside the table.
+        tokens = self.embedding.weight[:, None] + self.position[: -1 : self.stride]
+        columns = []
+        for i, column in enumerate(inputs.unbind(1)):
+            if self.stride == 2 and i > 0:
+                columns.append(torch.full_like(column, i))
+            columns.append(first + self.length * column + i)
+        columns.append(torch.zeros_like(columns[0]))
+        return torch.cat([*markers, tokens.flatten(0, 1)]), torch.stack(columns, 1)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        first, *rest = self.blocks
+        h = first(*self._distinct_rows(inputs))
+        for block in rest:
+            h = block(h)
+        logits: Tensor = self.classifier(self.norm(h))
+        return logits

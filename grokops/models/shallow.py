@@ -1,0 +1,65 @@
+"""Networks with one hidden layer. They read real-valued features, or tokens as one-hot vectors."""
+
+import functools
+
+import torch
+from torch import Tensor, nn
+
+from grokops.specs.interfaces import Model, TaskShape
+
+
+class Squaring(Model):
+    """W₂ (W₁ x)² / (inputs · width), with weights from N(0, 1) (Gromov, arXiv:2301.02679)."""
+
+    width: int
+
+    def build(self, task: TaskShape) -> nn.Module:
+        first = _Reader(task, self.width, bias=False)
+        second = nn.Linear(self.width, task.classes, bias=False)
+        nn.init.normal_(first.weight)
+        nn.init.normal_(second.weight)
+        return _Shallow(first, _Square(), second, 1 / (first.in_features * self.width))
+
+
+class Rectifying(Model):
+    """W₂ relu(W₁ x + b), with one output for two classes (Merrill et al., arXiv:2303.11873)."""
+
+    width: int
+
+    def build(self, task: TaskShape) -> nn.Module:
+        first = _Reader(task, self.width, bias=True)
+        second = nn.Linear(self.width, 1 if task.classes == 2 else task.classes, bias=False)
+        return _Shallow(first, nn.ReLU(), second, 1)
+
+
+class _Reader(nn.Linear):
+    """W x + b. For tokens x is their one-hot vectors joined, so W x is a sum of W's columns."""
+
+    def __init__(self, task: TaskShape, width: int, bias: bool) -> None:
+        super().__init__(task.length * (task.vocabulary or 1), width, bias)
+        self.length, self.vocabulary = task.length, task.vocabulary
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.vocabulary is None:
+            return super().forward(input)
+        tables = self.weight.T.contiguous().split(self.vocabulary)
+        columns = [table.index_select(0, input[:, i]) for i, table in enumerate(tables)]
+        total: Tensor = functools.reduce(torch.add, columns)
+        return total if self.bias is None else total + self.bias
+
+
+class _Square(nn.Module):
+    def forward(self, h: Tensor) -> Tensor:
+        return h.square()
+
+
+class _Shallow(nn.Module):
+    def __init__(
+        self, first: _Reader, activation: nn.Module, second: nn.Linear, scale: float
+    ) -> None:
+        super().__init__()
+        self.first, self.activation, self.second, self.scale = first, activation, second, scale
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.second(self.activation(self.first(inputs)))
+        return outputs * self.scale
