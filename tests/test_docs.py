@@ -1,11 +1,14 @@
 import re
 import runpy
+import shlex
 
 import pytest
 
 import grokops
+from grokops.specs.dotted import parse_overrides
 from grokops.specs.files import resolve_run
 from grokops.study.request import StudyRequest
+from grokops.training.engines.torch_engine import TorchEngine
 from tests.lab import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -26,7 +29,7 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_specs_and_methods_shown_are_valid(tmp_path):
+def test_the_specs_and_plugins_shown_are_valid(tmp_path, monkeypatch):
     (tmp_path / "run.toml").write_text(blocks("specs.md", "toml")[0])
     winner = {"d_star": 4, "lambda_max": 33.3, "start": 8000}
     assert resolve_run(tmp_path / "run.toml", {}) == grokops.RunSpec(regularizer=winner)
@@ -35,12 +38,14 @@ def test_the_specs_and_methods_shown_are_valid(tmp_path):
         "dimension",
         "strength",
     )
-    (tmp_path / "mine.py").write_text(blocks("extending.md", "python")[0])
-    for name, params in (("Sparse", {"power": 1.0}), ("Noisy", {"scale": 0.1})):
-        assert (
-            grokops.RunSpec(regularizer={"kind": f"{tmp_path}/mine.py:{name}"}).regularizer.params
-            == params
-        )
+    (tmp_path / "mine.py").write_text("\n".join(blocks("extending.md", "python")[:4]))
+    monkeypatch.chdir(tmp_path)
+    commands = re.findall(r"grokops run (steps=300 .*)", "".join(blocks("extending.md", "sh")))
+    assert len(commands) == 5
+    for words in (*map(shlex.split, commands), ["regularizer.kind=mine.py:Noisy"]):
+        engine = TorchEngine(resolve_run({}, parse_overrides(words)), None)
+        engine.train(1)
+        assert engine.evaluate().scores["train/loss"].isfinite()
 
 
 def test_every_public_name_is_documented():
