@@ -8,12 +8,13 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from grokops.models.decoder import Decoder
+from grokops.probes.fourier import Fourier
 from grokops.regularizers.grokfast import Grokfast
 from grokops.specs.run import RunSpec
 from grokops.specs.study import Range, StudySpec
 from grokops.tasks.parity import Parity
 
-FILLED_IN = ("table", "source", "data", "loaded")
+FILLED_IN = ("table", "source", "data", "loaded", "method")
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 
@@ -45,7 +46,7 @@ def rows(model: type[BaseModel], prefix: str) -> Iterator[str]:
         )
         yield f"| `{prefix}{name}` | {shown} | {allowed(field)} | {field.description} |"
         if section:
-            yield from rows(section, f"{prefix}{name}.")
+            yield from rows(section, f"{prefix}{name}.{'NAME.' if name == 'changes' else ''}")
 
 
 def page() -> str:
@@ -61,6 +62,7 @@ def page() -> str:
         ("Grokfast", Grokfast, "regularizer.params."),
         ("The decoder", Decoder, "model.params."),
         ("Parity", Parity, "task.params."),
+        ("The Fourier probe", Fourier, "probes.params."),
         ("A study", StudySpec, ""),
         ("A range", Range, "ranges.KEY."),
     ):

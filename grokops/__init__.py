@@ -9,7 +9,7 @@ from grokops.version import VERSION
 if TYPE_CHECKING:
     from grokops.api import RunResult, StudyResult, load_run, load_study, run, run_study
     from grokops.regularizers.geomdr import geomdr_penalty
-    from grokops.specs.interfaces import GradientTransform, Loss, Model, Regularizer, Task
+    from grokops.specs.interfaces import GradientTransform, Loss, Model, Probe, Regularizer, Task
     from grokops.specs.run import RunSpec
 
 __version__ = VERSION
@@ -19,6 +19,7 @@ __all__ = [
     "InputError",
     "Loss",
     "Model",
+    "Probe",
     "Regularizer",
     "RunResult",
     "RunSpec",
@@ -34,7 +35,7 @@ __all__ = [
 # Imported on first use: torch and MLflow take seconds, and workers must not load MLflow at all.
 _HOMES = {
     **dict.fromkeys(
-        ("GradientTransform", "Loss", "Model", "Regularizer", "Task"), "specs.interfaces"
+        ("GradientTransform", "Loss", "Model", "Probe", "Regularizer", "Task"), "specs.interfaces"
     ),
     "RunSpec": "specs.run",
     "geomdr_penalty": "regularizers.geomdr",

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from grokops.specs.changes import Condition
 from grokops.specs.run import RunSpec
 
 Status = Literal["grokked", "censored", "diverged", "failed", "unfinished"]
@@ -114,6 +115,20 @@ def collapse_step(curve: Curve, spec: RunSpec) -> int | None:
     return curve.first(_collapsed(curve, spec))
 
 
+def memorize_step(curve: Curve, spec: RunSpec) -> int | None:
+    """The first evaluation with train accuracy at the threshold."""
+    return curve.first(curve["train/acc"] >= spec.grok.threshold)
+
+
+def condition_step(curve: Curve, condition: Condition) -> int | None:
+    """The first evaluation at which a change's condition holds."""
+    values = curve[condition.metric]
+    unit = values[:1] if condition.relative else 1
+    if condition.above is not None:
+        return curve.first(values >= condition.above * unit)
+    return curve.first(values <= (condition.below or 0) * unit)
+
+
 def end_step(curve: Curve, spec: RunSpec) -> int:
     """min(grok step + tail, budget); with a validation set, after the later crossing."""
     crossings = [grok_step(curve, spec)]
@@ -124,8 +139,10 @@ def end_step(curve: Curve, spec: RunSpec) -> int:
 
 
 def milestones(curve: Curve, spec: RunSpec) -> Curve:
-    """The few rows from which the four functions above give what they give for the whole curve."""
-    found = [find(curve, spec) for find in (grok_step, validation_step, collapse_step)]
+    """The few rows from which the functions above give what they give for the whole curve."""
+    finders = (grok_step, validation_step, collapse_step, memorize_step)
+    found = [find(curve, spec) for find in finders]
+    found += [condition_step(curve, c.when) for c in spec.changes.values() if c.when]
     return curve.where(np.isin(curve["step"], [0, *filter(None, found)]))
 
 
@@ -160,7 +177,7 @@ def outcome(
     return Outcome(
         status=status,
         steps=min(step, end),
-        memorize_step=curve.first(curve["train/acc"] >= spec.grok.threshold),
+        memorize_step=memorize_step(curve, spec),
         collapse_step=collapse,
         grok_step=grok,
         validation_step=validation,

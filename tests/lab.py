@@ -83,7 +83,7 @@ class Inline(Executor):
         self.jobs += 1
         future = Future()
         future.set_result(results := function(job))
-        for segment, result in zip(job.segments, results, strict=True):
+        for segment, result in zip(getattr(job, "segments", ()), results, strict=False):
             if hasattr(result, "state"):
                 self.steps += result.state.step - (segment.state.step if segment.state else 0)
         return future

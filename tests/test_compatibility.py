@@ -10,7 +10,7 @@ import grokops
 from grokops.api.archives import import_studies
 from grokops.api.status import list_models
 from grokops.specs.files import resolve_run
-from grokops.tracking import snapshot
+from grokops.tracking import sealed, snapshot
 from grokops.tracking.location import Location
 from grokops.tracking.runs import Runs
 from grokops.tracking.store import reading
@@ -123,7 +123,7 @@ def test_a_newer_store_is_refused_by_name(store):
 
 def test_a_newer_state_is_refused_and_not_taken_for_damage(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(snapshot, "STORE_FORMAT", 2)
+        patch.setattr(sealed, "STORE_FORMAT", 2)
         data = snapshot.Snapshot().encode()
     with pytest.raises(grokops.InputError, match="has format 2"):
         snapshot.Snapshot.decode(data)

@@ -5,6 +5,8 @@ import shutil
 import pytest
 
 from grokops import InputError, RunSpec
+from grokops.outcomes import Curve
+from grokops.phases import in_force
 from grokops.specs.dotted import flatten
 from grokops.specs.files import resolve_run
 from grokops.specs.registries import REGISTRIES
@@ -58,6 +60,7 @@ OTHER_VALUES = {
     "model.hidden": ({}, ["blocks.0.feedforward.up"]),
     "model.params": ({"model.kind": "decoder"}, {"norm": "pre"}),
     "task.params": ({"task": {"name": "parity"}, "model.kind": "relu"}, {"relevant": 2}),
+    "changes": ({}, {"decay": {"at": 2, "set": {"optimizer.weight_decay": 5}}}),
     "loss.kind": ({}, "stablemax"),
     "loss.dtype": ({}, "float64"),
     "regularizer.kind": ({}, "orthograd"),
@@ -72,7 +75,7 @@ OTHER_VALUES = {
 }
 NOT_IN_A_STEP = {"replica", "eval_every", "task.validation_fraction"}
 READ_FROM_A_FILE = {"task.table", "task.data", "model.loaded", "loss.params"} | {
-    f"{section}.source" for section in REGISTRIES
+    f"{section}.source" for section in REGISTRIES.keys() - {"probes"}
 }
 ONLY_ON_TORCH = {"optimizer.params", "model.hidden", "model.params", "task.params"}
 ENGINES = {
@@ -83,9 +86,11 @@ ENGINES = {
 
 
 def hashed_keys():
-    keys = {".".join(key.split(".")[:2]) for key in keys_of(RunSpec)}
+    keys = {".".join(key.split(".")[:2]) for key in keys_of(RunSpec) if "changes." not in key}
     leaves = {key for key in keys if not any(other.startswith(f"{key}.") for other in keys)}
     unhashed = (
+        "trace",
+        "probes",
         "name",
         "steps",
         "grok.",
@@ -104,7 +109,7 @@ def test_every_hashed_key_is_honoured_or_declined(name):
     assert OTHER_VALUES.keys() | NOT_IN_A_STEP | READ_FROM_A_FILE == hashed_keys()
 
     def trained(spec):
-        engine = start(spec)
+        engine = start(in_force(spec, Curve(), 2))
         engine.train(3)
         return lab.as_bytes(engine.state(0).weights)
 

@@ -12,7 +12,6 @@ from grokops.archive.importing import import_archive
 from grokops.archive.reading import open_archive
 from grokops.reports.pages import comparison_url, present
 from grokops.specs.dotted import Document
-from grokops.specs.plugins import vouch_for
 from grokops.study.edits import own_plugins
 from grokops.tracking.location import Location
 from grokops.tracking.store import reading, writing
@@ -50,7 +49,7 @@ def import_studies(
                 f"Importing {archive.record.label}: {len(archive)} runs, its models and its report."
             )
             for plugin in own_plugins(archive.record) if trust else ():
-                vouch_for(plugin.own_text or "")
+                plugin.trust()
             done = import_archive(archive, store, adopt, present)
             label = done.standing.record.label
             log_reports(done.store_runs, label)

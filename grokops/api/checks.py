@@ -2,6 +2,7 @@
 
 import logging
 
+from grokops.phases import every_phase
 from grokops.specs.dotted import digest
 from grokops.specs.run import RunSpec
 
@@ -10,7 +11,8 @@ log = logging.getLogger("grokops")
 
 def check_plugins(specs: list[RunSpec]) -> None:
     """Refuses runs that cannot train, and warns of those whose models cannot be registered."""
-    distinct = {_parts(spec): spec for spec in specs if _needs_rehearsal(spec)}
+    phases = (phase for spec in specs for phase in every_phase(spec))
+    distinct = {_parts(spec): spec for spec in phases if _needs_rehearsal(spec)}
     if not distinct:
         return
     from grokops.tracking.packaging import packaging_fault

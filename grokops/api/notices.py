@@ -31,6 +31,11 @@ def announce(specs: list[RunSpec], compute: Compute) -> None:
             "StableMax's authors compute it in float64: add loss.dtype=float64. In float32 its "
             "gradient is far off at logits of 1e4, and zero at 1e5."
         )
+    never = {
+        (n, c.at, s.steps) for s in specs for n, c in s.changes.items() if (c.at or 0) >= s.steps
+    }
+    for name, at, steps in sorted(never):
+        log.warning(f"changes.{name}.at = {at} is not below the budget, {steps}: it never fires.")
     late = {(s.regularizer.start, s.steps) for s in specs if s.regularizer}
     for start, steps in sorted(pair for pair in late if pair[0] >= pair[1]):
         log.warning(f"regularizer.start = {start} is not below the budget, {steps}: it never acts.")

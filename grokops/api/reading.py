@@ -25,9 +25,7 @@ def load_run(
 ) -> RunResult:
     """The run with this MLflow id, or this `spec_hash`."""
     with reading(Location.of(store, tracking_uri)) as opened:
-        runs = Runs(opened).by_id
-        by_hash = sorted(runs.values(), key=lambda run: run.origin != "local")
-        run = runs.get(run_id) or next((r for r in by_hash if r.hash == run_id), None)
+        run = Runs(opened).named(run_id)
         if run is None:
             raise InputError(f"the store {opened.location} has no run {run_id!r}")
         scored = Scored.of(Target(run.spec), run)

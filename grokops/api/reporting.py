@@ -14,6 +14,15 @@ from grokops.tracking.location import Location, folder_name
 from grokops.tracking.store import reading
 
 
+def write_files(folder: Path, files: dict[str, bytes]) -> None:
+    try:
+        for name, data in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+    except OSError as error:
+        raise InputError(f"could not write to {folder}: {error.strerror}") from None
+
+
 def write_report(
     location: Location, study: str, overrides: Document, folder: Path | None
 ) -> tuple[Document, list[Table | str]]:
@@ -27,12 +36,7 @@ def write_report(
     folder = folder or Path(
         "reports", folder_name(standing.record.label + "-rescored" * bool(rescored))
     )
-    try:
-        for name, data in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(data)
-    except OSError as error:
-        raise InputError(f"could not write the report to {folder}: {error.strerror}") from None
+    write_files(folder, files)
     waiting = [
         s.run.id for s in standing.runs.values() if s.run and s.outcome.status == "unfinished"
     ]

@@ -2,34 +2,24 @@
 
 import functools
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from grokops.errors import InputError
-from grokops.execution.replay import can_replay, replay
+from grokops.execution.replay import Replay, can_replay, kept_weights
 from grokops.execution.wants import Scored
 from grokops.reports.documents import run_document, study_document, winner_settings
 from grokops.specs.dotted import Document
 from grokops.specs.isolation import undisturbed
-from grokops.specs.pluggable import Pluggable
+from grokops.specs.pluggable import check_trust
 from grokops.study.standing import Standing
-from grokops.training.jobs import State
+from grokops.tasks import splits
+from grokops.training.jobs import Arrays
 
 if TYPE_CHECKING:
     import pandas as pd
-    from torch import nn
+    from torch import Tensor, nn
 
 log = logging.getLogger("grokops")
-
-
-def _check_trust(
-    plugins: list[Pluggable[Any]], trust: bool, work: str = "building the model"
-) -> None:
-    for plugin in plugins:
-        if not (trust or plugin.is_trusted):
-            raise InputError(
-                f"{work} needs {plugin.which} as it was. Its text is stored with the run, and "
-                "trust=True lets that run"
-            )
 
 
 class RunResult:
@@ -65,6 +55,7 @@ class RunResult:
         named = {
             "init": 0,
             "start": self.spec.regularizer.start if self.spec.regularizer else None,
+            "memorize": outcome.memorize_step,
             "collapse": outcome.collapse_step,
             "grok": outcome.grok_step,
         }
@@ -77,7 +68,7 @@ class RunResult:
 
     @undisturbed()
     def model(self, checkpoint: str | int = "last", *, trust: bool = False) -> "nn.Module":
-        """The model at a checkpoint's name or step, in evaluation mode.
+        """The model at a checkpoint's name, or at any step, in evaluation mode.
 
         `end` is where the run ends under this spec. `last` lies beyond it if the run has also been
         trained under a larger budget. `trust` lets a plug-in's stored text run, where its file has
@@ -85,32 +76,44 @@ class RunResult:
         """
         from grokops.models import load_model
 
-        _check_trust([self.spec.model], trust)
+        for plugin in self.spec.plugins if trust else ():
+            plugin.trust()
+        check_trust([self.spec.model], "building the model", "trust=True")
         step = self.checkpoints.get(checkpoint) if isinstance(checkpoint, str) else checkpoint
-        found = None if step is None else self._run.checkpoint(step)
-        state = found.state if found else self._replayed_end(trust) if step == self.steps else None
-        if state is None:
-            raise InputError(f"checkpoint = {checkpoint!r}: this run has {self.checkpoints}")
-        if self._scored.finished and state.step > self.steps:
+        if step is None or not 0 <= step <= self._run.history.step:
+            raise InputError(
+                f"checkpoint = {checkpoint!r}: this run has {self.checkpoints}, and any step up to "
+                f"{self._run.history.step:,}"
+            )
+        weights = next(kept_weights(self._run, {step}), None) or self._replayed(step)
+        if self._scored.finished and step > self.steps:
             log.warning(
-                f"These are the weights of step {state.step:,}, beyond this run's end at step "
+                f"These are the weights of step {step:,}, beyond this run's end at step "
                 f'{self.steps:,}; model("end") gives those.'
             )
-        return load_model(self.spec, state.weights)
+        return load_model(self.spec, weights[step])
 
-    def _replayed_end(self, trust: bool) -> State | None:
+    def _replayed(self, step: int) -> dict[int, Arrays]:
         from grokops.training.segments import advance
 
-        if "end" not in self.checkpoints:
-            return None
-        _check_trust(
-            self.spec.plugins, trust, f"step {self.steps:,} was not kept, and replaying it"
+        check_trust(
+            self.spec.plugins, f"step {step:,} was not kept, and replaying it", "trust=True"
         )
-        if (state := replay(self._run, self.spec, self.steps, advance)) is None:
-            raise InputError(
-                f"step {self.steps:,} was not kept, and a replay here differs from the stored curve"
-            )
-        return state
+        replay = Replay(self._run, self.spec, [step])
+        if not (found := replay.finish(advance)):
+            raise InputError(f"step {step:,} of this run was not kept, and {replay.fault}")
+        return found
+
+    @functools.cached_property
+    def data(self) -> "dict[str, tuple[Tensor, Tensor]]":
+        """(inputs, labels) under `train`, `test` and, if there is one, `val`."""
+        import torch
+
+        check_trust([self.spec.task], "making the examples", "model(trust=True)")
+        parts = splits(self.spec.task, self.spec.seed).items()
+        return {
+            name: (torch.tensor(inputs), torch.tensor(labels)) for name, (inputs, labels) in parts
+        }
 
     def __repr__(self) -> str:
         return f"<RunResult {self._run.name}: {self.status}, grok step {self.grok_step}>"

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from grokops.api.reading import read_standing
+from grokops.execution.wants import Scored
 from grokops.reports.pages import comparison_url, page_url
 from grokops.specs.dotted import Document
+from grokops.specs.naming import configuration_label
 from grokops.study.record import stored_records
 from grokops.study.standing import Standing
 from grokops.tracking import ui
@@ -63,3 +65,18 @@ def log_reports(runs: Runs, label: str) -> None:
     for record in stored_records(runs.store).values():
         if label in (record.label, record.superseded):
             log_report(runs.store, Standing.read(record, runs))
+
+
+def log_analysis(scored: Scored) -> dict[str, bytes]:
+    """Put what its probes measured among a run's artifacts, as a table and figures."""
+    from grokops.reports.escaping import spreadsheet_csv
+    from grokops.reports.figures.progress import probe_plots
+    from grokops.reports.frames import readings_frame
+    from grokops.reports.report import drawn
+
+    assert scored.run
+    files = {"probes.csv": spreadsheet_csv(readings_frame(scored))}
+    files |= drawn(probe_plots([(configuration_label(scored.target.spec), scored)]))[0]
+    for name, data in files.items():
+        scored.run.artifacts.write(f"analysis/{name}", data)
+    return files

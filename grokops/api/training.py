@@ -8,7 +8,7 @@ from typing import Any
 
 from grokops.api.notices import announce
 from grokops.api.results import RunResult, StudyResult
-from grokops.api.showing import Links, log_reports
+from grokops.api.showing import Links, log_analysis, log_reports
 from grokops.errors import InputError
 from grokops.execution.lone import train_run
 from grokops.execution.pools import ExecutorPool, LocalPool, Pool, usable_cores
@@ -108,6 +108,8 @@ def watched_run(
         scored, version = train_run(
             spec, session, lambda run, left: watch(Progress([run], None, left))
         )
+        if spec.probes and scored.finished:
+            log_analysis(scored)
         return RunResult(scored, version.uri if version else None)
 
 

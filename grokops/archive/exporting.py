@@ -12,6 +12,7 @@ from grokops.execution.wants import Scored
 from grokops.study.record import StudyRecord
 from grokops.study.stages import Trial, race
 from grokops.study.standing import Standing
+from grokops.tracking.probed import encode_readings, readings_of
 from grokops.tracking.runs import StoredRun
 from grokops.tracking.snapshot import Snapshot
 from grokops.training.jobs import State
@@ -46,6 +47,8 @@ def write_archive(standing: Standing, where: str, size: Size) -> tuple[int, int]
             yield f"runs/{key}/run.safetensors", snapshot.encode(compact=size == "minimal")
             if key in weighted and (grok := _grok_weights(scored, run)):
                 yield f"runs/{key}/grok.safetensors", grok.encode()
+            if (key in featured or size != "minimal") and (readings := readings_of(run)):
+                yield f"runs/{key}/probes.safetensors", encode_readings(readings)
         # Last, so that a folder whose export was cut short still lists only what it has.
         yield RECORD, standing.record.encode()
         yield MANIFEST, manifest.model_dump_json(indent=1).encode()
@@ -95,7 +98,7 @@ def _trimmed(scored: Scored, run: StoredRun, size: Size, featured: bool) -> Snap
     # A censored run keeps its state too, so that a larger budget can go on from it.
     resumable = not scored.finished or (size == "whole" and scored.outcome.status == "censored")
     whole = dataclasses.replace(whole, spectra=spectra, state=whole.state if resumable else None)
-    return whole.noting(checkpoints=(), forked_from=None, serial=0)
+    return whole.noting(checkpoints=(), forked_from=None, serial=0, traced=())
 
 
 def _grok_weights(scored: Scored, run: StoredRun) -> Snapshot | None:

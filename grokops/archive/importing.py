@@ -12,6 +12,7 @@ from grokops.study.record import IMPORTED
 from grokops.study.standing import Standing
 from grokops.study.succession import make_way
 from grokops.tracking.mirror import mirror
+from grokops.tracking.probed import add_readings, readings_of
 from grokops.tracking.registry import mend_versions
 from grokops.tracking.runs import Runs, StoredRun
 from grokops.tracking.snapshot import Snapshot
@@ -48,6 +49,13 @@ def import_archive(archive: Archive, store: Store, adopt: bool, present: Present
         if adopt:
             run.adopt()
         mirror(run, label)
+        known = readings_of(run) if archived.readings else {}
+        lacking = {
+            name: one
+            for name, one in archived.readings.items()
+            if name not in known or not one.rows.keys() <= known[name].rows.keys()
+        }
+        add_readings(run, lacking)
         pinned[archived.target.hash] = run.id
     record = archive.record.model_copy(update={"label": label, "imported_runs": pinned})
     make_way(record, runs, present)

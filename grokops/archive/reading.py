@@ -14,13 +14,16 @@ from grokops.archive.containers import Container
 from grokops.archive.format import ARCHIVE_FORMAT, CARRIED_TAGS, MANIFEST, MEMBER, RECORD, Manifest
 from grokops.errors import InputError
 from grokops.outcomes import Curve, outcome
+from grokops.probes.readings import Readings
 from grokops.specs import limits
 from grokops.specs.run import RunSpec
 from grokops.study.record import StudyRecord
 from grokops.study.standing import Standing
 from grokops.tracking.location import check_format
+from grokops.tracking.probed import decode_readings
 from grokops.tracking.runs import Target
-from grokops.tracking.snapshot import DamagedSnapshot, Snapshot
+from grokops.tracking.sealed import DamagedSnapshot
+from grokops.tracking.snapshot import Snapshot
 from grokops.training.jobs import State
 
 
@@ -30,6 +33,7 @@ class ArchivedRun:
     tags: dict[str, str]
     snapshot: Snapshot
     grok: Snapshot | None
+    readings: dict[str, Readings]
 
 
 class Archive:
@@ -72,7 +76,9 @@ class Archive:
             if snapshot is None or key not in self._targets:
                 raise ValueError(f"run {key} is listed, but is missing or not the study's")
             carried = {name: tags[name] for name in tags if name.startswith(CARRIED_TAGS)}
-            yield ArchivedRun(self._targets[key].target, carried, snapshot, grok)
+            probed = f"runs/{key}/probes.safetensors"
+            readings = decode_readings(self._file.read(probed)) if probed in self._sizes else {}
+            yield ArchivedRun(self._targets[key].target, carried, snapshot, grok, readings)
 
 
 def _check_run(run: ArchivedRun) -> None:

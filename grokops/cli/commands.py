@@ -201,6 +201,46 @@ def report(
 
 
 @app.command(cls=SettingsCommand)
+def analyze(
+    subject: Annotated[
+        str, Argument(metavar="RUN_ID | STUDY", help="A run's id or hash, or a study.")
+    ],
+    overrides: o.Overrides = None,
+    probes: Annotated[
+        list[str] | None,
+        Option(
+            "--probe",
+            metavar="NAME",
+            help="fourier, or file.py:Class. Repeatable. Default: the run's own, else fourier.",
+        ),
+    ] = None,
+    folder: Annotated[
+        Path | None,
+        Option("--out", metavar="DIR", help="Default: reports/NAME/analysis.", show_default=False),
+    ] = None,
+    workers: o.Workers = None,
+    trust: Annotated[
+        bool, Option("--trust", help="Run stored plug-ins whose files have changed or gone.")
+    ] = False,
+    store: o.StoreFolder = o.DEFAULT_STORE,
+    tracking_uri: o.TrackingUri = None,
+    json: o.Json = False,
+) -> None:
+    """Measure probes over the past of a run, or of a study's baseline and winner."""
+    with command(json, resumable=True) as out:
+        from grokops.api import analysis
+        from grokops.cli import printing
+        from grokops.specs.dotted import parse_overrides
+        from grokops.tracking.location import Location
+
+        location, changes = Location.of(store, tracking_uri), parse_overrides(overrides or ())
+        document = analysis.analyze(
+            location, subject, changes, probes or (), folder, workers, trust
+        )
+        out.finish(document, printing.analysis(document))
+
+
+@app.command(cls=SettingsCommand)
 def export(
     study: o.Study,
     words: Annotated[

@@ -132,6 +132,15 @@ def report(document: Document, tables: list[Table | str]) -> View:
     yield f"\nWrote {len(document['files'])} files; open {document['files'][0]}"
 
 
+def analysis(document: Document) -> View:
+    for entry in document.get("runs", [document]):
+        keys = ", ".join(map(str, entry["key_frequencies"] or ()))
+        found = f"; key frequencies {keys}" if keys else ""
+        yield Text(f"{entry['name']}: measured at {len(entry['curve']):,} steps{found}.")
+        yield from (Text(f"  {name}: {fault}") for name, fault in entry["faults"].items())
+    yield Text(f"Wrote {', '.join(document['files']) or 'nothing'}")
+
+
 def imported(document: Document, location: Location, adopted: bool) -> View:
     for entry in document["studies"]:
         yield "{model_name}: {runs} runs, {changed} of them new or extended.".format_map(entry)

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 
 from grokops.errors import GrokopsError, InputError
 from grokops.execution.pools import Results
-from grokops.training.jobs import Job
+from grokops.training.jobs import Inspection, Job
 from grokops.version import build
 
 log = logging.getLogger("grokops")
@@ -103,7 +103,7 @@ class DaskPool:
             "run the same command to go on."
         )
 
-    def submit(self, job: Job) -> Future[Results]:
+    def submit(self, job: Job | Inspection) -> Future[Results]:
         outer: Future[Results] = Future()
 
         def relay(inner: Future[Results | str]) -> None:

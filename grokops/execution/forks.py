@@ -1,14 +1,27 @@
-"""Shared prefixes: until its regulariser starts, a run is the same as its relatives."""
+"""Shared prefixes: until its regulariser starts or a change fires, a run is its relatives."""
 
 import dataclasses
+import math
 
-from grokops.outcomes import end_step
+from grokops.outcomes import condition_step, end_step
+from grokops.phases import as_own
+from grokops.specs.changes import Condition
 from grokops.specs.lineage import shared_until
+from grokops.specs.run import RunSpec
 from grokops.tracking.runs import Runs, StoredRun, Target
-from grokops.tracking.snapshot import Snapshot
+from grokops.tracking.snapshot import Snapshot, Span
+from grokops.tracking.traces import read_trace, write_trace
 from grokops.training.jobs import Arithmetic
 
-_INHERITED = ("init", "collapse", "grok")
+_INHERITED = ("init", "memorize", "collapse", "grok")
+
+
+def _shared_until(target: Target, relative: StoredRun) -> float:
+    def fires(condition: Condition) -> float:
+        step = condition_step(relative.curve, condition)
+        return math.inf if step is None else step
+
+    return shared_until(target.lineage, relative.lineage, fires)
 
 
 def fork_points(target: Target, runs: Runs) -> list[tuple[int, StoredRun]]:
@@ -17,11 +30,14 @@ def fork_points(target: Target, runs: Runs) -> list[tuple[int, StoredRun]]:
     for relative in runs.relatives(target):
         if relative.hash == target.hash or not relative.curve:
             continue
-        shared = shared_until(target.spec, relative.spec)
+        shared = _shared_until(target, relative)
         last = min(shared, end_step(relative.curve, target.spec))
         points += [(step, relative) for step in relative.kept_steps() if 0 < step <= last]
-    # A relative without a regulariser first: that is the parent a user expects to see.
-    return sorted(points, key=lambda point: (-point[0], point[1].spec.regularizer is not None))
+    # The plainest relative first: that is the parent a user expects to see.
+    return sorted(
+        points,
+        key=lambda point: (-point[0], len(point[1].spec.methods) + len(point[1].spec.changes)),
+    )
 
 
 def fork(target: Target, runs: Runs, arithmetic: Arithmetic) -> tuple[Snapshot, StoredRun | None]:
@@ -36,17 +52,25 @@ def fork(target: Target, runs: Runs, arithmetic: Arithmetic) -> tuple[Snapshot, 
         whole = found and found.state and found.state.optimizer  # an archive may hold weights alone
         if found and whole:
             # The row at `step` is made again, since λ may already differ there.
-            begun = dataclasses.replace(found, curve=found.curve.until(step - 1))
+            begun = dataclasses.replace(
+                found, curve=as_own(found.curve.until(step - 1), target.spec)
+            )
             kept = tuple(c for c in found.history.checkpoints if c[0] in _INHERITED and c[1] < step)
-            return begun.noting(forked_from=parent.id, checkpoints=kept, error=None), parent
+            return begun.noting(
+                forked_from=parent.id, checkpoints=kept, error=None, traced=()
+            ), parent
     return Snapshot(), None
 
 
-def inherit(run: StoredRun, begun: Snapshot, parent: StoredRun) -> Snapshot:
-    """Copy the parent's checkpoints, so that deleting it takes nothing from the fork."""
+def inherit(run: StoredRun, spec: RunSpec, begun: Snapshot, parent: StoredRun) -> Snapshot:
+    """Copy the parent's checkpoints and trace, so that deleting it takes nothing from the fork."""
     copied = []
     for label, step in begun.history.checkpoints:
         if found := parent.checkpoint(step):
             run.keep(label, found)
             copied.append((label, step))
-    return begun.noting(checkpoints=tuple(copied))
+    spans: list[Span] = []
+    if every := spec.trace.every:
+        for weights in read_trace(parent, range(0, begun.history.step, every)):
+            spans += write_trace(run, weights, every)
+    return begun.noting(checkpoints=tuple(copied), traced=tuple(spans))

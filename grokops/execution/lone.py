@@ -24,6 +24,7 @@ def train_run(
         if not todo:
             model = RegisteredModel(session.store, f"{experiment_name(spec)}-runs")
             versions = session.register_all(model, [scored] if scored.finished else [])
+            session.fill_in([scored] if scored.finished else [])
             model.describe(session.runs.by_id)
             return scored, next(iter(versions), None)
         left = timing.seconds_left([scored], {}, session.scheduler.paces, slots=1)

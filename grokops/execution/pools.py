@@ -7,14 +7,14 @@ import signal
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 import loky
 
 from grokops.training import worker
-from grokops.training.jobs import Advance, Failure, Job
+from grokops.training.jobs import Inspection, Job
 
-Results = list[Advance | Failure]
+Results = list[Any]  # see worker.work
 
 
 class Pool(Protocol):
@@ -22,7 +22,7 @@ class Pool(Protocol):
     def slots(self) -> int:
         """How many jobs it can run at once, now."""
 
-    def submit(self, job: Job) -> Future[Results]: ...
+    def submit(self, job: Job | Inspection) -> Future[Results]: ...
 
     def lost_worker(self, error: BaseException) -> bool:
         """Whether a future's exception means only that the job should be tried again."""
@@ -46,7 +46,7 @@ class LocalPool:
         self.slots, self._threads, self._devices = slots, threads, devices
         self._last: dict[int, tuple[loky.ProcessPoolExecutor, Future[Results]]] = {}
 
-    def submit(self, job: Job) -> Future[Results]:
+    def submit(self, job: Job | Inspection) -> Future[Results]:
         slot = next(i for i in itertools.count() if i not in self._last or self._last[i][1].done())
         if job.compute.device == "cuda":
             device = self._devices[slot % len(self._devices)]
@@ -58,7 +58,9 @@ class LocalPool:
         start = {"initializer": worker.start, "initargs": (os.getpid(),)}
         return self._submit(slot, loky.ProcessPoolExecutor(1, env=environment, **start), job)
 
-    def _submit(self, slot: int, executor: loky.ProcessPoolExecutor, job: Job) -> Future[Results]:
+    def _submit(
+        self, slot: int, executor: loky.ProcessPoolExecutor, job: Job | Inspection
+    ) -> Future[Results]:
         # A new process inherits the mask, so Ctrl-C cannot hit it before it ignores that.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
@@ -82,7 +84,7 @@ class ExecutorPool:
     def __init__(self, executor: Executor, slots: int) -> None:
         self.slots, self._executor = slots, executor
 
-    def submit(self, job: Job) -> Future[Results]:
+    def submit(self, job: Job | Inspection) -> Future[Results]:
         return self._executor.submit(worker.work, job)
 
     def lost_worker(self, error: BaseException) -> bool:

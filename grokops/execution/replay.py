@@ -1,43 +1,135 @@
-"""Getting back the weights of a step that was not kept, by training up to it again."""
+"""Getting back the weights of steps that were not kept, by training up to them again."""
 
+import bisect
 import logging
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 from grokops.execution.pools import Pool, Results
+from grokops.outcomes import Curve, milestones
+from grokops.specs import limits
 from grokops.specs.run import RunSpec
 from grokops.tracking.runs import StoredRun
-from grokops.training.jobs import Advance, Compute, Job, Segment, State
+from grokops.tracking.traces import read_trace
+from grokops.training.jobs import (
+    Advance,
+    Arithmetic,
+    Arrays,
+    Compute,
+    Failure,
+    Job,
+    Segment,
+    State,
+    Watch,
+)
 
 log = logging.getLogger("grokops")
+_SEGMENT_SECONDS = 10.0
+
+
+def _is_repeatable(arithmetic: Arithmetic | None) -> bool:
+    return bool(arithmetic and arithmetic.engine in ("native", "torch"))  # a GPU's bits are not
 
 
 def can_replay(run: StoredRun, step: int) -> bool:
-    begun = run.history.arithmetic_at(step)
-    repeatable = begun and begun.engine in ("native", "torch")  # a GPU never repeats its bits
-    return bool(repeatable) and run.origin == "local" and run.kept_steps()[-1] < step
+    repeatable = _is_repeatable(run.history.arithmetic_at(step))
+    return repeatable and run.origin == "local" and run.kept_steps()[-1] < step
 
 
-def replay(
-    run: StoredRun, spec: RunSpec, step: int, work: Callable[[Job], Results]
-) -> State | None:
-    """The state at `step`, if training up to it again gives the stored evaluations exactly."""
-    begun = run.history.arithmetic_at(step)
-    # From before the last evaluation, so that there is one to check.
-    evaluated = max(1, step - step % spec.eval_every)
-    kept = (run.checkpoint(earlier) for earlier in run.kept_steps() if earlier < evaluated)
-    start = next((found.state for found in kept if found and found.state), None)
-    if start is None or begun is None or not can_replay(run, step):
-        return None
-    log.info(f"Replaying {run.name} from step {start.step:,} for its weights at step {step:,}.")
-    segment = Segment(spec, start, evaluated=True, until=step, begun=begun)
-    for result in work(Job((segment,), Compute(threads=begun.threads))):
-        if isinstance(result, Advance) and result.state.step == step:
-            stored = run.curve.where(run.curve["step"] > start.step).until(step)
-            if np.array_equal(result.curve["test/loss"], stored["test/loss"]):
-                return result.state
-    return None
+class Replay:
+    """Segment by segment, from the nearest kept state. A step's weights are given out only once a
+    stored evaluation or state, at that step or later, has been met to the bit."""
+
+    def __init__(self, run: StoredRun, spec: RunSpec, steps: Iterable[int]) -> None:
+        self.run, self.missing = run, sorted(set(steps))
+        self.fault: str | None = None  # why it has given up on those missing
+        self.state: State | None = None
+        # It must go as far as the run did, under whatever budget and criterion.
+        endless = spec.grok.model_copy(update={"tail": limits.STEPS})
+        self._spec = spec.model_copy(update={"steps": limits.STEPS, "grok": endless})
+        self._unchecked: dict[int, Arrays] = {}
+
+    def job(self) -> Job | None:
+        """None once it is done, or has given up."""
+        if self.fault or not self.missing:
+            return None
+        run, every = self.run, self._spec.eval_every
+        if not self._unchecked:
+            self._skip_ahead()
+        step = self.state.step if self.state else 0
+        stretch = next((s for s in run.history.stretches if s.start <= step < s.end), None)
+        if stretch is None or not _is_repeatable(stretch.arithmetic):
+            self.fault = "it was trained on a GPU, which never repeats its bits"
+        elif self.state is None and self._spec.model.loaded and not self._spec.model.loaded.arrays:
+            self.fault = "the weights that it started from were not kept"
+        if self.fault or stretch is None:
+            return None
+        goal = max([*self._unchecked, *self._in_reach(step)])
+        segment = Segment(
+            self._spec,
+            self.state,
+            milestones(run.curve.until(step), self._spec) if self.state else Curve(),
+            evaluated=self.state is not None,
+            until=min(max(1, math.ceil(goal / every)) * every, stretch.end),
+            begun=stretch.arithmetic,
+            watch=Watch(self.missing),
+        )
+        return Job((segment,), Compute(threads=stretch.threads), _SEGMENT_SECONDS)
+
+    def _in_reach(self, step: int) -> list[int]:
+        """Those missing up to the next kept state, from which later ones are better replayed."""
+        ahead = [kept for kept in self.run.kept_steps() if kept > max(step, self.missing[0])]
+        return self.missing[: bisect.bisect_right(self.missing, min(ahead, default=limits.STEPS))]
+
+    def _skip_ahead(self) -> None:
+        reached = self.state.step if self.state else -1
+        for step in self.run.kept_steps():
+            found = self.run.checkpoint(step) if reached < step < self.missing[0] else None
+            if found and found.state and found.state.optimizer:
+                self.state = found.state
+                return
+
+    def accept(self, results: Results) -> dict[int, Arrays]:
+        """The weights that this segment has shown to be the run's."""
+        (result,) = results
+        if not isinstance(result, Advance):
+            self.fault = f"its replay failed: {result.traceback.strip().splitlines()[-1]}"
+            return {}
+        begun = self.state.step if self.state else -1
+        self.state, curve = result.state, self.run.curve
+        stored = curve.where(curve["step"] > begun).until(self.state.step)
+        kept = self.run.checkpoint(self.state.step)
+        measured = stored.columns.keys() - {"seconds"}
+        pairs: list[tuple[Any, Any]] = [(result.curve[key], stored[key]) for key in measured]
+        checked = stored["step"].max(initial=-1)
+        if kept and kept.state:
+            pairs += [(a, self.state.weights[name]) for name, a in kept.state.weights.items()]
+            checked = self.state.step
+        if not all(np.array_equal(*pair, equal_nan=True) for pair in pairs):
+            self.fault = (
+                "a replay here differs from its stored curve, as on another processor or with "
+                "other code"
+            )
+            return {}
+        self._unchecked |= result.trace
+        found = {
+            step: self._unchecked.pop(step) for step in list(self._unchecked) if step <= checked
+        }
+        self.missing = [step for step in self.missing if step not in found]
+        if self.missing and (result.diverged or self.state.step >= self.run.history.step):
+            self.fault = (
+                "nothing is stored against which a replay of its last steps could be checked"
+            )
+        return found
+
+    def finish(self, work: Callable[[Job], Results]) -> dict[int, Arrays]:
+        found: dict[int, Arrays] = {}
+        while job := self.job():
+            found |= self.accept(work(job))
+        return found
 
 
 def replay_grok_step(run: StoredRun, spec: RunSpec, step: int, pool: Pool) -> bool:
@@ -45,11 +137,27 @@ def replay_grok_step(run: StoredRun, spec: RunSpec, step: int, pool: Pool) -> bo
 
     def work(job: Job) -> Results:
         future = pool.submit(job)
-        return [] if future.exception() else future.result()
+        return [Failure(repr(future.exception()))] if future.exception() else future.result()
 
-    if (state := replay(run, spec, step, work)) is None:
+    if not can_replay(run, step):
+        return False
+    log.info(f"Replaying {run.name} for its weights at step {step:,}.")
+    replay = Replay(run, spec, [step])
+    if not (replay.finish(work) and replay.state and replay.state.step == step):
         return False
     latest = run.load()
-    run.keep("grok", latest.rewound(state, run.curve.at(step, "seconds")))
+    run.keep("grok", latest.rewound(replay.state, run.curve.at(step, "seconds")))
     run.save(latest.noting(checkpoints=tuple({*latest.history.checkpoints, ("grok", step)})))
     return True
+
+
+def kept_weights(run: StoredRun, steps: set[int]) -> Iterator[dict[int, Arrays]]:
+    """Of those steps, what checkpoints and the trace have, each once and a few at a time."""
+    left = set(steps)
+    for step in left.intersection(run.kept_steps()):
+        if (found := run.checkpoint(step)) and found.state:
+            left.remove(step)
+            yield {step: found.state.weights}
+    for weights in read_trace(run, left):
+        left -= weights.keys()
+        yield weights

@@ -1,7 +1,6 @@
 """Handing segments to workers, and storing what comes back."""
 
 import logging
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -13,12 +12,14 @@ from grokops.execution.forks import fork, inherit
 from grokops.execution.pools import Pool, Results
 from grokops.execution.wants import Want
 from grokops.outcomes import milestones
-from grokops.specs.lineage import departure
+from grokops.specs.lineage import shared_until
 from grokops.specs.run import RunSpec
+from grokops.tracking.probed import add_readings
 from grokops.tracking.runs import Runs, StoredRun, Target
 from grokops.tracking.snapshot import History, Snapshot
+from grokops.tracking.traces import write_trace
 from grokops.training.engines.choice import batch_key, batch_limit, choose_engine
-from grokops.training.jobs import Advance, Compute, Failure, Job, Segment
+from grokops.training.jobs import Advance, Compute, Failure, Job, Segment, Watch
 
 log = logging.getLogger("grokops")
 SEGMENT_SECONDS = 10.0  # the most work that a kill can cost each worker
@@ -88,13 +89,15 @@ class Scheduler:
             families[want.scored.target.family].append(want)
         for want in wants:
             target, run = want.scored.target, want.scored.run
-            parts = departure(target.spec)
-            if parts < math.inf and not (run and run.curve) and target.hash not in busy:
-                start = int(min(parts, target.spec.steps))
-                relatives = families[target.family]
-                leaders = (other for other in relatives if self._leads(other, want, start, busy))
-                if leader := next(leaders, None):
-                    want = replace(leader, until=start)
+            if not (run and run.curve) and target.hash not in busy:
+                starts = (min(step, target.spec.steps) for step in target.lineage.steps)
+                leaders = (
+                    replace(other, until=start)
+                    for start in starts
+                    for other in families[target.family]
+                    if self._leads(other, want, start, busy)
+                )
+                want = next(leaders, want)
             if want.scored.target.hash not in busy:
                 busy.add(want.scored.target.hash)
                 yield want
@@ -102,9 +105,11 @@ class Scheduler:
     def _leads(self, relative: Want, want: Want, start: int, busy: set[str]) -> bool:
         """Whether the relative is on its way to a state at `start` that `want` could fork from."""
         target, run = relative.scored.target, relative.scored.run
-        if relative is want or not relative.step < start <= departure(target.spec):
+        theirs, ours = target.lineage, want.scored.target.lineage
+        if relative is want or not relative.step < start <= shared_until(theirs, ours):
             return False
-        if target.spec.regularizer and not relative.step and target.hash not in busy:
+        # Of two that have not begun, only a plainer one goes first; else each might wait.
+        if not theirs.turns < ours.turns and not relative.step and target.hash not in busy:
             return False
         needed = choose_engine(want.scored.target.spec, self.compute)
         history = run.history if run else History()
@@ -168,14 +173,16 @@ class Scheduler:
         run, before = flight.run or self.runs.create(flight.target, self._baseline), flight.before
         run.adopt_spec(flight.target.spec)
         if flight.parent:
-            before = inherit(run, before, flight.parent)
+            before = inherit(run, flight.target.spec, before, flight.parent)
         if isinstance(result, Failure):
             run.save(before.noting(error=result.traceback))
             ending = "".join(result.traceback.rpartition('  File "')[1:]).rstrip()
             log.warning(f"{run.name} failed; MLflow has traceback.txt in run {run.id}:\n{ending}")
         else:
             self._announce(run, before.history, result)
-            run.append(before, result)
+            spans = write_trace(run, result.trace, flight.target.spec.trace.every or 1)
+            run.append(before.noting(traced=(*before.history.traced, *spans)), result)
+            add_readings(run, result.readings)
             seconds, steps = self._spent.get(flight.target.shape, (0.0, 0))
             steps += result.state.step - before.history.step
             self._spent[flight.target.shape] = (seconds + result.elapsed, steps)
@@ -214,4 +221,5 @@ def _segment(want: Want, flight: _Flight) -> Segment:
         until=min(limits, default=None),
         keep=want.keep,
         begun=before.history.arithmetic_at(step),
+        watch=Watch.of(spec),
     )

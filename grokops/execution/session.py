@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from grokops.execution.analysis import fill_in
 from grokops.execution.interrupts import Interrupts
 from grokops.execution.pools import Pool
 from grokops.execution.replay import replay_grok_step
@@ -114,6 +115,10 @@ class Session:
         for run in changed:
             self._met[run.id] = self._unmirrored[run.id] = run
         return changed
+
+    def fill_in(self, scored_runs: Iterable[Scored]) -> None:
+        """The traces and readings that these runs' specs ask for, and they lack."""
+        fill_in(scored_runs, self.pool, self._interrupts.deliver)
 
     def register(self, model: RegisteredModel, scored: Scored) -> Version | None:
         """From the stored weights of the run's grok step, if it has both."""

@@ -26,7 +26,8 @@ class Pace:
 def steps_left(scored: Scored, typical: float | None) -> int:
     """If it ends at the `typical` step (or, past that, a little later); None: at its budget."""
     spec, outcome = scored.target.spec, scored.outcome
-    inherited = min(departure(spec), spec.steps) if departure(spec) < math.inf else 0
+    parts = departure(scored.target.lineage)
+    inherited = min(parts, spec.steps) if parts < math.inf else 0
     reached = outcome.steps or int(inherited)
     if outcome.grok_step is not None:
         end: float = outcome.grok_step + spec.grok.tail

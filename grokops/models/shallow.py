@@ -14,7 +14,7 @@ class Squaring(Model):
     width: int
 
     def build(self, task: TaskShape) -> nn.Module:
-        first = _Reader(task, self.width, bias=False)
+        first = OneHotLinear(task, self.width, bias=False)
         second = nn.Linear(self.width, task.classes, bias=False)
         nn.init.normal_(first.weight)
         nn.init.normal_(second.weight)
@@ -27,12 +27,12 @@ class Rectifying(Model):
     width: int
 
     def build(self, task: TaskShape) -> nn.Module:
-        first = _Reader(task, self.width, bias=True)
+        first = OneHotLinear(task, self.width, bias=True)
         second = nn.Linear(self.width, 1 if task.classes == 2 else task.classes, bias=False)
         return _Shallow(first, nn.ReLU(), second, 1)
 
 
-class _Reader(nn.Linear):
+class OneHotLinear(nn.Linear):
     """W x + b. For tokens x is their one-hot vectors joined, so W x is a sum of W's columns."""
 
     def __init__(self, task: TaskShape, width: int, bias: bool) -> None:
@@ -55,7 +55,7 @@ class _Square(nn.Module):
 
 class _Shallow(nn.Module):
     def __init__(
-        self, first: _Reader, activation: nn.Module, second: nn.Linear, scale: float
+        self, first: OneHotLinear, activation: nn.Module, second: nn.Linear, scale: float
     ) -> None:
         super().__init__()
         self.first, self.activation, self.second, self.scale = first, activation, second, scale

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from grokops.execution.wants import Scored
 from grokops.reports import statistics
 from grokops.reports.inference import SpeedUp, compare
+from grokops.reports.regimes import regime_counts
 from grokops.specs.dotted import Document
 from grokops.specs.naming import parameters
 from grokops.study.stages import Stage, Trial
@@ -59,6 +60,7 @@ def _trial(trial: Trial, reference: Trial | None = None) -> Document:
         "value": trial.value,
         "state": trial.state,
         **steps_summary(trial),
+        "regimes": regime_counts(trial),
         "seeds": [scored.target.spec.seed for scored in trial.runs],
         "run_ids": trial.run_ids,
         "speed_up": _speed_up(found) if found else None,

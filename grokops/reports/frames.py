@@ -7,10 +7,12 @@ import pandas as pd
 
 from grokops.execution.wants import Scored
 from grokops.outcomes import COUNTS
+from grokops.probes.readings import probe_metrics
 from grokops.reports import statistics
 from grokops.reports.documents import run_document, steps_summary
 from grokops.specs.naming import arm, configuration_label, parameters
 from grokops.study.standing import Standing
+from grokops.tracking.probed import readings_of
 
 _WHOLE = ("steps", *COUNTS)
 
@@ -71,7 +73,16 @@ def curve_frame(scored: Scored) -> pd.DataFrame:
     if not curve:
         return pd.DataFrame({"step": pd.Series(dtype="int64")})
     metrics = {key: curve[key] for key in sorted(curve.columns.keys() - {"step"})}
-    return pd.DataFrame({"step": curve["step"].astype("int64"), **metrics})
+    frame = pd.DataFrame({"step": curve["step"].astype("int64"), **metrics})
+    assert scored.run
+    probed = probe_metrics(readings_of(scored.run))
+    return frame.assign(**{key: frame["step"].map(values) for key, values in probed.items()})
+
+
+def readings_frame(scored: Scored) -> pd.DataFrame:
+    """A row for each step at which a probe has measured something, up to the run's end."""
+    frame = pd.DataFrame(probe_metrics(readings_of(scored.run)) if scored.run else {})
+    return frame.sort_index().loc[: scored.outcome.steps].rename_axis("step").reset_index()
 
 
 def curves_frame(runs: Iterable[Scored]) -> pd.DataFrame:

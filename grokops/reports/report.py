@@ -3,6 +3,7 @@
 import base64
 import io
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
@@ -12,7 +13,7 @@ from PIL import Image
 from grokops.reports import escaping
 from grokops.reports.documents import study_document
 from grokops.reports.figures import plots
-from grokops.reports.figures.style import STYLE
+from grokops.reports.figures.style import STYLE, Plot
 from grokops.reports.findings import findings
 from grokops.reports.frames import runs_frame, trials_frame
 from grokops.reports.pages import PAGE_FIGURE, describe
@@ -24,6 +25,7 @@ from grokops.specs.naming import markdown, settings_label
 from grokops.study.edits import own_plugins, short_digest
 from grokops.study.record import Invocation
 from grokops.study.standing import Standing
+from grokops.tracking.probed import readings_of
 from grokops.tracking.store import Store
 from grokops.tracking.summaries import StudyHome
 from grokops.version import VERSION
@@ -31,18 +33,31 @@ from grokops.version import VERSION
 _PAGES = ("report.html", "report.md", "tables.tex")
 
 
-def report_files(standing: Standing, rescored: Document) -> dict[str, bytes]:
-    """By name, the HTML page first. `rescored` has the changes of criterion, if any."""
-    images, figures = {}, []
+def drawn(undrawn: Iterator[Plot]) -> tuple[dict[str, bytes], dict[str, str]]:
+    """Their files, and their captions."""
+    images, captions = {}, {}
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script the font lacks
-        for plot in plots(standing):
+        for plot in undrawn:
             for kind, metadata in (("png", None), ("pdf", {"CreationDate": None})):
                 plot.figure.savefig(image := io.BytesIO(), format=kind, metadata=metadata)
                 plot.figure.set_layout_engine("none")  # the layout is done
                 images[f"figures/{plot.name}.{kind}"] = image.getvalue()
-            inline = base64.b64encode(images[f"figures/{plot.name}.png"]).decode()
-            figures.append({"name": plot.name, "caption": plot.caption, "png": inline})
+            captions[plot.name] = plot.caption
+    return images, captions
+
+
+def report_files(standing: Standing, rescored: Document) -> dict[str, bytes]:
+    """By name, the HTML page first. `rescored` has the changes of criterion, if any."""
+    images, captions = drawn(plots(standing))
+    figures = [
+        {
+            "name": name,
+            "caption": caption,
+            "png": base64.b64encode(images[f"figures/{name}.png"]).decode(),
+        }
+        for name, caption in captions.items()
+    ]
     *details, headline = study_tables(standing)
     extra = [unfinished_table(standing)] if rescored else []
     tables = [headline, *extra, *details, *([lag_table(standing)] if standing.featured else [])]
@@ -126,7 +141,9 @@ def _narrowed(png: bytes) -> bytes:
 def log_report(store: Store, standing: Standing) -> None:
     """Put the report among the artifacts of the study's own run, unless it is there already."""
     home = StudyHome(store, standing.record.label)
-    stamp = digest([study_document(standing), standing.record.study, VERSION]).encode()
+    shown = (scored.run for trial in standing.compared for scored in trial.runs if scored.run)
+    probed = [(r.version, r.final, len(r.rows)) for run in shown for r in readings_of(run).values()]
+    stamp = digest([study_document(standing), standing.record.study, VERSION, probed]).encode()
     if home.artifacts.read("report.digest") != stamp:
         for name, data in (files := report_files(standing, {})).items():
             home.artifacts.write(f"report/{name}", data)

@@ -25,7 +25,7 @@ log = logging.getLogger("grokops")
 StudySource = str | Path | Mapping[str, Any]  # a bundled study's name, a file, or its content
 _PACKAGE = Path(__file__).parents[1]
 _PATHS = (".task.path", ".model.weights")
-_PLUGINS = tuple(f".{registry.section}.{registry.key}" for registry in REGISTRIES.values())
+_PLUGINS = (".probes", *(f".{r.section}.{r.key}" for r in REGISTRIES.values()))
 _CHECKED_POINTS = 5000  # of the product of a chain of stages; each stage's own are all checked
 
 
@@ -161,7 +161,7 @@ def first_base(study: StudySpec, baseline: RunSpec) -> Document:
 
 def _check_trial(stage: StageSpec, spec: RunSpec, baseline: RunSpec) -> None:
     """Rules for new input alone: a stored study that breaks them still opens."""
-    if stage.paired and spec.regularizer is None:
+    if stage.paired and not spec.methods:
         raise InputError("paired = true needs a regularizer to leave out")
     shared = yardstick(baseline)
     for key, value in yardstick(spec).items():

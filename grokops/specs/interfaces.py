@@ -59,6 +59,16 @@ class Loss(Frozen):
         """Of each example: (n, classes), (n,) → (n,)."""
 
 
+class Probe(Frozen):
+    """Measures of a model at a step. It gets a copy, and so cannot alter a run."""
+
+    @abstractmethod
+    def measure(
+        self, model: "nn.Module", data: "Mapping[str, tuple[Tensor, Tensor]]"
+    ) -> Mapping[str, float]:
+        """Logged as probe/KEY. `data` has (inputs, labels) under `train`, `test` and any `val`."""
+
+
 class Regularizer(Frozen):
     """A penalty on the hidden layers. Its pydantic fields are the spec's `regularizer.params`."""
 

@@ -1,29 +1,72 @@
 """Which runs are one and the same for a while. Forks, priorities and forecasts ask here."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from grokops.specs.run import RunSpec
+from grokops.specs.changes import Condition
+from grokops.specs.dotted import digest
+from grokops.specs.run import RunSpec, identity
 
 
 def without_regularizer(spec: RunSpec) -> RunSpec:
-    """The run that `spec` is identical to until its regulariser starts."""
-    return spec.model_copy(update={"regularizer": None, "name": None})
+    """The baseline of `spec`. Changes to the optimiser stay."""
+    changes = {
+        name: change.model_copy(update={"set": {"optimizer": numbers}, "method": None})
+        for name, change in spec.changes.items()
+        if (numbers := change.set.get("optimizer"))
+    }
+    return spec.model_copy(update={"regularizer": None, "changes": changes, "name": None})
 
 
 def family(spec: RunSpec) -> str:
     """Equal for the runs that begin alike."""
-    return without_regularizer(spec).spec_hash
+    return spec.model_copy(update={"regularizer": None, "changes": {}}).spec_hash
 
 
-def shared_until(one: RunSpec, other: RunSpec) -> float:
-    """The last step at which both have the same state: infinite for one run, 0 for strangers."""
-    if one.spec_hash == other.spec_hash:
-        return math.inf
-    if family(one) != family(other):
+class Turn(NamedTuple):
+    """Where a run leaves the plainest of its family: its regulariser's start, or a change."""
+
+    what: str  # a digest
+    when: int | Condition
+
+
+@dataclass(frozen=True)
+class Lineage:
+    family: str
+    turns: frozenset[Turn]
+
+    @classmethod
+    def of(cls, spec: RunSpec) -> "Lineage":
+        document, turns = identity(spec), set()
+        method = document.get("regularizer")
+        if spec.regularizer:
+            turns.add(Turn(digest(method), spec.regularizer.start))
+        for name, change in spec.changes.items():
+            what = digest([name, document["changes"][name], change.sets_method and method])
+            turns.add(Turn(what, change.when or change.at or 0))
+        return cls(family(spec), frozenset(turns))
+
+    @property
+    def steps(self) -> list[int]:
+        """Those of its turns that are known beforehand, latest first."""
+        return sorted({turn.when for turn in self.turns if isinstance(turn.when, int)})[::-1]
+
+
+def shared_until(
+    one: Lineage, other: Lineage, fires: Callable[[Condition], float] = lambda _: 0
+) -> float:
+    """The last step at which two runs have the same state: infinite for one run, 0 for strangers.
+
+    `fires` gives the step at which a condition first holds for either. Unknown, it could be 0.
+    """
+    if one.family != other.family:
         return 0
-    return min(departure(one), departure(other))
+    apart = (turn.when for turn in one.turns ^ other.turns)
+    return min((when if isinstance(when, int) else fires(when) for when in apart), default=math.inf)
 
 
-def departure(spec: RunSpec) -> float:
-    """The last step that a run shares with the plainest of its family."""
-    return spec.regularizer.start if spec.regularizer else math.inf
+def departure(lineage: Lineage) -> float:
+    """The last step that a run is known to share with the plainest of its family."""
+    return shared_until(lineage, Lineage(lineage.family, frozenset()))

@@ -22,18 +22,22 @@ SYMBOLS = {
 
 def parameters(spec: RunSpec) -> Document:
     """The resolved spec under dotted keys, with digests in place of data, weights and texts."""
-    document = spec.model_dump(mode="json", exclude_none=True, exclude={"name"})
+    document = spec.model_dump(mode="json", exclude_none=True, exclude={"name", "trace", "probes"})
     for section, key in (("task", "table"), ("task", "data"), ("model", "loaded")):
         if key in document[section]:
             document[section][key] = digest(document[section][key])
-    for plugin in spec.plugins:
-        if plugin.own_text is not None:
+    for name, change in spec.changes.items():
+        document["changes"][name].pop("method", None)
+        if change.method and (text := change.method.own_text):
+            document["changes"][name]["source"] = source_digest(text)[:16]
+    for plugin in (spec.task, spec.model, spec.optimizer, spec.loss, spec.regularizer):
+        if plugin and plugin.own_text is not None:
             document[plugin.REGISTRY.section]["source"] = source_digest(plugin.own_text)[:16]
     return {key: value for key, value in flatten(document).items() if value != {}}
 
 
 def arm(spec: RunSpec) -> str:
-    return spec.regularizer.short_name if spec.regularizer else "baseline"
+    return spec.methods[0].short_name if spec.methods else "baseline"
 
 
 def experiment_name(spec: RunSpec) -> str:
@@ -41,6 +45,8 @@ def experiment_name(spec: RunSpec) -> str:
 
 
 def short_key(key: str) -> str:
+    if change := re.fullmatch(r"changes\.([^.]+)\.(?:set\.|when\.)?(.+)", key):
+        return f"{change[1]}.{short_key(change[2])}"
     return SYMBOLS.get(key, key.rpartition(".")[2])
 
 
@@ -68,6 +74,7 @@ def differences(spec: RunSpec, reference: Document) -> Document:
     if not (spec.regularizer and spec.regularizer.is_geomdr):
         plain |= {"regularizer.lambda_max": 1.0, "regularizer.start": 0, "regularizer.ramp": 0}
     own = {key: v for key, v in parameters(spec).items() if not key.startswith(_UNLABELLED)}
+    plain = {f"changes.{name}.when.relative": False for name in spec.changes} | plain
     changed = [key for key, value in own.items() if plain.get(key) != value]
     return {
         key: own[key] for key in sorted(changed, key=lambda k: not k.startswith("regularizer."))
@@ -91,7 +98,7 @@ def trial_label(spec: RunSpec, baseline: RunSpec) -> str:
     regulariser, such as tuned weight decay, is a rival and not called the baseline."""
     changed = differences(spec, parameters(baseline))
     changed = {key: value for key, value in changed.items() if key not in _FILLED_IN}
-    if spec.regularizer is None:
+    if not spec.methods:
         return settings_label(changed) or "baseline"
     return f"{arm(spec)} {settings_label(changed)}".strip()
 

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import sys
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, ValidationInfo, model_validator
@@ -11,7 +12,7 @@ from grokops.specs.base import Float, Int, Refusal
 from grokops.specs.dotted import Document
 from grokops.specs.isolation import installed_packages
 from grokops.specs.pluggable import Pluggable
-from grokops.specs.plugins import plugin_class
+from grokops.specs.plugins import is_trusted, plugin_class
 from grokops.specs.registries import OPTIMIZERS
 
 Beta = Annotated[Float, Field(ge=0, lt=1)]
@@ -59,6 +60,18 @@ class OptimizerSpec(Pluggable[None]):
     @property
     def is_scheduled(self) -> bool:
         return self.warmup > 0 or self.schedule != "constant"
+
+    @property
+    def is_trusted(self) -> bool:
+        """Importing a module runs it, and an archive could name any that is installed."""
+        module = self.kind.rpartition(":")[0]
+        if self.built_in or self.source is not None:
+            return super().is_trusted
+        return (
+            module.startswith("torch.optim")
+            or module in sys.modules
+            or is_trusted(self.kind, self.kind)
+        )
 
     def torch_class(self) -> Any:
         return self._class(self.kind, self.own_text)

@@ -1,6 +1,7 @@
 """A section of a spec that names a plug-in: a built-in one, or a user's with its text."""
 
 import importlib
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
@@ -45,6 +46,9 @@ class Pluggable(Section, Generic[Plugin]):
     def is_trusted(self) -> bool:
         """Whether, out of a store or an archive, it may run unasked."""
         return self.own_text is None or is_trusted(self.which, self.own_text)
+
+    def trust(self) -> None:
+        vouch_for(self.own_text or self.which)
 
     def __hash__(self) -> int:
         return hash(self.which)
@@ -146,3 +150,12 @@ class Pluggable(Section, Generic[Plugin]):
         stand_ins = {key: cls.model_fields[key].default for key in keys}  # checked by their fields
         found = validate(plugin, stand_ins | params, prefix)
         return dict(found.model_dump(mode="json", by_alias=True, exclude=set(keys)))
+
+
+def check_trust(plugins: Iterable[Pluggable[Any]], work: str, consent: str) -> None:
+    for plugin in plugins:
+        if not plugin.is_trusted:
+            raise InputError(
+                f"{work} needs {plugin.which} as it was. Its text is stored with the run, and "
+                f"{consent} lets that run"
+            )

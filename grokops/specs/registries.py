@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from grokops.specs.base import Frozen
-from grokops.specs.interfaces import GradientTransform, Loss, Model, Regularizer, Task
+from grokops.specs.interfaces import GradientTransform, Loss, Model, Probe, Regularizer, Task
 
 
 @dataclass(frozen=True)
@@ -72,10 +72,12 @@ _METHODS = {
     "grokfast": BuiltIn("grokops.regularizers.grokfast:Grokfast", params=True),
     "orthograd": BuiltIn("grokops.regularizers.orthograd:OrthoGrad", params=True),
 }
+_PROBES = {"fourier": BuiltIn("grokops.probes.fourier:Fourier", params=True)}
 
 MODELS = Registry("model", "kind", "model", (Model,), _MODELS)
 TASKS = Registry("task", "name", "task", (Task,), _TASKS)
 LOSSES = Registry("loss", "kind", "loss", (Loss,), _LOSSES)
 METHODS = Registry("regularizer", "kind", "method", (Regularizer, GradientTransform), _METHODS)
 OPTIMIZERS = Registry("optimizer", "kind", "optimiser", (), _OPTIMIZERS)
-REGISTRIES = {r.section: r for r in (MODELS, TASKS, LOSSES, METHODS, OPTIMIZERS)}
+PROBES = Registry("probes", "kind", "probe", (Probe,), _PROBES)
+REGISTRIES = {r.section: r for r in (MODELS, TASKS, LOSSES, METHODS, OPTIMIZERS, PROBES)}

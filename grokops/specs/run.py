@@ -1,13 +1,15 @@
 """One run: its model, optimiser, loss and grok criterion, around a task and a method."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, Field, ValidationInfo, model_validator
 
 from grokops.specs import limits
-from grokops.specs.base import Float, Frozen, Int, Refusal, Seed, is_stored
-from grokops.specs.dotted import NO_METHOD, Document, digest
+from grokops.specs.base import Files, Float, Frozen, Int, Refusal, Seed, is_stored
+from grokops.specs.changes import ChangeSpec, applied_to
+from grokops.specs.dotted import NO_METHOD, Document, digest, flatten, override
 from grokops.specs.given import with_names
 from grokops.specs.interfaces import Regularizer, takes_context
 from grokops.specs.loss import LossSpec
@@ -18,10 +20,13 @@ from grokops.specs.plugins import source_digest
 from grokops.specs.registries import TASKS
 from grokops.specs.regularizer import GEOMDR, RegularizerSpec
 from grokops.specs.task import TaskSpec
+from grokops.specs.validation import validate
+from grokops.specs.watching import ProbeSpec, TraceSpec
 
 # Keys newer than the first release, at the values that keep its behaviour. There they stay out of
 # every digest, since stored hashes and the names of Optuna's studies may never change.
 _ADDED_KEYS: Document = {
+    "changes": {},
     "model.block": "pre",
     "model.hidden": None,
     "model.weights": None,
@@ -36,7 +41,7 @@ _ADDED_KEYS: Document = {
     "task.split_column": None,
     "task.table.train": None,
 }
-_UNHASHED: Any = {"name": True, "steps": True, "grok": True} | {
+_UNHASHED: Any = dict.fromkeys(("name", "steps", "grok", "trace", "probes"), True) | {
     # How a file was found; its content is the identity.
     "task": {"path", "layout", "split_column"},
     "model": {"weights"},
@@ -87,6 +92,11 @@ class RunSpec(Frozen):
     loss: LossSpec = Field(LossSpec(), description="What is lowered.")
     regularizer: RegularizerSpec | None = Field(None, description="Absent: the baseline.")
     grok: GrokSpec = Field(GrokSpec(), description="How outcomes are read off the curve.")
+    changes: dict[str, ChangeSpec] = Field({}, description="By name: what changes during the run.")
+    trace: TraceSpec = Field(TraceSpec(), description="Weights kept along the way.")
+    probes: tuple[ProbeSpec, ...] = Field(
+        (), description="Measured at each step of the trace; without one, at each evaluation."
+    )
 
     @property
     def spec_hash(self) -> str:
@@ -94,14 +104,22 @@ class RunSpec(Frozen):
         return digest(identity(self))
 
     @property
+    def methods(self) -> list[RegularizerSpec]:
+        """The regulariser, and those that changes bring."""
+        brought = (self.changes[name].method for name in sorted(self.changes))
+        return [method for method in (self.regularizer, *brought) if method]
+
+    @property
     def plugins(self) -> list[Pluggable[Any]]:
-        """The sections that name one."""
-        sections = (self.task, self.model, self.optimizer, self.loss, self.regularizer)
-        return [section for section in sections if section is not None]
+        """The sections that name one which shapes the run."""
+        return [self.task, self.model, self.optimizer, self.loss, *self.methods]
+
+    def __hash__(self) -> int:
+        return hash((self.seed, self.task, self.model))
 
     @model_validator(mode="before")
     @classmethod
-    def _paper_defaults(cls, data: Any) -> Any:
+    def _complete(cls, data: Any, info: ValidationInfo) -> Any:
         if not isinstance(data, Mapping):
             return data
         data = {
@@ -111,6 +129,8 @@ class RunSpec(Frozen):
         method = data.get("regularizer")
         if isinstance(method, Mapping) and str(method.get("kind", "")).lower() == NO_METHOD:
             data["regularizer"] = None
+        if data.get("changes") and isinstance(data["changes"], Mapping) and not is_stored(info):
+            data["changes"] = _resolved_changes(data, info)
         for key, default in _dependent_defaults(data).items():
             given = data.setdefault(key, default)
             if isinstance(given, Mapping) and isinstance(default, dict):
@@ -130,9 +150,48 @@ class RunSpec(Frozen):
         if method and method.layers and not set(method.layers) <= set(range(model.hidden_layers)):
             reason = f"this model's hidden layers are 0 to {model.hidden_layers - 1}"
             raise Refusal("regularizer.layers", list(method.layers), reason)
+        _check_conditions(self)
+        if len(names := [probe.short_name for probe in self.probes]) > len(set(names)):
+            raise Refusal("probes", names, "a probe is repeated; each may appear once")
         if model.built_in and not is_stored(info):
             _check_memory(self)
         return self
+
+
+def _resolved_changes(data: Document, info: ValidationInfo) -> dict[str, ChangeSpec]:
+    """Each is checked as the run that it makes: after those at earlier steps, or written before."""
+    files = info.context if isinstance(info.context, Files) else None
+    document = {key: value for key, value in data.items() if key not in ("changes", "probes")}
+    validate(RunSpec, document, files=files)
+    changes = {}
+    for name, given in data["changes"].items():
+        if not re.fullmatch(r"\w[\w-]*", str(name), re.ASCII):
+            raise Refusal("changes", name, "a change's name is letters, digits, _ and -")
+        if not isinstance(given, Mapping):
+            raise Refusal(f"changes.{name}", given, f"should be a table, as in changes.NAME.{name}")
+        changes[name] = validate(ChangeSpec, {**given, "method": None}, f"changes.{name}.")
+    timed = all(change.at is not None for change in changes.values())
+    for name in sorted(changes, key=lambda n: (changes[n].at, n)) if timed else list(changes):
+        document = applied_to(document, (change := changes[name]).set)
+        after = validate(RunSpec, document, f"changes.{name}.set.", files)
+        resolved = flatten(after.model_dump(mode="json", include={"optimizer", "regularizer"}))
+        values = {key: resolved.get(key, value) for key, value in flatten(change.set).items()}
+        method = after.regularizer if change.sets_method else None
+        if change.sets_method and method is None:
+            document = document | {"regularizer": None}
+        changes[name] = change.model_copy(update={"set": override({}, values), "method": method})
+    return changes
+
+
+def _check_conditions(spec: RunSpec) -> None:
+    for name, change in spec.changes.items():
+        metric = change.when.metric if change.when else ""
+        layer = metric.partition("/layer")[2]
+        if layer and int(layer) >= spec.model.hidden_layers:
+            reason = f"this model has {spec.model.hidden_layers} hidden layers, counted from 0"
+            raise Refusal(f"changes.{name}.when.metric", metric, reason)
+        if metric.startswith("val/") and not spec.task.validation_fraction:
+            raise Refusal(f"changes.{name}.when.metric", metric, "needs task.validation_fraction")
 
 
 def _needs_layers(method: RegularizerSpec) -> bool:
@@ -178,13 +237,23 @@ def identity(spec: RunSpec) -> Document:
     document = without_added_keys(
         spec.model_dump(mode="json", exclude_none=True, exclude=_UNHASHED)
     )
-    for section in spec.plugins:
-        if (text := section.own_text) is not None:
-            named = {section.REGISTRY.key: section.short_name, "source": source_digest(text)}
-            document[section.REGISTRY.section] |= named
+    for section in (spec.task, spec.model, spec.optimizer, spec.loss, spec.regularizer):
+        if section:
+            document[section.REGISTRY.section] |= _without_its_file(section)
+    for name, change in spec.changes.items():
+        if change.method:  # which has the values, so that `set` need only say which were given
+            document["changes"][name]["method"] |= _without_its_file(change.method)
+            given = document["changes"][name]["set"]
+            given["regularizer"] = sorted(flatten(given["regularizer"]))
     if spec.regularizer and spec.regularizer.layers == tuple(range(spec.model.hidden_layers)):
         del document["regularizer"]["layers"]
     return document
+
+
+def _without_its_file(section: Pluggable[Any]) -> Document:
+    if (text := section.own_text) is None:
+        return {}
+    return {section.REGISTRY.key: section.short_name, "source": source_digest(text)}
 
 
 def _dependent_defaults(data: Mapping[str, Any]) -> Document:

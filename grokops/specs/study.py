@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
@@ -190,6 +191,10 @@ class StudySpec(Frozen):
         if "regularizer" in self.run:
             reason = "[run] is the baseline; give a stage set.regularizer instead"
             raise Refusal("run.regularizer", self.run["regularizer"], reason)
+        for key in flatten(self.run):
+            if re.match(r"changes\.[^.]+\.set\.regularizer", key):
+                reason = "[run] is the baseline; give a stage this change instead"
+                raise Refusal(f"run.{key}", flatten(self.run)[key], reason)
         earlier: list[str] = []
         surveys = {stage.name for stage in self.stages if stage.survey}
         for i, stage in enumerate(self.all_stages):

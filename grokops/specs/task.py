@@ -40,7 +40,7 @@ class TaskSpec(Pluggable[Task]):
 
     name: str = Field(
         "div",
-        description="A [built-in task](specs.md#tasks), `table` for a CSV file, or your own as "
+        description="A [built-in task](setups.md#tasks), `table` for a CSV file, or your own as "
         "`file.py:Class`.",
     )
     modulus: Int = Field(

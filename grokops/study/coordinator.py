@@ -66,6 +66,7 @@ def train_study(
     session.register_all(publisher.model, list(publisher.unregistered(whole)))
     publisher.show(whole, final=True)
     publisher.set_aliases(whole)
+    session.fill_in(scored for scored in standing.runs.values() if scored.finished)
     return standing
 
 

@@ -63,6 +63,8 @@ def forecast(standing: Standing, paces: dict[str, Pace], slots: int) -> Forecast
                 rows = left // spec.eval_every * pace.metrics
                 # Two states and four checkpoints, each with the curve so far; then the model.
                 files = 6 * pace.state_bytes + 4 * 8 * rows + pace.state_bytes / 3 + _MODEL_BYTES
+                if every := spec.trace.every:
+                    disk += left // every * pace.state_bytes / 3
                 disk += rows * _METRIC_BYTES + (0 if scored.run else files)
         totals.append((steps, max(seconds / max(slots, 1), longest) / 3600, int(disk)))
     runs = standing.runs.values()

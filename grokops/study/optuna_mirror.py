@@ -23,7 +23,9 @@ from grokops.tracking.location import sqlite_uri
 def study_name(record: StudyRecord, stage: Stage) -> str:
     """Another base, seed list, budget or criterion makes another study."""
     spec = stage.trials[0].configuration.spec
-    base = without_added_keys(spec.model_dump(mode="json", exclude={"task": {"path"}}))
+    base = without_added_keys(
+        spec.model_dump(mode="json", exclude={"task": {"path"}, "trace": True, "probes": True})
+    )
     for key in stage.spec.axes:
         *sections, leaf = key.split(".")
         table = base

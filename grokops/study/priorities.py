@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from grokops.execution.wants import Scored, Want
-from grokops.specs.lineage import departure
+from grokops.specs.lineage import Lineage, departure, shared_until
 from grokops.study.stages import Trial
 from grokops.study.standing import Standing
 
@@ -51,13 +51,18 @@ def _with_fork_points(ordered: list[Want], standing: Standing) -> list[Want]:
         if isinstance(start, int)
     }
     starts = defaultdict(set)
+    branching: dict[str, list[Lineage]] = defaultdict(list)
     for want in ordered:
-        if (parts := departure(want.scored.target.spec)) < math.inf and not want.scored.run:
-            starts[want.scored.target.family].add(int(parts))
+        target = want.scored.target
+        if not want.scored.run and (parts := departure(target.lineage)) < math.inf:
+            starts[target.family].add(int(parts))
+            branching[target.family] += [target.lineage] if target.spec.changes else []
 
     def kept(want: Want) -> frozenset[int]:
-        target = want.scored.target
-        ahead = starts[target.family] | (set() if target.spec.regularizer else announced)
-        return frozenset(step for step in ahead if 0 < step < departure(target.spec))
+        own = want.scored.target.lineage
+        ahead = starts[own.family] | (set() if own.turns else announced)
+        steps = {step for step in ahead if step < departure(own)}
+        partings = (shared_until(own, other) for other in branching[own.family])
+        return frozenset(int(step) for step in (*steps, *partings) if 0 < step < math.inf)
 
     return [replace(want, keep=kept(want)) for want in ordered]

@@ -60,10 +60,13 @@ def _connect(location: Location) -> AbstractContextManager[sqlite3.Connection]:
     return closing(sqlite3.connect(location.database, timeout=60))
 
 
-def append_metrics(location: Location, run_id: str, metrics: Sequence[Metric]) -> None:
+def append_metrics(
+    location: Location, run_id: str, metrics: Sequence[Metric], replacing: Sequence[str] = ()
+) -> None:
     """What `log_batch` would write, in one transaction and without an ORM object for each row.
 
-    No value is NaN, and each key's steps rise from beyond those already logged.
+    No value is NaN, and each key's steps rise from beyond those already logged. The keys in
+    `replacing` lose those first.
     """
     largest = sys.float_info.max  # MLflow's stand-in for infinity
     rows = [
@@ -72,6 +75,9 @@ def append_metrics(location: Location, run_id: str, metrics: Sequence[Metric]) -
     latest = {row[1]: row for row in rows}
     values = "(run_uuid, key, value, timestamp, step, is_nan) VALUES (?, ?, ?, ?, ?, 0)"
     with _connect(location) as database, database:
+        for table in ("metrics", "latest_metrics"):
+            gone = [(run_id, key) for key in replacing]
+            database.executemany(f"DELETE FROM {table} WHERE run_uuid = ? AND key = ?", gone)
         database.executemany(f"INSERT INTO metrics {values}", rows)
         database.executemany(f"REPLACE INTO latest_metrics {values}", latest.values())
 

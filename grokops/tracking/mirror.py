@@ -38,8 +38,7 @@ def mirror(run: StoredRun, study: str | None = None, active: bool = False) -> bo
     if run.store.location.server is None:
         append_metrics(run.store.location, run.id, metrics)
     else:
-        for first in range(0, len(metrics), _BATCH):
-            client.log_batch(run.id, metrics[first : first + _BATCH])
+        log_metrics(run, metrics)
     # Params can never change, so `steps` stays the first budget; the tag `budget` follows it.
     params = [
         Param(k, str(v)) for k, v in parameters(run.spec).items() if k not in entity.data.params
@@ -59,6 +58,11 @@ def mirror(run: StoredRun, study: str | None = None, active: bool = False) -> bo
     return True
 
 
+def log_metrics(run: StoredRun, metrics: list[Metric]) -> None:
+    for first in range(0, len(metrics), _BATCH):
+        run.store.client.log_batch(run.id, metrics[first : first + _BATCH])
+
+
 def stop(run: StoredRun) -> None:
     """End a run that shows as running; nothing else ends one whose coordinator died."""
     if run.status == "RUNNING":
@@ -72,7 +76,7 @@ def _tags(run: StoredRun, outcome: Outcome, study: str | None) -> dict[str, str]
     studies = {*run.tags.get("studies", "").split(), *([study] if study else [])}
     tags = {
         **protected(run.identity),
-        COLOUR: run.tags.get(COLOUR) or COLOURS[run.spec.regularizer is not None],
+        COLOUR: run.tags.get(COLOUR) or COLOURS[bool(run.spec.methods)],
         "status": outcome.status,
         "steps": str(history.step),
         "budget": str(run.spec.steps),

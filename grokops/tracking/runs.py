@@ -14,13 +14,14 @@ from grokops.errors import GrokopsError
 from grokops.outcomes import Curve, Outcome, outcome
 from grokops.specs.base import STORED
 from grokops.specs.dotted import digest
-from grokops.specs.lineage import family
+from grokops.specs.lineage import Lineage
 from grokops.specs.naming import arm, configuration_label, experiment_name, run_name, trial_label
 from grokops.specs.run import GrokSpec, RunSpec
 from grokops.tracking.artifacts import Artifacts
 from grokops.tracking.identity import FAMILY, ROLE, protected
 from grokops.tracking.provenance import version_tags
-from grokops.tracking.snapshot import DamagedSnapshot, History, Snapshot
+from grokops.tracking.sealed import DamagedSnapshot
+from grokops.tracking.snapshot import History, Snapshot
 from grokops.tracking.store import Store
 from grokops.training.jobs import Advance
 
@@ -41,9 +42,12 @@ class Target:
         return self.spec.spec_hash
 
     @functools.cached_property
+    def lineage(self) -> Lineage:
+        return Lineage.of(self.spec)
+
+    @property
     def family(self) -> str:
-        """Shared by the runs that are one and the same until their regularisers start."""
-        return family(self.spec)
+        return self.lineage.family
 
     @functools.cached_property
     def shape(self) -> str:
@@ -104,6 +108,10 @@ class StoredRun:
             )
         except ValueError:
             raise GrokopsError(f"run {self.id} has no readable spec.json") from None
+
+    @functools.cached_property
+    def lineage(self) -> Lineage:
+        return Lineage.of(self.spec)
 
     def adopt_spec(self, spec: RunSpec) -> None:
         """Store `spec` if the run has none yet, or its budget if that is larger."""
@@ -226,6 +234,11 @@ class Runs:
     def find(self, target: Target) -> StoredRun | None:
         """The run that a study may use: a local one, else an adopted one."""
         return next(_usable(self._by_hash.get(target.hash, ())), None)
+
+    def named(self, name: str) -> StoredRun | None:
+        """By its id, or by its hash; a local one first."""
+        by_hash = sorted(self._by_hash.get(name, ()), key=lambda run: run.origin != "local")
+        return self.by_id.get(name) or next(iter(by_hash), None)
 
     def imported(self, target: Target) -> list[StoredRun]:
         return [run for run in self._by_hash.get(target.hash, ()) if run.origin != "local"]

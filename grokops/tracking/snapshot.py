@@ -1,21 +1,16 @@
 """A run at one step: its state and everything measured so far, as one safetensors file."""
 
 import dataclasses
-import json
-import zlib
 from dataclasses import dataclass, field
 
 import numpy as np
-import safetensors.numpy
 from pydantic import TypeAdapter
 
 from grokops.outcomes import Curve, Ending
-from grokops.tracking.location import STORE_FORMAT, check_format
+from grokops.tracking.sealed import seal, unseal
 from grokops.training.jobs import Advance, Arithmetic, Arrays, Spectra, State
 
-
-class DamagedSnapshot(Exception):
-    pass
+Span = tuple[int, int, int]  # first step, last step, and the steps between two
 
 
 @dataclass(frozen=True)
@@ -45,6 +40,7 @@ class History:
     endings: tuple[Ending, ...] = ()
     forked_from: str | None = None
     serial: int = 0  # counts saves
+    traced: tuple[Span, ...] = ()  # a file each
 
     @property
     def engine(self) -> str | None:
@@ -109,6 +105,7 @@ class Snapshot:
             stretches=tuple(s for s in stretches if s.start < step or s.start == 0),
             checkpoints=tuple(kept for kept in past.checkpoints if kept[1] <= step),
             endings=tuple(ending for ending in past.endings if ending.step <= step),
+            traced=tuple(span for span in past.traced if span[1] <= step),
         )
 
     def encode(self, compact: bool = False) -> bytes:
@@ -127,28 +124,16 @@ class Snapshot:
                 "method": state.method,
             }
         arrays = {
-            f"{group}/{name}": np.asarray(array, order="C")
+            f"{group}/{name}": array
             for group, members in groups.items()
             for name, array in members.items()
         }
-        history = _HISTORY.dump_json(self.history).decode()
-        header = {"format": STORE_FORMAT, "history": history, "crc32": _checksum(history, arrays)}
-        return safetensors.numpy.save(arrays, {"grokops": json.dumps(header)})
+        return seal(arrays, _HISTORY.dump_json(self.history).decode())
 
     @classmethod
     def decode(cls, data: bytes) -> "Snapshot":
-        try:
-            arrays = safetensors.numpy.load(data)
-            # safetensors reads metadata from files only. It is in the JSON after the 8-byte length.
-            metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
-            header = json.loads(metadata["grokops"])
-            found = header["format"]
-        except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
-            raise DamagedSnapshot(str(error)) from None
-        check_format(found, STORE_FORMAT, "a run's state")
-        if header.get("crc32") != _checksum(str(header.get("history")), arrays):
-            raise DamagedSnapshot("its checksum is wrong")
-        history = _HISTORY.validate_json(header["history"])
+        arrays, text = unseal(data)
+        history = _HISTORY.validate_json(text)
 
         def group(prefix: str) -> dict[str, np.ndarray]:
             names = sorted(name for name in arrays if name.startswith(f"{prefix}/"))
@@ -169,10 +154,3 @@ def _narrowed(column: np.ndarray) -> np.ndarray:
 def spectra_arrays(spectra: Spectra) -> dict[str, np.ndarray]:
     """`steps` (n,) and `values` (n, layers, width)."""
     return {"steps": np.array(list(spectra), np.int64), "values": np.stack(list(spectra.values()))}
-
-
-def _checksum(history: str, arrays: Arrays) -> int:
-    checksum = zlib.crc32(history.encode())
-    for name in sorted(arrays):
-        checksum = zlib.crc32(arrays[name].tobytes(), zlib.crc32(name.encode(), checksum))
-    return checksum

@@ -1,6 +1,6 @@
 """What passes between the coordinator and a worker. Plain data, with no need of torch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -8,7 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grokops.outcomes import Curve, Ending
+from grokops.probes.readings import Readings
+from grokops.specs import limits
 from grokops.specs.run import RunSpec
+from grokops.specs.watching import ProbeSpec
 
 Arrays = Mapping[str, NDArray[np.generic]]
 Spectra = Mapping[int, NDArray[np.float32]]  # step → (layers, width)
@@ -40,6 +43,20 @@ class Arithmetic:
 
 
 @dataclass(frozen=True)
+class Watch:
+    """What a segment brings back beside its curve."""
+
+    weights_at: Sequence[int] = ()  # rising; a `range` where they are many
+    probes: tuple[ProbeSpec, ...] = ()
+    probes_at: Sequence[int] = ()
+
+    @classmethod
+    def of(cls, spec: RunSpec) -> "Watch":
+        steps = range(0, limits.STEPS + 1, spec.trace.every or spec.eval_every)
+        return cls(steps if spec.trace.every else (), spec.probes, steps if spec.probes else ())
+
+
+@dataclass(frozen=True)
 class Segment:
     spec: RunSpec
     state: State | None = None  # None: from initialisation
@@ -48,6 +65,7 @@ class Segment:
     until: int | None = None  # stop here, if the run has not ended before
     keep: frozenset[int] = frozenset()  # steps at which other runs will fork from this one
     begun: Arithmetic | None = None  # what trained `state`
+    watch: Watch = field(default_factory=Watch)
 
 
 @dataclass(frozen=True)
@@ -66,6 +84,18 @@ class Job:
     segments: tuple[Segment, ...]
     compute: Compute = field(default_factory=Compute)
     seconds: float = float("inf")
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """Probes to be measured on stored or replayed weights."""
+
+    spec: RunSpec
+    probes: tuple[ProbeSpec, ...]
+    weights: Mapping[int, Arrays]  # by step
+    final: tuple[int, Arrays] | None = None  # the run's last weights, with their step
+    landmarks: frozenset[int] = frozenset()  # the steps of which pictures are kept
+    compute: Compute = field(default_factory=Compute)
 
 
 @dataclass(frozen=True)
@@ -90,6 +120,8 @@ class Advance:
     endings: tuple[Ending, ...] = ()
     elapsed: float = 0.0  # `seconds` by the wall clock
     notices: tuple[str, ...] = ()  # for the user
+    trace: Mapping[int, Arrays] = field(default_factory=dict)  # the weights, by step
+    readings: Mapping[str, Readings] = field(default_factory=dict)  # by probe
 
 
 @dataclass(frozen=True)

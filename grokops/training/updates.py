@@ -20,7 +20,7 @@ from grokops.training.optimizers.flat import FlatAdamW
 from grokops.training.optimizers.groups import trained
 from grokops.training.optimizers.wrapped import WrappedOptimizer
 
-_IDLE = "penalty/idle_steps"
+IDLE = "penalty/idle_steps"
 # Apart in a seed's low 32 bits, which are all that torch's generator reads.
 _STREAMS = {"method": 0, "model": 2**30, "optimizer": 2**31}
 
@@ -52,7 +52,7 @@ class Learner:
         )
         self.method_state = MethodState(("", *self.weights), state.method, device)
         # Steps on which a penalty had a value but no gradient, until it first has one; then −1.
-        self.idle_steps = int(state.optimizer.get(_IDLE, np.zeros((), np.int64)))
+        self.idle_steps = int(state.optimizer.get(IDLE, np.zeros((), np.int64)))
         self._has_own_code = any(
             s.built_in is None for s in spec.plugins if s is not section and s is not spec.task
         )
@@ -134,6 +134,6 @@ class Learner:
     def state(self) -> State:
         optimizer = dict(self.optimizer.arrays())
         if self.own_penalty:
-            optimizer[_IDLE] = np.array(self.idle_steps, np.int64)
+            optimizer[IDLE] = np.array(self.idle_steps, np.int64)
         weights = to_arrays(tensors_of(self.model))
         return State(self.step, weights, optimizer, self.method_state.arrays())

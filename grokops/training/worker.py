@@ -4,8 +4,9 @@ import os
 import signal
 import threading
 import time
+from typing import Any
 
-from grokops.training.jobs import Advance, Failure, Job
+from grokops.training.jobs import Inspection, Job
 
 
 def environment(threads: int = 1) -> dict[str, str]:
@@ -33,7 +34,9 @@ def start(coordinator: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def work(job: Job) -> list[Advance | Failure]:
+def work(job: Job | Inspection) -> list[Any]:
+    """An Advance or a Failure for each of a job's segments; for an inspection, its readings."""
+    from grokops.training.inspections import inspect_weights
     from grokops.training.segments import advance
 
-    return advance(job)
+    return advance(job) if isinstance(job, Job) else [inspect_weights(job)]

@@ -3,17 +3,21 @@
 from collections.abc import Iterator
 
 from grokops.reports.figures import dynamics, sweeps, timing
+from grokops.reports.figures.phase_diagram import phase_diagram
+from grokops.reports.figures.progress import probe_plots
 from grokops.reports.figures.style import Arm, Plot
 from grokops.study.standing import Standing
 
 
 def plots(standing: Standing) -> Iterator[Plot]:
     """Must be drawn and saved under `style.STYLE`."""
-    arms = _arms(standing)
+    arms = arms_of(standing)
     if arms:
         yield dynamics.curves(arms)
     for number, stage in enumerate(standing.stages.values(), start=1):
         if len(stage.trials) > 1 and any(s.run for trial in stage.trials for s in trial.runs):
+            if stage.spec.survey and len(stage.spec.grid) in (1, 2):
+                yield phase_diagram(stage, number)
             yield sweeps.sweep(standing, stage, number)
     if arms:
         yield timing.fraction_grokked("fraction-grokked", "On the study's own seeds.", arms)
@@ -26,8 +30,9 @@ def plots(standing: Standing) -> Iterator[Plot]:
     # A minimal archive has the spectra of only some runs.
     if known := [arm for arm in arms if arm.typical.run and arm.typical.run.load().spectra]:
         yield dynamics.spectra(known)
+    yield from probe_plots([(arm.label, arm.typical) for arm in arms])
 
 
-def _arms(standing: Standing) -> list[Arm]:
+def arms_of(standing: Standing) -> list[Arm]:
     arms = (Arm(standing.label(trial), trial) for trial in standing.compared)
     return [arm for arm in arms if arm.started]

@@ -7,9 +7,26 @@ from matplotlib.lines import Line2D
 
 from grokops.execution.wants import Scored
 from grokops.outcomes import dimension_key
+from grokops.phases import firings
 from grokops.reports.figures.style import COLOURS, Arm, Plot, plain_ticks, wrapped
 
 _DECADES = 6
+
+
+def mark_changes(axes: Axes, scored: Scored, colour: str = "black", named: bool = False) -> None:
+    """A dashed line at t_s, and a dotted one where each change fired."""
+    assert scored.run
+    spec, end = scored.target.spec, scored.outcome.steps
+    if spec.regularizer and spec.regularizer.start <= end:
+        axes.axvline(spec.regularizer.start, color=colour, linestyle="--", linewidth=0.9)
+    for name, step in firings(spec, scored.run.curve).items():
+        if step <= end:
+            axes.axvline(step, color=colour, linestyle=":", linewidth=1.1)
+        if step <= end and named:
+            place = axes.get_xaxis_transform()
+            axes.text(
+                step, 0.5, f"{name} ", transform=place, rotation=90, ha="right", va="center", size=8
+            )
 
 
 def curves(arms: list[Arm]) -> Plot:
@@ -20,10 +37,8 @@ def curves(arms: list[Arm]) -> Plot:
         accuracy, dimension = column[0], column[-1]
         for scored in arm.started:
             _draw_run(scored, accuracy, dimension, colour, bold=scored is arm.typical)
-        method = arm.typical.target.spec.regularizer
-        if method and method.start <= max(scored.outcome.steps for scored in arm.started):
-            for axes in (accuracy, dimension):
-                axes.axvline(method.start, color="black", linestyle="--", linewidth=0.9)
+        for axes in column:
+            mark_changes(axes, arm.typical, named=axes is accuracy)
         accuracy.set(title=wrapped(arm.label), ylim=(-0.03, 1.05))
         dimension.set_xlabel("step")
         plain_ticks(dimension.xaxis)
@@ -91,8 +106,7 @@ def spectra(arms: list[Arm]) -> Plot:
         mesh = axes.pcolormesh(
             edges, ranks, logs, vmin=-_DECADES, vmax=0, cmap="viridis", rasterized=True
         )
-        if (method := scored.target.spec.regularizer) and method.start < edges[-1]:
-            axes.axvline(method.start, color="white", linestyle="--", linewidth=0.9)
+        mark_changes(axes, scored, colour="white")
         title = wrapped(f"{arm.label}, seed {scored.target.spec.seed}")
         axes.set(title=title, xlabel="step", ylabel="eigenvalue's rank", ylim=(ranks[-1], ranks[0]))
         plain_ticks(axes.xaxis)

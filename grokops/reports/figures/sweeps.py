@@ -108,7 +108,9 @@ def _heat_map(figure: Figure, axes: Axes, stage: Stage) -> None:
     means = np.array([statistics.steps(t).mean or np.nan for t in stage.trials])
     known = means[~np.isnan(means)] if not np.isnan(means).all() else np.ones(1)
     scale = LogNorm(known.min(), max(known.max(), 1.5 * known.min()))
-    image = axes.imshow(means.reshape(len(rows), -1), cmap="viridis_r", norm=scale, aspect="auto")
+    image = axes.imshow(
+        means.reshape(len(rows), -1), cmap="viridis_r", norm=scale, aspect="auto", origin="lower"
+    )
     for i, (trial, mean) in enumerate(zip(stage.trials, means, strict=True)):
         if not np.isnan(mean):
             colour = "white" if scale(mean) > 0.5 else "black"

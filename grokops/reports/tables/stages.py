@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from grokops.reports import findings
+from grokops.reports.regimes import regime_counts
 from grokops.reports.tables.rows import paper_figure, trial_row
 from grokops.reports.tables.table import Table
 from grokops.specs.naming import settings_label, short_key, show
@@ -28,6 +29,9 @@ def stage_table(standing: Standing, stage: Stage) -> Table:
         elif trial.state == "PRUNED":
             name += " (pruned)"
         rows.append(trial_row(name, trial, plain or stage.baseline, paper_figure(standing, trial)))
+        if stage.spec.survey:
+            ended = regime_counts(trial).items()
+            rows[-1]["Ended"] = ", ".join(f"{count} {how}" for how, count in ended if count)
     seeds = ", ".join(map(str, standing.record.study.seeds_of(stage.spec)))
     kind = "Survey" if stage.spec.survey else "Control" if stage.spec.control else "Stage"
     return Table(f"{kind}: {stage.spec.name} (seeds {seeds})", rows, list(_notes(standing, stage)))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from grokops.phases import every_phase
 from grokops.specs.dotted import flatten
 from grokops.specs.interfaces import GradientTransform
 from grokops.specs.regularizer import GEOMDR
@@ -23,10 +24,11 @@ class Capabilities:
 
     def obstacle(self, spec: RunSpec) -> str | None:
         for path, value in flatten(identity(spec)).items():
-            key = ".".join(path.split(".")[:2])
+            key = "changes" if path.startswith("changes.") else ".".join(path.split(".")[:2])
             if reason := self.rules.get(key, _never)(value, spec):
                 return f"{key} = {value}: {reason}"
-        return None
+        later = every_phase(spec)[1:] if spec.changes else ()
+        return next(filter(None, map(self.obstacle, later)), None)
 
     def accepts(self, spec: RunSpec) -> bool:
         return self.obstacle(spec) is None
@@ -70,6 +72,13 @@ def _one_split(value: object, spec: RunSpec) -> str | None:
     return "the runs of a batch share their examples" if value == "seed" else None
 
 
+def _own_in_a_batch(_: object, spec: RunSpec) -> str | None:
+    changed = {key for c in spec.changes.values() for key in c.set.get("optimizer", ())}
+    return (
+        None if changed <= {"lr", "weight_decay"} else "the runs of a batch share Adam's settings"
+    )
+
+
 def _operation(name: str, spec: RunSpec) -> str | None:
     return "it implements the built-in binary operations" if spec.task.data else None
 
@@ -80,7 +89,7 @@ _GIVEN = _any_value(
     *("task.modulus", "task.degree", "task.table"),
     *("task.train_fraction", "task.validation_fraction", "task.split_seed"),
     *("regularizer.lambda_max", "regularizer.start", "regularizer.ramp", "regularizer.ramp_shape"),
-    *("optimizer.warmup", "optimizer.schedule", "optimizer.horizon"),
+    *("optimizer.warmup", "optimizer.schedule", "optimizer.horizon", "changes"),
 )
 _ADAMW = _any_value("optimizer.lr", "optimizer.weight_decay", "optimizer.betas", "optimizer.eps")
 _GEOMDR = _any_value("regularizer.d_star", "regularizer.normalize", "regularizer.layers")
@@ -110,6 +119,7 @@ BATCHED = Capabilities(
     | _SIZES
     | {
         "task.split_seed": _one_split,
+        "changes": _own_in_a_batch,
         "loss.kind": _one_of("softmax", "stablemax"),
         "optimizer.kind": _one_of("adamw"),
         "regularizer.kind": _one_of(GEOMDR),

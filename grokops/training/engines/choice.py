@@ -16,7 +16,7 @@ log = logging.getLogger("grokops")
 _OWN_IN_A_BATCH = (
     *("seed", "replica", "eval_every", "model.init_scale", "model.position_std"),
     *("optimizer.lr", "optimizer.weight_decay", "regularizer.", "model.loaded"),
-    *("optimizer.warmup", "optimizer.schedule", "optimizer.horizon"),
+    *("optimizer.warmup", "optimizer.schedule", "optimizer.horizon", "changes."),
 )
 
 

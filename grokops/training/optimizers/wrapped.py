@@ -1,5 +1,6 @@
 """Any `torch.optim.Optimizer`, with its state kept as arrays and JSON."""
 
+import copy
 import inspect
 import json
 from collections.abc import Callable
@@ -34,12 +35,22 @@ class WrappedOptimizer:
             self.optimizer = kind(decay_groups(self.parameters, spared(spec, model)), **settings)
         closure = inspect.signature(self.optimizer.step).parameters.get("closure")
         self.needs_closure = closure is not None and closure.default is closure.empty
+        self.given = [
+            {k: copy.deepcopy(v) for k, v in g.items() if k != "params"}
+            for g in self.optimizer.param_groups
+        ]
         if _OUTLINE in stored:
-            # `load_state_dict` would turn every tensor into float32.
-            state, groups = self._restored(json.loads(stored[_OUTLINE].tobytes()), stored)
-            self.optimizer.state.update(state)
-            for group, kept in zip(self.optimizer.param_groups, groups, strict=True):
-                group.update(kept)
+            self._restore(*self._restored(json.loads(stored[_OUTLINE].tobytes()), stored))
+
+    def _restore(self, state: Any, groups: Any, given: Any) -> None:
+        """Not by `load_state_dict`, which turns every tensor into float32, and would undo a change
+        of the settings."""
+        self.optimizer.state.update(state)
+        for group, kept, then, now in zip(
+            self.optimizer.param_groups, groups, given, self.given, strict=True
+        ):
+            changed = {key for key in now if repr(now[key]) != repr(then.get(key))}
+            group.update({key: value for key, value in kept.items() if key not in changed})
 
     def update(self, step: int, unused: set[str], again: Callable[[], Tensor]) -> None:
         """`unused` parameters got no gradient, and so rest. `again` computes it anew."""
@@ -61,7 +72,9 @@ class WrappedOptimizer:
 
     def arrays(self) -> Arrays:
         arrays: dict[str, Any] = {}
-        outline = self._outline([self.optimizer.state, self.optimizer.param_groups], arrays)
+        outline = self._outline(
+            [self.optimizer.state, self.optimizer.param_groups, self.given], arrays
+        )
         return arrays | {_OUTLINE: np.frombuffer(json.dumps(outline).encode(), np.uint8)}
 
     def _outline(self, value: Any, arrays: dict[str, Any]) -> Any:

@@ -1,0 +1,125 @@
+"""Filling in a run's trace and its probes' readings, in the workers."""
+
+import logging
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from time import sleep
+
+from grokops.execution.pools import Pool, Results
+from grokops.execution.replay import Replay, kept_weights
+from grokops.execution.wants import Scored
+from grokops.probes.readings import Readings
+from grokops.specs.run import RunSpec
+from grokops.specs.watching import ProbeSpec
+from grokops.tracking.probed import add_readings, readings_of
+from grokops.tracking.runs import StoredRun
+from grokops.tracking.traces import traced_steps, write_trace
+from grokops.training.jobs import Arrays, Failure, Inspection, Job
+
+log = logging.getLogger("grokops")
+_POLL_SECONDS = 0.25
+Errand = Generator[Job | Inspection, Results, None]  # is sent each job's results
+
+
+def fill_in(scored_runs: Iterable[Scored], pool: Pool, between: Callable[[], None]) -> None:
+    """Whatever their specs ask for and they lack. `between` is called where it is safe to stop."""
+    waiting = [_errand(s, s.run) for s in scored_runs if s.run and s.run.curve][::-1]
+    flights: dict[Future[Results], Errand] = {}
+
+    def go_on(errand: Errand, results: Results | None) -> None:
+        with suppress(StopIteration):
+            flights[pool.submit(next(errand) if results is None else errand.send(results))] = errand
+
+    while waiting or flights:
+        between()
+        while waiting and len(flights) < pool.slots:
+            go_on(waiting.pop(), None)
+        if waiting and not flights:
+            sleep(_POLL_SECONDS)  # for a cluster's workers to join
+        for future in wait(flights, _POLL_SECONDS, FIRST_COMPLETED).done:
+            error = future.exception()
+            go_on(
+                flights.pop(future),
+                [Failure(f"its worker died: {error}")] if error else future.result(),
+            )
+
+
+def landmarks(scored: Scored) -> dict[str, int]:
+    """The steps at which a run is portrayed, of those that it reached."""
+    outcome = scored.outcome
+    steps = {
+        "initialisation": 0,
+        "memorisation": outcome.memorize_step,
+        "collapse": outcome.collapse_step,
+        "grok": outcome.grok_step,
+    }
+    return {name: step for name, step in steps.items() if step is not None}
+
+
+def _errand(scored: Scored, run: StoredRun) -> Errand:
+    spec, every = scored.target.spec, scored.target.spec.trace.every
+    if not (every or spec.probes):
+        return
+    # A run that diverged has no sound weights beyond its last evaluation.
+    sound = int(run.curve["step"][-1]) if run.history.diverged else run.history.step
+    end = min(scored.outcome.steps, sound)
+    grid = set(range(0, end + 1, every or spec.eval_every))
+    untraced = grid - traced_steps(run) if every else set()
+    portrayed = frozenset(landmarks(scored).values())
+    known = readings_of(run) if spec.probes else {}
+    unread = {
+        probe: (grid | portrayed | {end}) - _read_steps(known.get(probe.short_name), probe, end)
+        for probe in spec.probes
+    }
+    final: tuple[int, Arrays] | None = None
+    if any(probe.needs_last_weights and steps for probe, steps in unread.items()):
+        final = yield from _last_weights(run, spec, end)
+
+    def use(weights: dict[int, Arrays]) -> Errand:
+        if new := {step: weights[step] for step in untraced & weights.keys()}:
+            spans, latest = write_trace(run, new, every or 1), run.load()
+            run.save(latest.noting(traced=(*latest.history.traced, *spans)))
+        for probe, steps in unread.items():
+            if chosen := {step: weights[step] for step in sorted(steps & weights.keys())}:
+                (result,) = yield Inspection(spec, (probe,), chosen, final, portrayed)
+                if isinstance(result, Failure):
+                    log.warning(f"The probe {probe.short_name} on {run.name}: {result.traceback}")
+                    steps.clear()
+                else:
+                    add_readings(run, result)
+
+    missing = untraced.union(*unread.values())
+    for weights in kept_weights(run, missing):
+        missing -= weights.keys()
+        yield from use(weights)
+    if missing:
+        log.info(f"Replaying {run.name} for its weights at {len(missing):,} steps.")
+    replay = Replay(run, spec, missing)
+    while job := replay.job():
+        yield from use(replay.accept((yield job)))
+    if replay.fault:
+        log.warning(
+            f"{run.name} lacks its weights at {len(replay.missing):,} steps, so only those kept "
+            f"are used: {replay.fault}."
+        )
+
+
+def _read_steps(readings: Readings | None, probe: ProbeSpec, end: int) -> set[int]:
+    final = end if probe.needs_last_weights else None
+    current = readings and (readings.version, readings.final) == (probe.version, final)
+    return set(readings.rows) if readings and current else set()
+
+
+def _last_weights(
+    run: StoredRun, spec: RunSpec, end: int
+) -> Generator[Job, Results, tuple[int, Arrays] | None]:
+    """Those of step `end`; failing that, the latest kept before it."""
+    found = next(kept_weights(run, {end}), {})
+    replay = Replay(run, spec, {end} - found.keys())
+    while job := replay.job():
+        found |= replay.accept((yield job))
+    for step in run.kept_steps():
+        if not found and step < end:
+            found = next(kept_weights(run, {step}), {})
+    return next(iter(found.items()), None)

@@ -1,0 +1,85 @@
+"""The settings in force at a step of a run with changes. An engine sees one phase at a time.
+
+When a change fires follows from the run's curve, which every snapshot holds.
+"""
+
+import numpy as np
+
+from grokops.outcomes import Curve, condition_step
+from grokops.specs.changes import ChangeSpec
+from grokops.specs.dotted import override
+from grokops.specs.regularizer import RegularizerSpec
+from grokops.specs.run import RunSpec
+from grokops.specs.schedules import learning_rate
+
+
+def firings(spec: RunSpec, curve: Curve) -> dict[str, int]:
+    """The step of each change that is known to fire, in their order; of two at a step, by name."""
+    steps = {
+        name: condition_step(curve, change.when) if change.when else change.at
+        for name, change in spec.changes.items()
+    }
+    known = sorted((step, name) for name, step in steps.items() if step is not None)
+    return {name: step for step, name in known}
+
+
+def in_force(spec: RunSpec, curve: Curve, step: int) -> RunSpec:
+    """A run without changes whose update at `step` is this one's."""
+    if not spec.changes:
+        return spec
+    phase = spec.model_copy(update={"changes": {}})
+    for name, fired in firings(spec, curve).items():
+        if fired <= step:
+            phase = _after(phase, spec.changes[name], fired)
+    return phase
+
+
+def every_phase(spec: RunSpec) -> list[RunSpec]:
+    """One for each change, and the first: all the kinds of step that an engine may be asked for."""
+    first = spec.model_copy(update={"changes": {}})
+    return [first, *(_after(first, change, 0) for change in spec.changes.values())]
+
+
+def _after(phase: RunSpec, change: ChangeSpec, step: int) -> RunSpec:
+    numbers = {
+        key: tuple(value) if isinstance(value, list) else value
+        for key, value in change.set.get("optimizer", {}).items()
+    }
+    method = _method(phase.regularizer, change, step) if change.sets_method else phase.regularizer
+    return phase.model_copy(
+        update={"optimizer": phase.optimizer.model_copy(update=numbers), "regularizer": method}
+    )
+
+
+def _method(
+    current: RegularizerSpec | None, change: ChangeSpec, step: int
+) -> RegularizerSpec | None:
+    given, new = change.set["regularizer"], change.method
+    if new is None:
+        return None
+    start = {"start": step + given.get("start", 0)}
+    if current is None or current.kind != new.kind:
+        return new.model_copy(update=start)
+    values = {key: getattr(new, key) for key in given}
+    if "params" in given:
+        values["params"] = override(current.params, given["params"])
+    return current.model_copy(update=values | (start if given.keys() & {"start", "ramp"} else {}))
+
+
+def applied(spec: RunSpec, phase: RunSpec, step: int) -> dict[str, float]:
+    """The optimiser's numbers that vary in this run, as columns of its curve."""
+    changed = {key for c in spec.changes.values() for key in c.set.get("optimizer", ())}
+    row = {}
+    if spec.optimizer.is_scheduled or "lr" in changed:
+        row["lr"] = learning_rate(phase.optimizer, step)
+    if "weight_decay" in changed:
+        row["weight_decay"] = phase.optimizer.weight_decay
+    return row
+
+
+def as_own(prefix: Curve, spec: RunSpec) -> Curve:
+    """A relative's rows, with the columns that this run has."""
+    steps = prefix["step"].astype(np.int64).tolist()
+    own = Curve.from_rows([applied(spec, in_force(spec, prefix, step), step) for step in steps])
+    shared = {key: c for key, c in prefix.columns.items() if key not in ("lr", "weight_decay")}
+    return Curve(shared | dict(own.columns))

@@ -1,0 +1,136 @@
+"""The Fourier progress measures of Nanda et al. (arXiv:2301.05217).
+
+In a cyclic basis of order m, frequency k of the logits is the pair of components (k, k) and
+(−k, −k) of their transform over both operands: the part that is a wave in a + b.
+"""
+
+from collections.abc import Callable, Mapping
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from grokops.models.shallow import OneHotLinear
+from grokops.probes.cyclic import Cyclic, cyclic_structure
+from grokops.probes.readings import Reading
+from grokops.specs.interfaces import Probe
+
+Splits = Mapping[str, tuple[Tensor, Tensor]]
+_PIECE = 2**14
+
+
+class Fourier(Probe):
+    share: float = Field(
+        0.01, gt=0, le=1, description="A key frequency has this share of the strongest one's power."
+    )
+
+    def measure(self, model: nn.Module, data: Splits) -> Mapping[str, float]:
+        """Of a model that is its own last."""
+        row = self.against(model, data)(model, False)
+        return {key: float(value) for key, value in row.items() if value.ndim == 0}
+
+    def against(self, last: nn.Module | None, data: Splits) -> Callable[[nn.Module, bool], Reading]:
+        """What measures each earlier model, and portrays it if told to. The key frequencies are
+        fixed by the `last`; until there is one, only the embedding is measured."""
+        group = cyclic_structure(
+            *(torch.cat(column) for column in zip(*data.values(), strict=True))
+        )
+        keys = self._key_frequencies(_logits(last, group)) if last else None
+        rows = _embedding(last, group) if last else None
+        plane = _plane(rows, int(keys[0])) if rows is not None and keys is not None else None
+        seen = torch.zeros(group.tokens, group.tokens, dtype=torch.bool)
+        seen[tuple(data["train"][0].T)] = True
+        in_train = seen[group.first][:, group.second]
+
+        def measure(model: nn.Module, portray: bool) -> Reading:
+            found: dict[str, Tensor] = {}
+            if (embedding := _embedding(model, group)) is not None:
+                power = spectrum_shares(embedding)
+                found |= {"embedding_power": power.float(), "embedding_gini": gini(power)}
+                if keys is not None:
+                    found["key_power"] = power[keys - 1].sum()
+                if portray and plane is not None:
+                    found["circle"] = (embedding - embedding.mean(0)) @ plane
+            if keys is not None:
+                found |= _losses(_logits(model, group), keys, group, in_train)
+                found |= {"key_frequencies": keys} if portray else {}
+            return {key: value.numpy() for key, value in found.items()}
+
+        return measure
+
+    def _key_frequencies(self, logits: Tensor) -> Tensor:
+        """Strongest first."""
+        power = _power(_by_sum(logits))
+        order = power.argsort(descending=True, stable=True)
+        return order[power[order] >= self.share * power.max()] + 1
+
+
+def _power(rows: Tensor) -> Tensor:
+    """(m, features) → the power at each frequency 1 … ⌊m/2⌋ along the rows."""
+    power: Tensor = 2 * torch.fft.rfft(rows, dim=0)[1:].abs().square().sum(1)
+    if len(rows) % 2 == 0:
+        power[-1] /= 2  # m/2 is its own mirror image
+    return power
+
+
+def spectrum_shares(embedding: Tensor) -> Tensor:
+    power = _power(embedding)
+    return power / power.sum()
+
+
+def gini(values: Tensor) -> Tensor:
+    """The mean absolute difference over twice the mean: 0 if all are equal, near 1 for a peak."""
+    return (values[:, None] - values).abs().mean() / (2 * values.mean())
+
+
+@torch.no_grad()
+def _logits(model: nn.Module, group: Cyclic) -> Tensor:
+    """(m, m, classes), less their mean over the classes, which no softmax sees."""
+    pairs = torch.cartesian_prod(group.first, group.second)
+    logits = torch.cat([model(part) for part in pairs.split(_PIECE)]).double()
+    return (logits - logits.mean(1, keepdim=True)).view(len(group.first), len(group.first), -1)
+
+
+def _sums(m: int) -> Tensor:
+    return (torch.arange(m)[:, None] + torch.arange(m)) % m
+
+
+def _by_sum(logits: Tensor) -> Tensor:
+    """The mean over the pairs with each sum, (m, classes), whose transform is the (k, k)."""
+    m = len(logits)
+    return (
+        logits.new_zeros(m, logits.shape[2]).index_add(0, _sums(m).flatten(), logits.flatten(0, 1))
+        / m
+    )
+
+
+def _losses(logits: Tensor, keys: Tensor, group: Cyclic, in_train: Tensor) -> dict[str, Tensor]:
+    """Restricted: the constant and the key components alone, on every pair. Excluded: all but the
+    key components, on the train set."""
+    m, means = len(logits), _by_sum(logits)
+    waves = torch.fft.rfft(means, dim=0)
+    is_key = torch.zeros(len(waves), 1).index_fill(0, keys, 1)
+    carried, sums = torch.fft.irfft(waves * is_key, m, dim=0), _sums(m)[in_train]
+    return {
+        "restricted_loss": F.cross_entropy(carried + means.mean(0), group.first),
+        "excluded_loss": F.cross_entropy(logits[in_train] - carried[sums], group.first[sums]),
+    }
+
+
+def _embedding(model: nn.Module, group: Cyclic) -> Tensor | None:
+    """(m, width), in the group's order: from the first nn.Embedding with a row for each token, or
+    the weights on the first operand's one-hot vector."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Embedding) and layer.num_embeddings >= group.tokens:
+            return layer.weight.detach().double()[group.first]
+        if isinstance(layer, OneHotLinear):
+            return layer.weight.detach().double().T[group.first]
+    return None
+
+
+def _plane(embedding: Tensor, frequency: int) -> Tensor:
+    """(width, 2): orthonormal directions in which this frequency's cosine and sine are written."""
+    wave = torch.fft.rfft(embedding, dim=0)[frequency]
+    basis: Tensor = torch.linalg.qr(torch.view_as_real(wave)).Q
+    return F.pad(basis, (0, 2 - basis.shape[1]))

@@ -1,0 +1,52 @@
+"""What a probe has measured of one run. Plain data, with no need of torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Reading = Mapping[str, NDArray[Any]]  # numbers; and from a built-in probe, arrays for its figures
+
+
+@dataclass(frozen=True)
+class Readings:
+    version: str
+    final: int | None = None  # the step of the last weights, if the readings depend on those
+    rows: Mapping[int, Reading] = field(default_factory=dict)  # by step
+    fault: str | None = None  # the first, for the user
+
+    def __add__(self, later: "Readings") -> "Readings":
+        """Those of another version, or against other last weights, give way."""
+        if (self.version, self.final) != (later.version, later.final):
+            return later
+        return Readings(
+            self.version, self.final, {**self.rows, **later.rows}, self.fault or later.fault
+        )
+
+    @property
+    def keys(self) -> list[str]:
+        return list(dict.fromkeys(key for row in self.rows.values() for key in row))
+
+    def series(self, key: str) -> tuple[NDArray[np.int64], NDArray[Any]]:
+        """The steps that have this key, and its values at them."""
+        steps = sorted(step for step, row in self.rows.items() if key in row)
+        return np.array(steps, np.int64), np.array([self.rows[step][key] for step in steps])
+
+
+def probe_metrics(readings: Mapping[str, Readings]) -> dict[str, dict[int, float]]:
+    """By metric and step. A key that two probes share gets each one's name before it."""
+    found = [
+        (name, key, *series)
+        for name, one in readings.items()
+        for key in one.keys
+        if (series := one.series(key))[1].ndim == 1
+    ]
+    keys = [key for _, key, *_ in found]
+    return {
+        f"probe/{key if keys.count(key) == 1 else f'{name}/{key}'}": dict(
+            zip(steps.tolist(), values.tolist(), strict=True)
+        )
+        for name, key, steps, values in found
+    }

@@ -1,0 +1,82 @@
+"""The `[changes]` of a run: each sets some of its numbers, or its method, from some step on."""
+
+import re
+from typing import Self
+
+from pydantic import Field, field_validator, model_validator
+
+from grokops.specs import limits
+from grokops.specs.base import Float, Frozen, Int, Refusal
+from grokops.specs.dotted import Document, flatten, override
+from grokops.specs.regularizer import GEOMDR, RegularizerSpec
+
+_NUMBERS = ("lr", "weight_decay", "betas", "eps", "momentum", "clip_norm")
+_METRIC = (
+    r"(train|val|test)/(acc|loss)|weight_norm|(effective_dim|entropy_rank|total_variance)/layer\d+"
+)
+
+
+class Condition(Frozen):
+    metric: str = Field(description="Of the curve, such as `train/acc` or `weight_norm`.")
+    above: Float | None = Field(None, description="It holds at this value or more.")
+    below: Float | None = Field(None, description="It holds at this value or less.")
+    relative: bool = Field(False, description="The value is a multiple of that at step 0.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not re.fullmatch(_METRIC, self.metric):
+            reason = (
+                "should be train/, val/ or test/ with acc or loss; weight_norm; or effective_dim/, "
+                "entropy_rank/ or total_variance/ with layerN"
+            )
+            raise Refusal("metric", self.metric, reason)
+        if (self.above is None) == (self.below is None):
+            raise Refusal("metric", self.metric, "needs one of above and below")
+        if self.metric.endswith("/acc") and not self.relative and (self.above or 0) > 1:
+            raise Refusal("above", self.above, "an accuracy is at most 1")
+        return self
+
+
+class ChangeSpec(Frozen):
+    at: Int | None = Field(None, ge=0, le=limits.STEPS, description="The step at which it fires.")
+    when: Condition | None = Field(
+        None, description="Or: the first evaluation at which this holds."
+    )
+    set: Document = Field(
+        description="The optimiser's numbers, or keys of the regulariser, whose `start` then "
+        "counts "
+        "from the change."
+    )
+    method: RegularizerSpec | None = Field(None, description="Filled in from `set`.", repr=False)
+
+    @property
+    def sets_method(self) -> bool:
+        return "regularizer" in self.set
+
+    @field_validator("set")
+    @classmethod
+    def _changeable(cls, values: Document) -> Document:
+        for key in flatten(values):
+            section, _, leaf = key.partition(".")
+            if not (section == "regularizer" or (section == "optimizer" and leaf in _NUMBERS)):
+                allowed = f"the regularizer, or optimizer.{', .'.join(_NUMBERS)}"
+                raise ValueError(f"{key} cannot change during a run, unlike {allowed}")
+        if not values:
+            raise ValueError("should set something")
+        return override({}, values)
+
+    @model_validator(mode="after")
+    def _fires_once(self) -> Self:
+        if (self.at is None) == (self.when is None):
+            raise Refusal("at", self.at, "a change has one of at and when")
+        return self
+
+
+def applied_to(document: Document, values: Document) -> Document:
+    """A run's document after a change. A new method acts at once and in full, unless it says so."""
+    if (given := values.get("regularizer")) is not None:
+        kind = given.get("kind") if isinstance(given, dict) else None
+        current = document.get("regularizer")
+        if current is None or kind not in (None, current.get("kind", GEOMDR)):
+            document = document | {"regularizer": {"start": 0, "ramp": 0}}
+    return override(document, values)

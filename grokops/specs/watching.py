@@ -1,0 +1,43 @@
+"""What is kept and measured of a run beyond its curve. None of it is part of the run's identity."""
+
+from typing import Any
+
+from pydantic import Field, JsonValue, model_validator
+
+from grokops.specs import limits
+from grokops.specs.base import Frozen, Int
+from grokops.specs.dotted import digest
+from grokops.specs.interfaces import Probe
+from grokops.specs.pluggable import Pluggable
+from grokops.specs.registries import PROBES
+
+
+class TraceSpec(Frozen):
+    every: Int | None = Field(
+        None, ge=1, le=limits.STEPS, description="Keep the weights every so many steps."
+    )
+
+
+class ProbeSpec(Pluggable[Probe]):
+    REGISTRY = PROBES
+
+    kind: str = Field(
+        description="`fourier`, or your own as `file.py:Class`. May stand for the table."
+    )
+    params: dict[str, JsonValue] = Field({}, description="Its parameters.")
+    source: str | None = Field(None, description="Filled in from its file.", repr=False)
+
+    @property
+    def version(self) -> str:
+        """Readings of another version are out of date."""
+        return digest([self.short_name, self.params, self.own_text])
+
+    @property
+    def needs_last_weights(self) -> bool:
+        """Its readings are then whole only once the run has ended."""
+        return self.kind == "fourier"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_name(cls, data: Any) -> Any:
+        return {"kind": data} if isinstance(data, str) else data

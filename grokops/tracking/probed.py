@@ -1,0 +1,85 @@
+"""What probes have measured of a run: one file, and its mirror among MLflow's metrics."""
+
+import json
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from mlflow.entities import Metric
+
+from grokops.probes.readings import Readings, probe_metrics
+from grokops.tracking.database import append_metrics
+from grokops.tracking.mirror import log_metrics
+from grokops.tracking.runs import StoredRun
+from grokops.tracking.sealed import DamagedSnapshot, seal, unseal
+
+log = logging.getLogger("grokops")
+_FILE = "probes.safetensors"
+
+
+def encode_readings(readings: Mapping[str, Readings]) -> bytes:
+    arrays: dict[str, Any] = {}
+    for name, one in readings.items():
+        arrays[f"{name}/steps"] = np.array(sorted(one.rows), np.int64)
+        for key in one.keys:
+            arrays[f"{name}/at/{key}"], arrays[f"{name}/values/{key}"] = one.series(key)
+    about = {name: [one.version, one.final, one.fault, one.keys] for name, one in readings.items()}
+    return seal(arrays, json.dumps(about))
+
+
+def decode_readings(data: bytes) -> dict[str, Readings]:
+    arrays, text = unseal(data)
+    readings = {}
+    for name, (version, final, fault, keys) in json.loads(text).items():
+        rows: dict[int, dict[str, Any]] = {step: {} for step in arrays[f"{name}/steps"].tolist()}
+        for key in keys:
+            steps, values = arrays[f"{name}/at/{key}"].tolist(), arrays[f"{name}/values/{key}"]
+            for step, value in zip(steps, values, strict=True):
+                rows[step][key] = value
+        readings[name] = Readings(version, final, rows, fault)
+    return readings
+
+
+def readings_of(run: StoredRun) -> dict[str, Readings]:
+    """By probe. If they are damaged, they can be measured again."""
+    data = run.artifacts.read(_FILE)
+    try:
+        return decode_readings(data) if data else {}
+    except DamagedSnapshot:
+        log.warning(f"{_FILE} of run {run.id} is damaged; `grokops analyze` measures it anew.")
+        return {}
+
+
+def add_readings(run: StoredRun, new: Mapping[str, Readings]) -> None:
+    """Stores them, and warns of each probe's first fault."""
+    if not new:
+        return
+    known = readings_of(run)
+    merged = known | {
+        name: known[name] + one if name in known else one for name, one in new.items()
+    }
+    for name, one in merged.items():
+        if one.fault and one.fault != (known[name].fault if name in known else None):
+            log.warning(f"The probe {name} on {run.name}: {one.fault}")
+    # MLflow first: a kill in between then leaves steps to be measured again, and none unlogged.
+    _mirror(run, probe_metrics(known), probe_metrics(merged))
+    run.artifacts.write(_FILE, encode_readings(merged))
+
+
+def _mirror(
+    run: StoredRun, before: dict[str, dict[int, float]], now: dict[str, dict[int, float]]
+) -> None:
+    """The embedded database has a metric written anew. A server's can only be added to."""
+    changed = [key for key in before | now if before.get(key) != now.get(key)]
+    location, curve = run.store.location, run.curve
+    metrics = [
+        Metric(key, value, run.time_at(np.interp(step, curve["step"], curve["seconds"])), step)
+        for key in changed
+        for step, value in now.get(key, {}).items()
+        if location.server is None or before.get(key, {}).get(step) != value
+    ]
+    if location.server is None:
+        append_metrics(location, run.id, metrics, replacing=changed)
+    else:
+        log_metrics(run, metrics)

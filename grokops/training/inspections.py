@@ -1,0 +1,72 @@
+"""Measuring probes on copies of a run's model. Whatever a probe does, it fails only itself."""
+
+import re
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from grokops.errors import InputError, cause_of
+from grokops.models import load_model
+from grokops.probes.fourier import Fourier
+from grokops.probes.readings import Reading, Readings
+from grokops.specs.isolation import seeded, undisturbed
+from grokops.specs.watching import ProbeSpec
+from grokops.tasks import splits
+from grokops.training.jobs import Arrays, Inspection
+
+_KEY = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)  # as MLflow allows
+
+
+def inspect_weights(job: Inspection) -> dict[str, Readings]:
+    with undisturbed():
+        torch.set_num_threads(1)
+        return {probe.short_name: _read(job, probe) for probe in job.probes}
+
+
+def _read(job: Inspection, probe: ProbeSpec) -> Readings:
+    rows: dict[int, Reading] = {}
+    faults = []
+    final = job.final if probe.needs_last_weights else None
+    measure = None
+    for step, weights in job.weights.items():
+        rows[step] = {}  # so that a step at which it fails is not tried for ever
+        try:
+            with seeded(step), probe.calling(), job.spec.model.calling():
+                measure = measure or _measurer(job, probe, final)
+                found = measure(load_model(job.spec, weights), step in job.landmarks)
+            rows[step] = {key: value for key, value in found.items() if np.isfinite(value).all()}
+            faults += [
+                f"{key} is {found[key]} at step {step:,}"
+                for key in found.keys() - rows[step].keys()
+            ]
+        except InputError as error:
+            faults.append(str(error))
+        except (Exception, SystemExit) as error:  # a user's probe may raise anything
+            faults.append(f"at step {step:,}, {cause_of(error)}")
+    return Readings(probe.version, final[0] if final else None, rows, next(iter(faults), None))
+
+
+def _measurer(
+    job: Inspection, probe: ProbeSpec, final: tuple[int, Arrays] | None
+) -> Callable[[nn.Module, bool], Reading]:
+    plugin, parts = probe.plugin(), splits(job.spec.task, job.spec.seed)
+
+    def data() -> dict[str, tuple[Tensor, Tensor]]:  # copies, as a probe may change them
+        return {name: (torch.tensor(x), torch.tensor(y)) for name, (x, y) in parts.items()}
+
+    if isinstance(plugin, Fourier):
+        return plugin.against(load_model(job.spec, final[1]) if final else None, data())
+    return lambda model, _: _checked(plugin.measure(model, data()))
+
+
+def _checked(found: object) -> Reading:
+    if not isinstance(found, Mapping):
+        raise InputError(f"measure must return a dict of numbers, not {type(found).__name__}")
+    row = {}
+    for key, value in found.items():
+        if not (isinstance(key, str) and len(key) <= 100 and _KEY.fullmatch(key)):
+            raise InputError(f"the key {key!r} should be letters, digits and _ . - /")
+        row[key] = np.array(float(value.detach() if isinstance(value, Tensor) else value))
+    return row
