@@ -9,6 +9,8 @@ from grokops.specs.dotted import parse_overrides
 from grokops.specs.files import resolve_run
 from grokops.study.request import StudyRequest
 from grokops.training.engines.torch_engine import TorchEngine
+from grokops.training.jobs import Job, Segment, Watch
+from grokops.training.segments import advance
 from tests.lab import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -46,6 +48,16 @@ def test_the_specs_and_plugins_shown_are_valid(tmp_path, monkeypatch):
         engine = TorchEngine(resolve_run({}, parse_overrides(words)), None)
         engine.train(1)
         assert engine.evaluate().scores["train/loss"].isfinite()
+
+
+def test_the_changes_and_the_probe_shown_are_valid(tmp_path):
+    (tmp_path / "mine.py").write_text(blocks("analysis.md", "python")[0])
+    (tmp_path / "run.toml").write_text(
+        'probes = ["mine.py:Margin"]\n' + blocks("analysis.md", "toml")[0]
+    )
+    spec = resolve_run(tmp_path / "run.toml", {"steps": 1})
+    (result,) = advance(Job((Segment(spec, watch=Watch.of(spec)),)))
+    assert result.readings["Margin"].rows[0]["margin"] > 0
 
 
 def test_every_public_name_is_documented():

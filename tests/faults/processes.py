@@ -15,7 +15,7 @@ from tests import lab
 SHORT_SEGMENTS = [
     sys.executable,
     "-c",
-    "from grokops.study import scheduler; scheduler.SEGMENT_SECONDS = 0\n"
+    "from grokops.execution import scheduler; scheduler.SEGMENT_SECONDS = 0\n"
     "from grokops.cli import main; main()",
 ]
 LONG = {"run.steps": 500, "run.grok.tail": 400}
