@@ -95,7 +95,7 @@ def test_a_study_is_found_from_the_printed_links(store, study_file, tmp_path, vi
         in_sight(follow(page, "Every trial").get_by_role("columnheader", name="k/n"))
         page.get_by_text("Show more").click()
         expect(page.get_by_role("cell", name="12,345 ± 678")).to_be_visible()
-        figure = page.get_by_alt_text("Accuracy and effective dimension")
+        figure = page.locator("img[src*='page.png']")
         lab.wait_for(lambda: figure.evaluate("image => image.naturalWidth"))
 
 
