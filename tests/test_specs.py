@@ -159,7 +159,7 @@ def runs_of(name, **options):
 @pytest.mark.parametrize("name", bundled("studies"))
 def test_every_bundled_study_can_be_planned_and_confirmed(name):
     assert runs_of(name)
-    if not name.startswith("calibrate-"):
+    if not name.startswith(("calibrate-", "phases")):  # surveys, with no winner
         assert runs_of(name) < runs_of(name, confirm=True)
 
 

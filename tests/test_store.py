@@ -91,7 +91,7 @@ def test_any_checkpoint_comes_back_as_a_module(reference):
         variance = model.hidden(pairs)[1].var(dim=0).sum().item()
         assert variance == pytest.approx(row["total_variance/layer1"], rel=1e-4)
     with pytest.raises(grokops.InputError, match="this run has"):
-        result.model(7)
+        result.model("best")
 
 
 def test_the_champion_loads_without_grokops_from_a_store_that_has_moved(
