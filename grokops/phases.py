@@ -7,7 +7,7 @@ import numpy as np
 
 from grokops.outcomes import Curve, condition_step
 from grokops.specs.changes import ChangeSpec
-from grokops.specs.dotted import override
+from grokops.specs.dotted import Document, override
 from grokops.specs.regularizer import RegularizerSpec
 from grokops.specs.run import RunSpec
 from grokops.specs.schedules import learning_rate
@@ -41,10 +41,12 @@ def every_phase(spec: RunSpec) -> list[RunSpec]:
 
 
 def _after(phase: RunSpec, change: ChangeSpec, step: int) -> RunSpec:
-    numbers = {
+    numbers: Document = {
         key: tuple(value) if isinstance(value, list) else value
         for key, value in change.set.get("optimizer", {}).items()
     }
+    if "params" in numbers:
+        numbers["params"] = override(phase.optimizer.params, numbers["params"])
     method = _method(phase.regularizer, change, step) if change.sets_method else phase.regularizer
     return phase.model_copy(
         update={"optimizer": phase.optimizer.model_copy(update=numbers), "regularizer": method}

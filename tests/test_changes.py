@@ -58,6 +58,17 @@ def test_the_optimisers_numbers_change_as_in_a_stock_loop(kind, engine):
     assert result.curve["weight_decay"].tolist() == [0.1, 0.1, 2]
 
 
+def test_any_optimisers_params_can_change():
+    def weights(kind, before, after):
+        change = {"at": 3, "set": {"optimizer": after}}
+        spec = lab.tiny(steps=6, optimizer={"kind": kind} | before, changes={"c": change})
+        return lab.as_bytes(trained(spec, engine="torch").state.weights)
+
+    slow, fast = {"momentum": 0.5}, {"momentum": 0.9}
+    own = weights("torch.optim:SGD", {"params": slow}, {"params": fast})
+    assert own == weights("sgd", slow, fast) != weights("sgd", slow, slow)
+
+
 def test_a_condition_starts_a_method_as_its_own_start_would():
     spec = lab.tiny(steps=90, grok=LONG, changes={"geomdr": FITTED})
     result = trained(spec)

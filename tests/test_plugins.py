@@ -21,6 +21,7 @@ from grokops.specs.files import read_study, resolve_run
 from grokops.tasks import splits
 from grokops.tracking.location import Location
 from grokops.training.engines.torch_engine import TorchEngine
+from grokops.training.rehearsal import rehearse
 from tests import lab
 
 CODE = """
@@ -204,7 +205,7 @@ RIGHT = "h.sum(1)"
         ({"model": model_of(RIGHT), "regularizer": {}}, "name their submodules in model.hidden"),
         (
             {"model": model_of(RIGHT) | {"hidden": ["embedding"]}, "regularizer": {"d_star": 11}},
-            "below the width of embedding, 11",
+            "below 11, the width of 'embedding'",
         ),
         ({"model": model_of(RIGHT) | {"width": 3}}, "model.width = 3: applies only to"),
         ({"task": task_of("x")}, r"must return \(inputs, labels\)"),
@@ -239,6 +240,34 @@ def test_a_model_that_cannot_be_exported_is_announced_and_still_trained(forward,
     result = lab.run(lab.TINY | {"model": model, "grok": easy}, store)
     assert "cannot be exported" in caplog.text
     assert (result.status, result.model_uri) == ("grokked", None)
+
+
+class Slippery(nn.Module):
+    def __init__(self, slip):
+        super().__init__()
+        self.slip, self.embedding, self.out = slip, nn.Embedding(11, 8), nn.Linear(16, 11)
+        self.encoder = nn.TransformerEncoderLayer(8, 2, 8, batch_first=slip != "batch_first")
+        self.more = (list if slip == "ModuleList" else nn.ModuleList)([nn.Linear(8, 8)])
+        self.act = nn.Conv1d(2, 2, 1) if slip == "channels" else nn.ReLU()
+
+    def forward(self, inputs):
+        h = self.act(self.more[0](self.encoder(self.embedding(inputs))))
+        h = self.act(h) if self.slip == "2 times" else F.dropout(h, 0.5, self.slip == "random")
+        logits = self.out(h.flatten(1))
+        return logits.softmax(1) if self.slip == "softmax" else logits
+
+
+@pytest.mark.parametrize(
+    "slip", ["", "batch_first", "ModuleList", "channels", "2 times", "random", "softmax", "deeper"]
+)
+def test_a_common_slip_gets_a_warning(slip):
+    class Own(grokops.Model):
+        def build(self, task):
+            return Slippery(slip)
+
+    hidden = ["act", "encoder"] if slip == "deeper" else ["encoder", "act"]
+    found = rehearse(grokops.RunSpec(task=lab.TINY["task"], model={"kind": Own, "hidden": hidden}))
+    assert {slip in warning for warning in found} == ({True} if slip else set())
 
 
 def test_a_model_without_hidden_layers_has_a_study_and_a_report(store, tmp_path):

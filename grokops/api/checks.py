@@ -18,8 +18,9 @@ def check_plugins(specs: list[RunSpec]) -> None:
     from grokops.tracking.packaging import packaging_fault
     from grokops.training.rehearsal import rehearse
 
-    for spec in distinct.values():
-        rehearse(spec)
+    slips = [f"{spec.model.kind}: {slip}" for spec in distinct.values() for slip in rehearse(spec)]
+    for slip in dict.fromkeys(slips):
+        log.warning(slip)
     own = {spec.model.kind: spec for spec in distinct.values() if not spec.model.built_in}
     for kind, spec in own.items():
         if fault := packaging_fault(spec):

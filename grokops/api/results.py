@@ -109,7 +109,7 @@ class RunResult:
         """(inputs, labels) under `train`, `test` and, if there is one, `val`."""
         import torch
 
-        check_trust([self.spec.task], "making the examples", "model(trust=True)")
+        check_trust([self.spec.task], "making the examples", "a call of model(trust=True) first")
         parts = splits(self.spec.task, self.spec.seed).items()
         return {
             name: (torch.tensor(inputs), torch.tensor(labels)) for name, (inputs, labels) in parts

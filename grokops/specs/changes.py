@@ -10,7 +10,7 @@ from grokops.specs.base import Float, Frozen, Int, Refusal
 from grokops.specs.dotted import Document, flatten, override
 from grokops.specs.regularizer import GEOMDR, RegularizerSpec
 
-_NUMBERS = ("lr", "weight_decay", "betas", "eps", "momentum", "clip_norm")
+_NUMBERS = ("lr", "weight_decay", "betas", "eps", "momentum", "clip_norm", "params")
 _METRIC = (
     r"(train|val|test)/(acc|loss)|weight_norm|(effective_dim|entropy_rank|total_variance)/layer\d+"
 )
@@ -58,7 +58,10 @@ class ChangeSpec(Frozen):
     def _changeable(cls, values: Document) -> Document:
         for key in flatten(values):
             section, _, leaf = key.partition(".")
-            if not (section == "regularizer" or (section == "optimizer" and leaf in _NUMBERS)):
+            if not (
+                section == "regularizer"
+                or (section == "optimizer" and leaf.partition(".")[0] in _NUMBERS)
+            ):
                 allowed = f"the regularizer, or optimizer.{', .'.join(_NUMBERS)}"
                 raise ValueError(f"{key} cannot change during a run, unlike {allowed}")
         if not values:

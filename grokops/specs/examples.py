@@ -54,7 +54,13 @@ def examples_of(task: Pluggable[Task]) -> AllExamples:
 def _checked(returned: object) -> AllExamples:
     if not isinstance(returned, tuple | list) or len(returned) not in (2, 3):
         raise InputError("examples() must return (inputs, labels) or (inputs, labels, is_train)")
-    inputs, labels, *split = map(np.asarray, returned)
+    try:
+        inputs, labels, *split = map(np.asarray, returned)
+    except ValueError:
+        raise InputError(
+            "examples() must return (inputs, labels) or (inputs, labels, is_train), each a single "
+            "array; pad inputs of several lengths"
+        ) from None
     if inputs.ndim != 2 or inputs.size == 0 or inputs.dtype.kind not in "biuf":
         raise InputError(
             f"its inputs are {inputs.dtype} of shape {inputs.shape}, and should be numbers of "

@@ -156,6 +156,6 @@ def check_trust(plugins: Iterable[Pluggable[Any]], work: str, consent: str) -> N
     for plugin in plugins:
         if not plugin.is_trusted:
             raise InputError(
-                f"{work} needs {plugin.which} as it was. Its text is stored with the run, and "
-                f"{consent} lets that run"
+                f"{work} needs {plugin.which}, whose file has changed or gone since the run was "
+                f"trained. To use the text that is stored with the run, add {consent}"
             )

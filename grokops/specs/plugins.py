@@ -82,7 +82,10 @@ def plugin_class(kind: str, source: str, bases: tuple[type, ...]) -> Any:
     }
     if name not in fitting:
         wanted = " or ".join(map(_public_name, bases))
-        raise TypeError(f"{name} is not a {wanted}; {where} has {', '.join(fitting) or 'none'}")
+        found = f"{where} has {', '.join(fitting) or 'none'}"
+        if hasattr(getattr(module, name, None), "forward"):
+            found = "derive one, which makes or calls this module"
+        raise TypeError(f"{name} is not a {wanted}; {found}")
     return fitting[name]
 
 

@@ -123,7 +123,9 @@ class TaskSpec(Pluggable[Task]):
         elif self.split_column:
             unused["train_fraction"] = "a task without a split_column"
         if self.data and self.data.train is not None:
-            unused["train_fraction"] = "a task without a split of its own"
+            unused["train_fraction"] = (
+                "a task without a split of its own; train_fraction=none removes it"
+            )
         if "params" in unused:
             unused["data"] = unused["params"]
         return unused

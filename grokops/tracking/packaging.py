@@ -3,6 +3,7 @@
 import functools
 import io
 import tempfile
+import warnings
 from contextlib import redirect_stderr, redirect_stdout
 from importlib.metadata import version
 from pathlib import Path
@@ -44,7 +45,8 @@ def _trace(spec: RunSpec, model: nn.Module) -> Traced:
     shape, known = spec.task.shape, splits(spec.task, spec.seed)["train"].inputs
     inputs = Schema([TensorSpec(known.dtype, (-1, shape.length))])
     outputs = Schema([TensorSpec(np.dtype(np.float32), (-1, shape.classes))])
-    with tempfile.TemporaryDirectory() as folder, spec.model.calling():
+    with tempfile.TemporaryDirectory() as folder, spec.model.calling(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*_flat_weights")  # about torch's own LSTM
         mlflow.pytorch.save_model(
             (
                 _TwoLogits(model) if shape.classes == 2 and not spec.model.is_papers else model

@@ -68,5 +68,8 @@ def _checked(found: object) -> Reading:
     for key, value in found.items():
         if not (isinstance(key, str) and len(key) <= 100 and _KEY.fullmatch(key)):
             raise InputError(f"the key {key!r} should be letters, digits and _ . - /")
-        row[key] = np.array(float(value.detach() if isinstance(value, Tensor) else value))
+        try:
+            row[key] = np.array(float(value.detach() if isinstance(value, Tensor) else value))
+        except (TypeError, ValueError, RuntimeError):
+            raise InputError(f"{key} should be one number") from None
     return row

@@ -11,12 +11,14 @@ from grokops.specs.lineage import without_regularizer
 from grokops.specs.run import RunSpec, penalised_layers
 from grokops.tasks import Examples, splits
 from grokops.training.engines.torch_engine import TorchEngine
+from grokops.training.slips import slips
 
 _EXAMPLES = 67  # a prime, so that no other size of a model's is likely to pass for it
 
 
-def rehearse(spec: RunSpec) -> None:
-    """Raises an InputError with the cause. A method is left out: its faults fail only its runs."""
+def rehearse(spec: RunSpec) -> list[str]:
+    """Returns the model's slips, or raises an InputError with the cause of a fault. A method is
+    left out: its faults fail only its own runs."""
     plain = without_regularizer(spec)
     try:
         with undisturbed():
@@ -31,6 +33,9 @@ def rehearse(spec: RunSpec) -> None:
             engine.evaluate()
             if not (spec.model.built_in and spec.optimizer.built_in and spec.loss.built_in):
                 _check_resuming(engine, TorchEngine(plain, engine.state(), examples=sample))
+            if spec.model.built_in and not spec.model.hidden:
+                return []
+            return list(slips(spec, engine.model.eval(), engine.data["train"][0]))
     except Exception as error:  # a user's plug-in may raise anything
         own = (s for s in plain.plugins if s.built_in is None or s is plain.model)
         names = ", ".join(f"{s.REGISTRY.section}.{s.REGISTRY.key} = {s.which}" for s in own)
@@ -47,7 +52,7 @@ def _check_layers(spec: RunSpec, engine: TorchEngine) -> None:
             raise InputError(f"model.hidden names {name}, of width {width:,}; the limit is {limit}")
         if method and method.is_geomdr and i in penalised_layers(spec) and method.d_star >= width:
             raise InputError(
-                f"regularizer.d_star = {method.d_star} must be below the width of {name}, {width}"
+                f"regularizer.d_star = {method.d_star} must be below {width}, the width of {name!r}"
             )
 
 

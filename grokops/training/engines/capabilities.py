@@ -47,7 +47,9 @@ def _any_value(*keys: str) -> dict[str, Rule]:
 
 
 def _one_of(*allowed: str) -> Rule:
-    return lambda value, _: None if value in allowed else f"it implements {', '.join(allowed)}"
+    return lambda value, _: (
+        None if value in allowed else f"the engine has only {', '.join(allowed)}"
+    )
 
 
 def _up_to(**limits: int) -> Rule:
@@ -80,7 +82,7 @@ def _own_in_a_batch(_: object, spec: RunSpec) -> str | None:
 
 
 def _operation(name: str, spec: RunSpec) -> str | None:
-    return "it implements the built-in binary operations" if spec.task.data else None
+    return "the engine has only the built-in binary operations" if spec.task.data else None
 
 
 # Settled before an engine starts or outside it: the data, the first weights, λ(t), evaluations.
