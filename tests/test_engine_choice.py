@@ -9,8 +9,8 @@ from grokops.outcomes import Curve
 from grokops.phases import in_force
 from grokops.specs.dotted import flatten
 from grokops.specs.files import resolve_run
+from grokops.specs.hashing import identity
 from grokops.specs.registries import REGISTRIES
-from grokops.specs.run import identity
 from grokops.specs.validation import keys_of
 from grokops.training.engines import capabilities, choice
 from grokops.training.engines.batched.engine import BatchedEngine

@@ -64,7 +64,8 @@ def _announce_table(task: TaskSpec) -> None:
     if (table := task.table) is None:
         return
     shown = ", ".join(map(repr, table.symbols[:_SYMBOLS_SHOWN]))
-    shown += ", …" * (len(table.symbols) > _SYMBOLS_SHOWN)
+    if len(table.symbols) > _SYMBOLS_SHOWN:
+        shown += ", …"
     log.info(
         f"Read {task.path} as {'a square table' if table.layout == 'square' else 'rows'}: "
         f"{len(table.symbols)} symbols ({shown}) and {task.examples:,} pairs, split "

@@ -34,7 +34,7 @@ def write_report(
         files = report_files(standing, rescored)
         document = StudyResult(standing, comparison_url(store, standing)).to_dict()
     folder = folder or Path(
-        "reports", folder_name(standing.record.label + "-rescored" * bool(rescored))
+        "reports", folder_name(standing.record.label + ("-rescored" if rescored else ""))
     )
     write_files(folder, files)
     waiting = [

@@ -70,7 +70,7 @@ def study(standing: Standing, links: Links, location: Location) -> View:
 
 def _link(url: str, location: Location) -> str:
     elsewhere = location.folder != Path("mlruns").resolve()
-    start = "grokops ui" + f" --store {shlex.quote(str(location.folder))}" * elsewhere
+    start = f"grokops ui --store {shlex.quote(str(location.folder))}" if elsewhere else "grokops ui"
     served = location.web_address or port_in_use(location)
     return f"Compare the runs{'' if served else f' (after `{start}`)'}: {url}"
 

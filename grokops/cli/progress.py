@@ -44,7 +44,9 @@ def _lines(now: Progress) -> list[str]:
         parts.append(f"{'about' if now.standing else 'at most'} {duration(now.seconds_left)} left")
     hidden = len(now.active) - _SHOWN_RUNS
     lines = [" | ".join(parts), *map(active_run, now.active[:_SHOWN_RUNS])]
-    return [line for line in lines if line] + [f"  and {hidden} more"] * (hidden > 0)
+    if hidden > 0:
+        lines.append(f"  and {hidden} more")
+    return [line for line in lines if line]
 
 
 def _standing(standing: Standing) -> list[str]:

@@ -34,7 +34,7 @@ def grokked(trial: Trial) -> str:
 def one_run(scored: Scored) -> str:
     outcome = scored.outcome
     if outcome.grok_step is not None:
-        return count(outcome.grok_step) + "†" * outcome.grokked_before_start
+        return count(outcome.grok_step) + ("†" if outcome.grokked_before_start else "")
     if outcome.status == "censored":
         return f"> {count(outcome.steps)}"
     return f"{outcome.status} at {count(outcome.steps)}" if scored.run else NONE

@@ -67,9 +67,13 @@ def clock(*trials: Trial) -> str | None:
 
 def fraction_grokked(sample: Sample) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """One minus the Kaplan–Meier estimate, at each time when a run grokked."""
-    times, events = np.unique(sample.values[sample.grokked], return_counts=True)
-    at_risk = (sample.values >= times[:, None]).sum(axis=1)
-    return times, 1 - np.cumprod(1 - events / at_risk)
+    from scipy import stats  # slow to load, and a lone run does not need it
+
+    times = np.unique(sample.values[sample.grokked])
+    if not len(times):
+        return times, times
+    known = stats.CensoredData.right_censored(sample.values, ~sample.grokked)
+    return times, np.asarray(stats.ecdf(known).cdf.evaluate(times), np.float64)
 
 
 def median(sample: Sample) -> float | None:

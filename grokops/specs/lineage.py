@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from grokops.specs.changes import Condition
 from grokops.specs.dotted import digest
-from grokops.specs.run import RunSpec, identity
+from grokops.specs.hashing import identity
+from grokops.specs.run import RunSpec
 
 
 def without_regularizer(spec: RunSpec) -> RunSpec:

@@ -9,43 +9,20 @@ from pydantic import BaseModel, Field, ValidationInfo, model_validator
 from grokops.specs import limits
 from grokops.specs.base import Files, Float, Frozen, Int, Refusal, Seed, is_stored
 from grokops.specs.changes import ChangeSpec, applied_to
+from grokops.specs.defaults import dependent_defaults
 from grokops.specs.dotted import NO_METHOD, Document, digest, flatten, override
 from grokops.specs.given import with_names
+from grokops.specs.hashing import identity
 from grokops.specs.interfaces import Regularizer, takes_context
 from grokops.specs.loss import LossSpec
+from grokops.specs.memory import check_memory
 from grokops.specs.model import ModelSpec
-from grokops.specs.optimizer import DECOUPLED, OptimizerSpec
+from grokops.specs.optimizer import OptimizerSpec
 from grokops.specs.pluggable import Pluggable
-from grokops.specs.plugins import source_digest
-from grokops.specs.registries import TASKS
-from grokops.specs.regularizer import GEOMDR, RegularizerSpec
+from grokops.specs.regularizer import RegularizerSpec
 from grokops.specs.task import TaskSpec
 from grokops.specs.validation import validate
 from grokops.specs.watching import ProbeSpec, TraceSpec
-
-# Keys newer than the first release, at the values that keep its behaviour. There they stay out of
-# every digest, since stored hashes and the names of Optuna's studies may never change.
-_ADDED_KEYS: Document = {
-    "changes": {},
-    "model.block": "pre",
-    "model.hidden": None,
-    "model.weights": None,
-    "model.loaded": None,
-    "optimizer.batch_size": None,
-    "optimizer.warmup": 0,
-    "optimizer.schedule": "constant",
-    "optimizer.horizon": None,
-    "optimizer.no_decay": [],
-    "regularizer.normalize": False,
-    "task.layout": None,
-    "task.split_column": None,
-    "task.table.train": None,
-}
-_UNHASHED: Any = dict.fromkeys(("name", "steps", "grok", "trace", "probes"), True) | {
-    # How a file was found; its content is the identity.
-    "task": {"path", "layout", "split_column"},
-    "model": {"weights"},
-}
 
 
 class GrokSpec(Frozen):
@@ -131,7 +108,7 @@ class RunSpec(Frozen):
             data["regularizer"] = None
         if data.get("changes") and isinstance(data["changes"], Mapping) and not is_stored(info):
             data["changes"] = _resolved_changes(data, info)
-        for key, default in _dependent_defaults(data).items():
+        for key, default in dependent_defaults(data).items():
             given = data.setdefault(key, default)
             if isinstance(given, Mapping) and isinstance(default, dict):
                 data[key] = default | dict(given)
@@ -154,7 +131,7 @@ class RunSpec(Frozen):
         if len(names := [probe.short_name for probe in self.probes]) > len(set(names)):
             raise Refusal("probes", names, "a probe is repeated; each may appear once")
         if model.built_in and not is_stored(info):
-            _check_memory(self)
+            check_memory(self)
         return self
 
 
@@ -197,89 +174,6 @@ def _check_conditions(spec: RunSpec) -> None:
 def _needs_layers(method: RegularizerSpec) -> bool:
     plugin = method.plugin()
     return isinstance(plugin, Regularizer) and not takes_context(plugin)
-
-
-def _check_memory(spec: RunSpec) -> None:
-    """By the floats that the torch engine holds, named by the key that drives each part."""
-    model, train, classes = spec.model, spec.task.sizes[0], spec.task.shape.classes
-    train = min(train, spec.optimizer.batch_size or train)
-    inner = model.width if model.single else model.feedforward
-    attention = 4 * model.width if "heads" not in model.unused() else 0
-    weights = model.width * (model.depth * (attention + 2 * inner) + 2 * classes)
-    parts = {
-        "activations": 2 * train * model.depth * (8 * model.width + 2 * inner),
-        "logits": 3 * train * classes,  # with their log-probabilities and their gradient
-        "weights": 10 * weights,  # with their gradient, two moments, and copies on the way out
-    }
-    if sum(parts.values()) <= limits.FLOATS:
-        return
-    sizes = ", ".join(f"{floats * 4 / 2**30:.1f} GB of {name}" for name, floats in parts.items())
-    reason = f"a step on {train:,} examples would hold {sizes}; the limit is 8 GB"
-    if max(parts, key=parts.__getitem__) == "logits":
-        raise Refusal("task.train_fraction", spec.task.train_fraction, reason)
-    raise Refusal("model.width", model.width, reason)
-
-
-def without_added_keys(document: Document) -> Document:
-    """A dumped spec as the first release would have dumped it, if that could express it."""
-    for key, neutral in _ADDED_KEYS.items():
-        *sections, leaf = key.split(".")
-        table = document
-        for section in sections:
-            table = table.get(section) or {}
-        if table.get(leaf, neutral) == neutral:
-            table.pop(leaf, None)
-    return document
-
-
-def identity(spec: RunSpec) -> Document:
-    """What decides a run's curve, and so its hash."""
-    document = without_added_keys(
-        spec.model_dump(mode="json", exclude_none=True, exclude=_UNHASHED)
-    )
-    for section in (spec.task, spec.model, spec.optimizer, spec.loss, spec.regularizer):
-        if section:
-            document[section.REGISTRY.section] |= _without_its_file(section)
-    for name, change in spec.changes.items():
-        if change.method:  # which has the values, so that `set` need only say which were given
-            document["changes"][name]["method"] |= _without_its_file(change.method)
-            given = document["changes"][name]["set"]
-            given["regularizer"] = sorted(flatten(given["regularizer"]))
-    if spec.regularizer and spec.regularizer.layers == tuple(range(spec.model.hidden_layers)):
-        del document["regularizer"]["layers"]
-    return document
-
-
-def _without_its_file(section: Pluggable[Any]) -> Document:
-    if (text := section.own_text) is None:
-        return {}
-    return {section.REGISTRY.key: section.short_name, "source": source_digest(text)}
-
-
-def _dependent_defaults(data: Mapping[str, Any]) -> Document:
-    def given(section: str, key: str, default: object) -> object:
-        table = data.get(section)
-        return table.get(key, default) if isinstance(table, Mapping) else default
-
-    defaults: Document = {}
-    geomdr = {"start": 1000, "ramp": 1000}
-    model, task = given("model", "kind", "transformer"), str(given("task", "name", "div"))
-    if model == "mlp":
-        defaults = {"steps": 500_000, "model": {"width": 128, "depth": 3}}
-        if not str(given("model", "block", "pre")).endswith("single"):
-            defaults["model"]["feedforward"] = given("model", "width", 128)
-        geomdr = {"d_star": 16, "start": 2000, "ramp": 333}
-    elif model == "transformer" and task in TASKS.built_in and task.startswith("perm"):
-        defaults = {
-            "model": {"width": 64, "feedforward": 128},
-            "optimizer": {"lr": 3e-4, "weight_decay": 1.0},
-        }
-    if (optimizer := given("optimizer", "kind", "adamw")) not in DECOUPLED:
-        plain = {"weight_decay": 0, "momentum": 0} if optimizer == "sgd" else {"weight_decay": 0}
-        defaults["optimizer"] = defaults.get("optimizer", {}) | plain
-    if data.get("regularizer") is not None and given("regularizer", "kind", GEOMDR) == GEOMDR:
-        defaults["regularizer"] = geomdr
-    return defaults
 
 
 def yardstick(spec: RunSpec) -> Document:

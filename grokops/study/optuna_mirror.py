@@ -12,7 +12,7 @@ from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from grokops.specs.dotted import digest
-from grokops.specs.run import without_added_keys
+from grokops.specs.hashing import without_added_keys
 from grokops.study.record import StudyRecord
 from grokops.study.search import as_choice, distributions, quiet
 from grokops.study.stages import Stage

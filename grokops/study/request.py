@@ -42,11 +42,12 @@ class StudyRequest:
         spec = resolve_study(document, changes, files := Files())
         if paper and not spec.paper.winner:
             raise InputError(f"--paper: the study {spec.name!r} has no paper.winner")
-        chosen = _with_ancestors(spec, [*stages, *[PAPER_STAGE] * paper])
+        chosen = _with_ancestors(spec, [*stages, *([PAPER_STAGE] if paper else [])])
         if confirm:
             _check_confirm(spec, chosen)
         flags = [f"--stage={name}" for name in stages]
-        flags += ["--paper"] * paper + ["--confirm"] * confirm + ["--race"] * race
+        switches = {"--paper": paper, "--confirm": confirm, "--race": race}
+        flags += [flag for flag, given in switches.items() if given]
         label = study_label(document, changes)
         source = "DICT" if isinstance(study, Mapping) else Path(study).name
         return cls(source, spec, label, changes, chosen, confirm, race, tuple(flags), files)
@@ -55,8 +56,10 @@ class StudyRequest:
         """As it would be typed, without the store, whose address may hold a password."""
         words = [f"{key}={json.dumps(value, default=str)}" for key, value in self.overrides.items()]
         words += self.flags
-        words += [f"--engine={compute.engine}"] * (compute.engine != "auto")
-        words += [f"--device={compute.device}"] * (compute.device != "cpu")
+        if compute.engine != "auto":
+            words.append(f"--engine={compute.engine}")
+        if compute.device != "cpu":
+            words.append(f"--device={compute.device}")
         return shlex.join(["grokops", "study", self.source, *words])
 
 

@@ -7,7 +7,8 @@ from statistics import fmean, stdev
 from typing import Literal
 
 from grokops.execution.wants import Scored
-from grokops.specs.run import RunSpec, identity, yardstick
+from grokops.specs.hashing import identity
+from grokops.specs.run import RunSpec, yardstick
 from grokops.specs.study import StageSpec
 from grokops.study.record import Configuration
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 from numpy.typing import NDArray
 
 from grokops.execution.analysis import landmarks
@@ -74,6 +75,7 @@ def _measures(runs: list[_Probed]) -> Plot:
                 min(found[key].values()) >= 0 for key in group if key in found
             ):
                 axes.set_yscale("log")
+                axes.yaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
         for axes in (accuracy, *below):
             mark_changes(axes, run.scored, named=axes is accuracy)
         below[-1].set_xlabel("step")

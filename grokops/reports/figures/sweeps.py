@@ -50,7 +50,7 @@ def _points(standing: Standing, axes: Axes, stage: Stage) -> None:
     if stage.spec.paired:
         groups.insert(0, ([trial.plain for trial in trials if trial.plain], COLOURS[0], "s", -0.16))
     elif stage.baseline and (base := statistics.steps(stage.baseline)).values.any():
-        label = "baseline mean" + " (lower bound)" * (not base.exact)
+        label = "baseline mean" if base.exact else "baseline mean (lower bound)"
         axes.axhline(base.mean, color=COLOURS[0], linestyle="--", label=label)
     censored: Points = []
     published: Points = []
@@ -89,7 +89,10 @@ def _points(standing: Standing, axes: Axes, stage: Stage) -> None:
         labels = [wrapped(show(t.configuration.params[keys[0]]), 14) for t in trials]
         title = short_key(keys[0])
     if stage.spec.competes:
-        labels = [text + "\nwinner" * (trials[i] is stage.winner) for i, text in enumerate(labels)]
+        labels = [
+            f"{text}\nwinner" if trials[i] is stage.winner else text
+            for i, text in enumerate(labels)
+        ]
     every = -(-len(trials) // _MOST_LABELS)
     axes.set_xticks(range(0, len(trials), every), labels[::every])
     axes.set(xlabel=title, ylabel="steps to grok", xlim=(-0.5, len(trials) - 0.5))

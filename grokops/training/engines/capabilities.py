@@ -10,9 +10,10 @@ from typing import Any
 
 from grokops.phases import every_phase
 from grokops.specs.dotted import flatten
+from grokops.specs.hashing import identity
 from grokops.specs.interfaces import GradientTransform
 from grokops.specs.regularizer import GEOMDR
-from grokops.specs.run import RunSpec, identity
+from grokops.specs.run import RunSpec
 
 # Given a key's value and the whole spec: why the engine declines it, or None.
 Rule = Callable[[Any, RunSpec], str | None]

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from grokops.errors import InputError
 from grokops.specs.dotted import digest, flatten
-from grokops.specs.run import RunSpec, identity
+from grokops.specs.hashing import identity
+from grokops.specs.run import RunSpec
 from grokops.training.engines.capabilities import BATCHED, NATIVE, TORCH
 from grokops.training.engines.native.library import REVISION, instruction_sets
 from grokops.training.jobs import Arithmetic, Compute
