@@ -41,6 +41,9 @@ ui: .venv/installed
 results: .venv/installed
 	@$(BIN)/grokops import $(FIRST) $(filter-out $(FIRST),$(wildcard studies/results/*)) $(ARGS)
 
+# Each of pytest's processes has a core, for which torch's threads would only compete.
+test test-faults: export OMP_NUM_THREADS = 1
+
 test: .venv/dev-installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
 
