@@ -68,10 +68,14 @@ def _method(
     return current.model_copy(update=values | (start if given.keys() & {"start", "ramp"} else {}))
 
 
+def changed_numbers(spec: RunSpec) -> set[str]:
+    """The optimiser's keys that any change sets."""
+    return {key for change in spec.changes.values() for key in change.set.get("optimizer", ())}
+
+
 def applied(spec: RunSpec, phase: RunSpec, step: int) -> dict[str, float]:
     """The optimiser's numbers that vary in this run, as columns of its curve."""
-    changed = {key for c in spec.changes.values() for key in c.set.get("optimizer", ())}
-    row = {}
+    changed, row = changed_numbers(spec), {}
     if spec.optimizer.is_scheduled or "lr" in changed:
         row["lr"] = learning_rate(phase.optimizer, step)
     if "weight_decay" in changed:

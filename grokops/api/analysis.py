@@ -1,7 +1,6 @@
 """`grokops analyze`: probes over the past of a run, or of a study's runs."""
 
 import dataclasses
-import logging
 import re
 from collections.abc import Sequence
 from concurrent.futures import Executor
@@ -29,8 +28,6 @@ from grokops.tracking.probed import readings_of
 from grokops.tracking.runs import Runs, Target
 from grokops.tracking.store import exists, writing
 from grokops.training.jobs import Compute
-
-log = logging.getLogger("grokops")
 
 
 def analyze(

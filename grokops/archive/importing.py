@@ -65,9 +65,11 @@ def import_archive(archive: Archive, store: Store, adopt: bool, present: Present
     for scored in list(publisher.unregistered(standing)):
         grokked, spec, step = scored.run, scored.target.spec, scored.outcome.grok_step
         assert grokked and step is not None
+        if publisher.model.register(grokked, spec, step):
+            continue
         if grokked.checkpoint(step) is None:
             missing += 1
-        elif not publisher.model.register(grokked, spec, step):
+        else:
             withheld += not (spec.model.is_trusted and spec.task.is_trusted)
     publisher.set_aliases(standing)
     if missing:

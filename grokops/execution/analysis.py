@@ -6,7 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from time import sleep
 
-from grokops.execution.pools import Pool, Results
+from grokops.execution.pools import POLL_SECONDS, Pool, Results
 from grokops.execution.replay import Replay, kept_weights
 from grokops.execution.wants import Scored
 from grokops.probes.readings import Readings
@@ -18,7 +18,6 @@ from grokops.tracking.traces import traced_steps, write_trace
 from grokops.training.jobs import Arrays, Failure, Inspection, Job
 
 log = logging.getLogger("grokops")
-_POLL_SECONDS = 0.25
 Errand = Generator[Job | Inspection, Results, None]  # is sent each job's results
 
 
@@ -36,8 +35,8 @@ def fill_in(scored_runs: Iterable[Scored], pool: Pool, between: Callable[[], Non
         while waiting and len(flights) < pool.slots:
             go_on(waiting.pop(), None)
         if waiting and not flights:
-            sleep(_POLL_SECONDS)  # for a cluster's workers to join
-        for future in wait(flights, _POLL_SECONDS, FIRST_COMPLETED).done:
+            sleep(POLL_SECONDS)  # for a cluster's workers to join
+        for future in wait(flights, POLL_SECONDS, FIRST_COMPLETED).done:
             error = future.exception()
             go_on(
                 flights.pop(future),

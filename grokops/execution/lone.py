@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from grokops.execution import timing
-from grokops.execution.session import POLL_SECONDS, Session
+from grokops.execution.pools import POLL_SECONDS
+from grokops.execution.session import Session
 from grokops.execution.wants import Scored, Want
 from grokops.specs.naming import experiment_name
 from grokops.specs.run import RunSpec

@@ -14,6 +14,7 @@ import loky
 from grokops.training import worker
 from grokops.training.jobs import Inspection, Job
 
+POLL_SECONDS = 0.25  # between two looks at the workers
 Results = list[Any]  # see worker.work
 
 

@@ -21,7 +21,6 @@ from grokops.training.engines.choice import choose_engine
 from grokops.training.jobs import Compute
 
 log = logging.getLogger("grokops")
-POLL_SECONDS = 0.25
 _NAMES_SHOWN = 3
 
 

@@ -44,8 +44,7 @@ class ChangeSpec(Frozen):
     )
     set: Document = Field(
         description="The optimiser's numbers, or keys of the regulariser, whose `start` then "
-        "counts "
-        "from the change."
+        "counts from the change."
     )
     method: RegularizerSpec | None = Field(None, description="Filled in from `set`.", repr=False)
 

@@ -1,5 +1,6 @@
 """A section of a spec that names a plug-in: a built-in one, or a user's with its text."""
 
+import functools
 import importlib
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -11,7 +12,7 @@ from grokops.errors import InputError
 from grokops.specs.base import Refusal, Section, is_stored, read_once
 from grokops.specs.dotted import Document
 from grokops.specs.plugins import is_trusted, neighbours_of, plugin_class, read_source, vouch_for
-from grokops.specs.registries import BuiltIn, Registry
+from grokops.specs.registries import REGISTRIES, BuiltIn, Registry
 from grokops.specs.validation import validate
 
 Plugin = TypeVar("Plugin")
@@ -68,18 +69,7 @@ class Pluggable(Section, Generic[Plugin]):
         return nullcontext() if text is None else neighbours_of(self.which, text).visible()
 
     def unused(self) -> dict[str, str]:
-        registry, built_in = self.REGISTRY, self.built_in
-        takers: dict[str, list[str]] = {}
-        for name, other in registry.built_in.items():
-            for key in other.keys:
-                takers.setdefault(key, []).append(name)
-        own = built_in.keys if built_in else ()
-        unused = {key: ", ".join(names) for key, names in takers.items() if key not in own}
-        if built_in and not built_in.params:
-            with_params = [name for name, other in registry.built_in.items() if other.params]
-            unused["params"] = ", ".join([*with_params, f"your own {registry.noun}"])
-            unused["source"] = f"your own {registry.noun}"
-        return unused
+        return dict(_unused(self.REGISTRY.section, self.built_in))
 
     @classmethod
     def _class(cls, which: str, source: str | None) -> Any:
@@ -150,6 +140,22 @@ class Pluggable(Section, Generic[Plugin]):
         stand_ins = {key: cls.model_fields[key].default for key in keys}  # checked by their fields
         found = validate(plugin, stand_ins | params, prefix)
         return dict(found.model_dump(mode="json", by_alias=True, exclude=set(keys)))
+
+
+@functools.cache  # every dump of a spec asks, and so every hash
+def _unused(section: str, built_in: BuiltIn | None) -> dict[str, str]:
+    registry = REGISTRIES[section]
+    takers: dict[str, list[str]] = {}
+    for name, other in registry.built_in.items():
+        for key in other.keys:
+            takers.setdefault(key, []).append(name)
+    own = built_in.keys if built_in else ()
+    unused = {key: ", ".join(names) for key, names in takers.items() if key not in own}
+    if built_in and not built_in.params:
+        with_params = [name for name, other in registry.built_in.items() if other.params]
+        unused["params"] = ", ".join([*with_params, f"your own {registry.noun}"])
+        unused["source"] = f"your own {registry.noun}"
+    return unused
 
 
 def check_trust(plugins: Iterable[Pluggable[Any]], work: str, consent: str) -> None:

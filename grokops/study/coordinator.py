@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from grokops.execution import timing
-from grokops.execution.session import POLL_SECONDS, Session
+from grokops.execution.pools import POLL_SECONDS
+from grokops.execution.session import Session
 from grokops.execution.wants import Scored
 from grokops.study import forecast
 from grokops.study.planner import Planner

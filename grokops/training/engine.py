@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from grokops.models import starting_model, tensors_of
 from grokops.specs.run import RunSpec
 from grokops.training.jobs import Arrays, State
+from grokops.training.optimizers.groups import trained
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Layout:
     """Where each trained parameter lies in one vector, so that an update is a few operations."""
 
     def __init__(self, model: nn.Module) -> None:
-        self.shapes = {name: p.shape for name, p in model.named_parameters() if p.requires_grad}
+        self.shapes = {name: parameter.shape for name, parameter in trained(model).items()}
         self.sizes = [shape.numel() for shape in self.shapes.values()]
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:

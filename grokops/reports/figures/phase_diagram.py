@@ -44,8 +44,7 @@ def phase_diagram(stage: Stage, number: int) -> Plot:
     figure.legend(handles=handles, loc="outside upper center", ncols=len(handles))
     caption = (
         f"Survey {stage.spec.name}, within {stage.trials[0].spec.steps:,} steps. A cell's colour "
-        f"is "
-        "how most of its runs ended, and k/n how many did so. At once: within twice the steps that "
-        "memorising took."
+        "is how most of its runs ended, and k/n how many did so. At once: within twice the steps "
+        "that memorising took."
     )
     return Plot(f"phases-{number}", caption, figure)

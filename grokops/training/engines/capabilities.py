@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from grokops.phases import every_phase
+from grokops.phases import changed_numbers, every_phase
 from grokops.specs.dotted import flatten
 from grokops.specs.hashing import identity
 from grokops.specs.interfaces import GradientTransform
@@ -76,7 +76,7 @@ def _one_split(value: object, spec: RunSpec) -> str | None:
 
 
 def _own_in_a_batch(_: object, spec: RunSpec) -> str | None:
-    changed = {key for c in spec.changes.values() for key in c.set.get("optimizer", ())}
+    changed = changed_numbers(spec)
     return (
         None if changed <= {"lr", "weight_decay"} else "the runs of a batch share Adam's settings"
     )
