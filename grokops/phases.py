@@ -25,13 +25,20 @@ def firings(spec: RunSpec, curve: Curve) -> dict[str, int]:
 
 def in_force(spec: RunSpec, curve: Curve, step: int) -> RunSpec:
     """A run without changes whose update at `step` is this one's."""
-    if not spec.changes:
-        return spec
+    return _latest(_phases(spec, curve), step) if spec.changes else spec
+
+
+def _phases(spec: RunSpec, curve: Curve) -> dict[int, RunSpec]:
+    """By the step at which each begins; the first holds before step 0."""
     phase = spec.model_copy(update={"changes": {}})
+    phases = {-1: phase}
     for name, fired in firings(spec, curve).items():
-        if fired <= step:
-            phase = _after(phase, spec.changes[name], fired)
-    return phase
+        phases[fired] = phase = _after(phase, spec.changes[name], fired)
+    return phases
+
+
+def _latest(phases: dict[int, RunSpec], step: int) -> RunSpec:
+    return phases[max(begun for begun in phases if begun <= step)]
 
 
 def every_phase(spec: RunSpec) -> list[RunSpec]:
@@ -85,7 +92,7 @@ def applied(spec: RunSpec, phase: RunSpec, step: int) -> dict[str, float]:
 
 def as_own(prefix: Curve, spec: RunSpec) -> Curve:
     """A relative's rows, with the columns that this run has."""
-    steps = prefix["step"].astype(np.int64).tolist()
-    own = Curve.from_rows([applied(spec, in_force(spec, prefix, step), step) for step in steps])
+    steps, phases = prefix["step"].astype(np.int64).tolist(), _phases(spec, prefix)
+    own = Curve.from_rows([applied(spec, _latest(phases, step), step) for step in steps])
     shared = {key: c for key, c in prefix.columns.items() if key not in ("lr", "weight_decay")}
     return Curve(shared | dict(own.columns))

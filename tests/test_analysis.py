@@ -11,14 +11,18 @@ from torch import nn
 
 import grokops
 from grokops.api.analysis import analyze
-from grokops.api.archives import export_study, import_studies
-from grokops.execution import scheduler
+from grokops.api.archives import import_studies
+from grokops.api.planning import plan_study
+from grokops.execution import gaps, scheduler
+from grokops.execution.gaps import last_outside_a_crash
 from grokops.outcomes import Curve, outcome
 from grokops.probes.fourier import Fourier
 from grokops.reports.figures.phase_diagram import phase_diagram
 from grokops.reports.regimes import regime
 from grokops.specs.task import TaskSpec
+from grokops.study.request import StudyRequest
 from grokops.tasks import splits
+from grokops.tracking import probed
 from grokops.tracking.location import Location
 from grokops.tracking.runs import Runs
 from grokops.tracking.store import reading
@@ -26,6 +30,7 @@ from grokops.tracking.traces import read_trace
 from grokops.training import segments
 from grokops.training.engines.native.engine import NativeEngine
 from grokops.training.engines.torch_engine import TorchEngine
+from grokops.training.jobs import Compute
 from tests import lab
 
 PROBES = """
@@ -201,7 +206,7 @@ def test_a_studys_analysis_reaches_its_report_and_an_archive(store, tmp_path):
     for name in ("progress", "frequencies", "circles"):
         assert (tmp_path / f"out/figures/{name}.png").exists()
         assert len(list(store.glob(f"artifacts/*/*/artifacts/*/figures/{name}.png"))) == 3
-    export_study(Location.of(store), "study", {}, tmp_path / "study.zip", slim=False)
+    lab.command("export", "study", tmp_path / "study.zip", "--minimal", "--store", store)
     import_studies(Location.of(there), [tmp_path / "study.zip"], adopt=False)
     ours, theirs = (
         grokops.load_study("study", s).curves["probe/restricted_loss"] for s in (store, there)
@@ -237,3 +242,65 @@ def test_a_phase_diagram_has_its_values_rising_upwards(store):
     fills = {patch.get_xy(): patch.get_facecolor() for patch in axes.patches}
     assert len({fills[0.5, 0.5], fills[-0.5, -0.5], fills[0.5, -0.5]}) == 3
     assert [text.get_text() for text in axes.texts] == ["1/1"] * 4
+
+
+def test_a_live_probe_writes_each_row_once(probes, store, monkeypatch):
+    monkeypatch.setattr(scheduler, "SEGMENT_SECONDS", 0)
+    written, append = [], probed.append_metrics
+
+    def counting(location, run_id, metrics, replacing):
+        written.extend((metric.key, metric.step) for metric in metrics)
+        append(location, run_id, metrics, replacing)
+
+    monkeypatch.setattr(probed, "append_metrics", counting)
+    result = lab.run(lab.tiny(steps=50, probes=probes[:1]), store)
+    assert [step for key, step in written if key == "probe/norm"] == [0, 10, 20, 30, 40, 50]
+    latest = lab.client_of(store).get_run(result.run_id).data.metrics["probe/norm"]
+    assert latest == result.curve["probe/norm"].iloc[-1]
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "final"),
+    [
+        ([0, 1, 1, 1], [0, 0, 1, 0.95], 30),
+        ([0, 1, 1, 0.2], [0, 0, 1, 0.1], 20),
+        ([0, 1, 1, 1], [0, 1, 0.3, 0.8], 10),
+        ([0, 1, 1, 0.2], [0, 0, 0, 0], 20),
+        ([0, 0.5, 0.6, 0.2], [0, 0, 0, 0], 30),
+    ],
+    ids=["sound", "crashed", "relapsed", "crashed before grokking", "never fitted"],
+)
+def test_key_frequencies_are_not_read_off_a_crash(train, test, final):
+    columns = {"step": [0, 10, 20, 30], "train/acc": train, "test/acc": test}
+    curve = Curve({key: np.array(values, float) for key, values in columns.items()})
+    assert last_outside_a_crash(curve, grokops.RunSpec().grok, 30) == final
+
+
+def test_what_fourier_made_of_earlier_weights_is_not_measured_again(store, tmp_path, monkeypatch):
+    spec = lab.tiny(steps=60, task={"name": "add", "modulus": 11, "train_fraction": 0.8})
+    result = lab.run(spec, store)
+    as_on_another_processor(monkeypatch)
+    monkeypatch.setattr(gaps, "last_outside_a_crash", lambda curve, grok, end: 50)
+    stored = []
+    for _ in range(2):
+        analyze(Location.of(store), result.run_id, {}, [], tmp_path, 1, executor=lab.Inline())
+        stored += [file.stat().st_mtime_ns for file in store.rglob("probes.safetensors")]
+    assert stored == stored[:1] * 2
+
+
+def test_plan_counts_the_replays_that_a_trace_or_a_probe_needs(store, tmp_path):
+    def planned(addition):
+        text = lab.BASE.replace("steps = 300", "steps = 40") + addition
+        stage = '[[stages]]\nname = "decay"\nset.optimizer.weight_decay = 1'
+        (tmp_path / "tiny.toml").write_text(f"{text}\n{stage}")
+        return plan_study(StudyRequest.of(tmp_path / "tiny.toml"), Location.of(store), Compute(), 1)
+
+    assert planned("probes = ['fourier']")["steps"][1] == 2 * 4 * 40
+    assert planned("")["steps"][1] == 4 * 40
+    lab.study(tmp_path / "tiny.toml", store)
+    assert planned("")["steps"] == (0, 0)
+    traced = planned("trace.every = 1")
+    assert 4 * 35 < traced["steps"][0] <= 4 * 40
+    assert min(traced["hours"] + traced["disk_bytes"]) > 0
+    lab.study(tmp_path / "tiny.toml", store)
+    assert planned("trace.every = 1")["steps"] == (0, 0)

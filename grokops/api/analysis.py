@@ -26,7 +26,7 @@ from grokops.study.standing import Standing
 from grokops.tracking.location import Location, folder_name
 from grokops.tracking.probed import readings_of
 from grokops.tracking.runs import Runs, Target
-from grokops.tracking.store import exists, writing
+from grokops.tracking.store import check_exists, writing
 from grokops.training.jobs import Compute
 
 
@@ -42,8 +42,7 @@ def analyze(
 ) -> Document:
     """`subject` is a run's id or hash, or a study. Returns what `--json` prints."""
     asked = validate(RunSpec, {"probes": list(probes)}).probes
-    if not exists(location):
-        raise InputError(f"there is no store at {location}; run a study, or give --store")
+    check_exists(location)
     with (
         closing(open_pool(Compute(), workers, executor)) as pool,
         writing(location, "grokops analyze") as store,

@@ -1,6 +1,6 @@
 """What `grokops plan --json` prints."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 
 from grokops.api.training import open_pool, plan_for
@@ -19,14 +19,14 @@ def plan_study(
     request: StudyRequest, location: Location, compute: Compute, workers: int | None
 ) -> Document:
     planner = plan_for(request, compute)
-    standing = planner.standing(lambda _: None, guess=True)
-    if exists(location):
-        with reading(location) as store:
-            planner.recall(earlier_record(planner.blank, runs := Runs(store)))
+    with ExitStack() as stack:
+        if exists(location):
+            runs = Runs(stack.enter_context(reading(location)))
+            planner.recall(earlier_record(planner.blank, runs))
             standing = planner.standing(runs.find, guess=True)
-            todo = forecast.remaining(standing)
-    else:
-        todo = forecast.remaining(standing)
-    with closing(open_pool(compute, workers, None)) as pool:
-        found = forecast.forecast(standing, timing.measure(todo, pool, compute), pool.slots)
+        else:
+            standing = planner.standing(lambda _: None, guess=True)
+        pool = stack.enter_context(closing(open_pool(compute, workers, None)))
+        paces = timing.measure(forecast.with_replays(standing), pool, compute)
+        found = forecast.forecast(standing, paces, pool.slots)
         return {"model_name": request.label, "workers": pool.slots, **asdict(found)}

@@ -8,6 +8,7 @@ from typing import Literal
 from grokops.archive import containers
 from grokops.archive.format import ARCHIVE_FORMAT, CARRIED_TAGS, MANIFEST, RECORD, Manifest
 from grokops.errors import InputError
+from grokops.execution.gaps import landmarks
 from grokops.execution.wants import Scored
 from grokops.study.record import StudyRecord
 from grokops.study.stages import Trial, race
@@ -33,6 +34,7 @@ def write_archive(standing: Standing, where: str, size: Size) -> tuple[int, int]
     notable = standing.featured + _contenders(standing)
     featured = {scored.target.hash for trial in notable for scored in trial.runs}
     weighted = {"whole": set(stored), "slim": featured, "minimal": _champions(standing)}[size]
+    portrayed = {t.typical.target.hash for t in (*notable, *standing.compared) if t.started}
     stable = standing.winner.most_accurate if standing.winner and size != "minimal" else None
 
     def members() -> Iterator[tuple[str, bytes]]:
@@ -47,7 +49,10 @@ def write_archive(standing: Standing, where: str, size: Size) -> tuple[int, int]
             yield f"runs/{key}/run.safetensors", snapshot.encode(compact=size == "minimal")
             if key in weighted and (grok := _grok_weights(scored, run)):
                 yield f"runs/{key}/grok.safetensors", grok.encode()
-            if (key in featured or size != "minimal") and (readings := readings_of(run)):
+            if readings := readings_of(run):
+                if size == "minimal" and key not in portrayed:
+                    steps = set(landmarks(scored).values())
+                    readings = {name: r.with_arrays_only_at(steps) for name, r in readings.items()}
                 yield f"runs/{key}/probes.safetensors", encode_readings(readings)
         # Last, so that a folder whose export was cut short still lists only what it has.
         yield RECORD, standing.record.encode()

@@ -53,7 +53,7 @@ def import_archive(archive: Archive, store: Store, adopt: bool, present: Present
         lacking = {
             name: one
             for name, one in archived.readings.items()
-            if name not in known or not one.rows.keys() <= known[name].rows.keys()
+            if name not in known or one.adds_to(known[name])
         }
         add_readings(run, lacking)
         pinned[archived.target.hash] = run.id

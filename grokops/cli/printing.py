@@ -124,7 +124,7 @@ def study_status(document: Document, standing: Standing, links: Links, location:
     yield from study(standing, links, location)
     counts = ", ".join(f"{count} {status}" for status, count in document["runs"].items() if count)
     yield f"\nRuns so far: {counts}. {_writer(document)}"
-    yield from (active_run(s) for s in standing.runs.values() if s.run and not s.finished)
+    yield from (active_run(s, standing) for s in standing.runs.values() if s.run and not s.finished)
 
 
 def report(document: Document, tables: list[Table | str]) -> View:

@@ -12,7 +12,7 @@ from rich.text import Text
 from grokops.execution.timing import duration
 from grokops.execution.wants import Scored
 from grokops.reports import cells
-from grokops.specs.naming import configuration_label
+from grokops.specs.naming import configuration_label, trial_label
 from grokops.study.coordinator import Progress, Watcher
 from grokops.study.stages import best
 from grokops.study.standing import Standing
@@ -43,7 +43,7 @@ def _lines(now: Progress) -> list[str]:
     if now.seconds_left is not None:
         parts.append(f"{'about' if now.standing else 'at most'} {duration(now.seconds_left)} left")
     hidden = len(now.active) - _SHOWN_RUNS
-    lines = [" | ".join(parts), *map(active_run, now.active[:_SHOWN_RUNS])]
+    lines = [" | ".join(parts), *(active_run(s, now.standing) for s in now.active[:_SHOWN_RUNS])]
     if hidden > 0:
         lines.append(f"  and {hidden} more")
     return [line for line in lines if line]
@@ -60,9 +60,11 @@ def _standing(standing: Standing) -> list[str]:
     return parts
 
 
-def active_run(scored: Scored) -> str:
+def active_run(scored: Scored, standing: Standing | None) -> str:
     spec, outcome = scored.target.spec, scored.outcome
-    line = f"  {configuration_label(spec)} seed={spec.seed}: step {outcome.steps:,}"
+    baseline = standing.record.baseline.spec if standing else None
+    label = trial_label(spec, baseline) if baseline else configuration_label(spec)
+    line = f"  {label} seed={spec.seed}: step {outcome.steps:,}"
     if outcome.train_accuracy is None:
         return line
     return f"{line}, train {outcome.train_accuracy:.3f}, test {outcome.test_accuracy:.3f}"

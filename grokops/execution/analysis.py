@@ -6,15 +6,14 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from time import sleep
 
+from grokops.execution.gaps import Gaps, landmarks
 from grokops.execution.pools import POLL_SECONDS, Pool, Results
 from grokops.execution.replay import Replay, kept_weights
 from grokops.execution.wants import Scored
-from grokops.probes.readings import Readings
 from grokops.specs.run import RunSpec
-from grokops.specs.watching import ProbeSpec
-from grokops.tracking.probed import add_readings, readings_of
+from grokops.tracking.probed import add_readings
 from grokops.tracking.runs import StoredRun
-from grokops.tracking.traces import traced_steps, write_trace
+from grokops.tracking.traces import write_trace
 from grokops.training.jobs import Arrays, Failure, Inspection, Job
 
 log = logging.getLogger("grokops")
@@ -44,36 +43,16 @@ def fill_in(scored_runs: Iterable[Scored], pool: Pool, between: Callable[[], Non
             )
 
 
-def landmarks(scored: Scored) -> dict[str, int]:
-    """The steps at which a run is portrayed, of those that it reached."""
-    outcome = scored.outcome
-    steps = {
-        "initialisation": 0,
-        "memorisation": outcome.memorize_step,
-        "collapse": outcome.collapse_step,
-        "grok": outcome.grok_step,
-    }
-    return {name: step for name, step in steps.items() if step is not None}
-
-
 def _errand(scored: Scored, run: StoredRun) -> Errand:
     spec, every = scored.target.spec, scored.target.spec.trace.every
     if not (every or spec.probes):
         return
-    # A run that diverged has no sound weights beyond its last evaluation.
-    sound = int(run.curve["step"][-1]) if run.history.diverged else run.history.step
-    end = min(scored.outcome.steps, sound)
-    grid = set(range(0, end + 1, every or spec.eval_every))
-    untraced = grid - traced_steps(run) if every else set()
-    portrayed = frozenset(landmarks(scored).values())
-    known = readings_of(run) if spec.probes else {}
-    unread = {
-        probe: (grid | portrayed | {end}) - _read_steps(known.get(probe.short_name), probe, end)
-        for probe in spec.probes
-    }
+    gaps, portrayed = Gaps.of(scored, run), frozenset(landmarks(scored).values())
     final: tuple[int, Arrays] | None = None
-    if any(probe.needs_last_weights and steps for probe, steps in unread.items()):
-        final = yield from _last_weights(run, spec, end)
+    if any(probe.needs_last_weights and gaps.unread(probe, gaps.final) for probe in spec.probes):
+        final = yield from _last_weights(run, spec, gaps.final)
+    unread = {probe: gaps.unread(probe, final[0] if final else gaps.final) for probe in spec.probes}
+    untraced = gaps.untraced
 
     def use(weights: dict[int, Arrays]) -> Errand:
         if new := {step: weights[step] for step in untraced & weights.keys()}:
@@ -102,12 +81,6 @@ def _errand(scored: Scored, run: StoredRun) -> Errand:
             f"{run.name} lacks its weights at {len(replay.missing):,} steps, so only those kept "
             f"are used: {replay.fault}."
         )
-
-
-def _read_steps(readings: Readings | None, probe: ProbeSpec, end: int) -> set[int]:
-    final = end if probe.needs_last_weights else None
-    current = readings and (readings.version, readings.final) == (probe.version, final)
-    return set(readings.rows) if readings and current else set()
 
 
 def _last_weights(

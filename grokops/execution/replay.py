@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from grokops.execution.pools import Pool, Results
+from grokops.execution.scheduler import SEGMENT_SECONDS
 from grokops.outcomes import Curve, milestones
 from grokops.specs import limits
 from grokops.specs.run import RunSpec
@@ -27,7 +28,6 @@ from grokops.training.jobs import (
 )
 
 log = logging.getLogger("grokops")
-_SEGMENT_SECONDS = 10.0
 
 
 def _is_repeatable(arithmetic: Arithmetic | None) -> bool:
@@ -77,7 +77,7 @@ class Replay:
             begun=stretch.arithmetic,
             watch=Watch(self.missing),
         )
-        return Job((segment,), Compute(threads=stretch.threads), _SEGMENT_SECONDS)
+        return Job((segment,), Compute(threads=stretch.threads), SEGMENT_SECONDS)
 
     def _in_reach(self, step: int) -> list[int]:
         """Those missing up to the next kept state, from which later ones are better replayed."""

@@ -58,9 +58,9 @@ def measure(todo: Sequence[Scored], pool: Pool, compute: Compute) -> dict[str, P
         groups[scored.target.shape].append(scored.target.spec)
     paces = {}
     for key, specs in groups.items():
-        spec = specs[0].model_copy(update={"steps": 10**9})
-        if spec.regularizer:
-            on = spec.regularizer.model_copy(update={"start": 0, "ramp": 0})
+        spec = specs[0].model_copy(update={"steps": 10**9, "changes": {}, "probes": ()})
+        if methods := specs[0].methods:
+            on = methods[0].model_copy(update={"start": 0, "ramp": 0})
             spec = spec.model_copy(update={"regularizer": on})
         together = compute.device.startswith("cuda") and batch_key(spec)
         count = min(len(specs), 25, batch_limit(spec)) if together else 1

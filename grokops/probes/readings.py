@@ -1,7 +1,7 @@
 """What a probe has measured of one run. Plain data, with no need of torch."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,17 @@ class Readings:
     @property
     def keys(self) -> list[str]:
         return list(dict.fromkeys(key for row in self.rows.values() for key in row))
+
+    def with_arrays_only_at(self, steps: Container[int]) -> "Readings":
+        rows = {
+            step: {key: value for key, value in row.items() if value.ndim == 0 or step in steps}
+            for step, row in self.rows.items()
+        }
+        return replace(self, rows=rows)
+
+    def adds_to(self, known: "Readings") -> bool:
+        """It has other steps, or was measured against later weights."""
+        return not self.rows.keys() <= known.rows.keys() or (self.final or 0) > (known.final or 0)
 
     def series(self, key: str) -> tuple[NDArray[np.int64], NDArray[Any]]:
         """The steps that have this key, and its values at them."""

@@ -84,7 +84,7 @@ def differences(spec: RunSpec, reference: Document) -> Document:
 def configuration_label(spec: RunSpec) -> str:
     """The arm, and whatever sets this run apart from the defaults for its model and task."""
     task = {"name": "add" if spec.task.table or spec.task.data else spec.task.name}
-    model = {"kind": spec.model.kind} if spec.model.is_papers else {}
+    model = {"kind": spec.model.kind} if spec.model.built_in else {}
     plain = parameters(RunSpec.model_validate({"task": task, "model": model}))
     changed = differences(
         spec, plain | {"task.name": spec.task.name, "model.kind": spec.model.kind}

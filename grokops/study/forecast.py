@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 
+from grokops.execution.gaps import steps_to_replay
 from grokops.execution.timing import Pace, steps_left
 from grokops.execution.wants import Scored
 from grokops.specs.naming import arm
@@ -30,6 +31,12 @@ def remaining(standing: Standing) -> list[Scored]:
     return list({s.target.hash: s for s in wanted if not s.finished}.values())
 
 
+def with_replays(standing: Standing) -> list[Scored]:
+    """Those that remain, and the finished ones that a trace or a probe will have trained again."""
+    ended = (scored for scored in standing.runs.values() if scored.finished)
+    return remaining(standing) + [scored for scored in ended if steps_to_replay(scored, 0)]
+
+
 def typical_ends(standing: Standing) -> dict[str, float]:
     """For each arm in which a run has ended, the mean step at which its runs do. The quickest end
     first, so one that has already gone further counts as well."""
@@ -47,7 +54,7 @@ def typical_ends(standing: Standing) -> dict[str, float]:
 
 def forecast(standing: Standing, paces: dict[str, Pace], slots: int) -> Forecast:
     """`standing` must guess the undecided stages, so that it has all the work to come."""
-    todo, figure = remaining(standing), standing.record.study.paper.best
+    todo, figure = with_replays(standing), standing.record.study.paper.best
     # An early grok: at the paper's best, or at a tenth of the budget.
     early = (
         figure and not standing.record.overrides and figure.mean
@@ -56,15 +63,17 @@ def forecast(standing: Standing, paces: dict[str, Pace], slots: int) -> Forecast
     for typical in (early, None):
         steps, seconds, disk, longest = 0, 0.0, 0.0, 0.0
         for scored in todo:
-            spec, left = scored.target.spec, steps_left(scored, typical)
-            steps += left
+            spec, left = scored.target.spec, 0 if scored.finished else steps_left(scored, typical)
+            trained = left + steps_to_replay(scored, left)
+            steps += trained
             if pace := paces.get(scored.target.shape):
-                seconds, longest = seconds + left * pace.seconds, max(longest, left * pace.seconds)
+                seconds += trained * pace.seconds
+                longest = max(longest, trained * pace.seconds)
                 rows = left // spec.eval_every * pace.metrics
                 # Two states and four checkpoints, each with the curve so far; then the model.
                 files = 6 * pace.state_bytes + 4 * 8 * rows + pace.state_bytes / 3 + _MODEL_BYTES
                 if every := spec.trace.every:
-                    disk += left // every * pace.state_bytes / 3
+                    disk += trained // every * pace.state_bytes / 3
                 disk += rows * _METRIC_BYTES + (0 if scored.run else files)
         totals.append((steps, max(seconds / max(slots, 1), longest) / 3600, int(disk)))
     runs = standing.runs.values()

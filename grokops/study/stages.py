@@ -96,6 +96,16 @@ class Trial:
         return next(((s, rank[2]) for rank, s, run in ranked if run.checkpoint(rank[2])), None)
 
     @property
+    def started(self) -> list[Scored]:
+        return [scored for scored in self.runs if scored.run and scored.run.curve]
+
+    @property
+    def typical(self) -> Scored:
+        """Of those started, the seed with the median grok step."""
+        ordered = sorted(self.started, key=lambda s: s.at_least(s.outcome.grok_step))
+        return ordered[(len(ordered) - 1) // 2]
+
+    @property
     def fastest(self) -> Scored | None:
         grokked = [scored for scored in self.runs if scored.outcome.status == "grokked"]
         return min(grokked, key=lambda scored: scored.at_least(scored.crossing), default=None)

@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -61,12 +61,15 @@ def _connect(location: Location) -> AbstractContextManager[sqlite3.Connection]:
 
 
 def append_metrics(
-    location: Location, run_id: str, metrics: Sequence[Metric], replacing: Sequence[str] = ()
+    location: Location,
+    run_id: str,
+    metrics: Sequence[Metric],
+    replacing: Mapping[str, int] | None = None,
 ) -> None:
     """What `log_batch` would write, in one transaction and without an ORM object for each row.
 
-    No value is NaN, and each key's steps rise from beyond those already logged. The keys in
-    `replacing` lose those first.
+    No value is NaN, and each key's steps rise from beyond those already logged. A key in
+    `replacing` first loses its rows from that step on.
     """
     largest = sys.float_info.max  # MLflow's stand-in for infinity
     rows = [
@@ -75,9 +78,10 @@ def append_metrics(
     latest = {row[1]: row for row in rows}
     values = "(run_uuid, key, value, timestamp, step, is_nan) VALUES (?, ?, ?, ?, ?, 0)"
     with _connect(location) as database, database:
+        gone = [(run_id, key, step) for key, step in (replacing or {}).items()]
         for table in ("metrics", "latest_metrics"):
-            gone = [(run_id, key) for key in replacing]
-            database.executemany(f"DELETE FROM {table} WHERE run_uuid = ? AND key = ?", gone)
+            later = f"DELETE FROM {table} WHERE run_uuid = ? AND key = ? AND step >= ?"
+            database.executemany(later, gone)
         database.executemany(f"INSERT INTO metrics {values}", rows)
         database.executemany(f"REPLACE INTO latest_metrics {values}", latest.values())
 

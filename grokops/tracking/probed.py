@@ -70,16 +70,27 @@ def add_readings(run: StoredRun, new: Mapping[str, Readings]) -> None:
 def _mirror(
     run: StoredRun, before: dict[str, dict[int, float]], now: dict[str, dict[int, float]]
 ) -> None:
-    """The embedded database has a metric written anew. A server's can only be added to."""
-    changed = [key for key in before | now if before.get(key) != now.get(key)]
+    """The embedded database has a metric written anew from where it differs. A server's can only
+    be added to."""
     location, curve = run.store.location, run.curve
+    since = {
+        key: _first_difference(before.get(key, {}), now.get(key, {}))
+        for key in before | now
+        if before.get(key) != now.get(key)
+    }
     metrics = [
         Metric(key, value, run.time_at(np.interp(step, curve["step"], curve["seconds"])), step)
-        for key in changed
+        for key, first in since.items()
         for step, value in now.get(key, {}).items()
-        if location.server is None or before.get(key, {}).get(step) != value
+        if step >= first and (location.server is None or before.get(key, {}).get(step) != value)
     ]
     if location.server is None:
-        append_metrics(location, run.id, metrics, replacing=changed)
+        append_metrics(location, run.id, metrics, replacing=since)
     else:
         log_metrics(run, metrics)
+
+
+def _first_difference(before: dict[int, float], now: dict[int, float]) -> int:
+    """No later than the last step of `now`, whose row MLflow keeps apart as the latest."""
+    differing = (step for step in before | now if before.get(step) != now.get(step))
+    return min(*differing, max(now, default=0))

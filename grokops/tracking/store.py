@@ -153,12 +153,16 @@ def exists(location: Location) -> bool:
     return location.server is not None or location.database.exists()
 
 
+def check_exists(location: Location) -> None:
+    if not exists(location):
+        raise InputError(f"there is no store at {location}; run a study, or give --store")
+
+
 @contextmanager
 def reading(location: Location) -> Iterator[Store]:
     with explained(location):
         location.check_format()
-        if not exists(location):
-            raise InputError(f"there is no store at {location}; run a study, or give --store")
+        check_exists(location)
         yield Store(location, writable=False)
 
 

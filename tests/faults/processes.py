@@ -1,6 +1,7 @@
 """Real commands and servers in processes of their own, on loopback only."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -9,6 +10,10 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from grokops.tracking.location import Location
+from grokops.tracking.runs import Runs
+from grokops.tracking.store import reading
+from grokops.tracking.traces import read_trace
 from tests import lab
 
 # The real command, but with segments of ten steps, so that a tiny study has hundreds of them.
@@ -94,3 +99,41 @@ def wait_for_saves(folder, count):
     for _ in range(count):
         before = saves(folder)
         lab.wait_for(lambda before=before: saves(folder) != before)
+
+
+def own_study(folder):
+    """A study file with a user's model, task and probe, and a trace."""
+    shutil.copytree(lab.ROOT / "examples", folder)
+    (folder / "norm.py").write_text(
+        "import grokops\nclass Norm(grokops.Probe):\n    def measure(self, model, data):\n"
+        "        return {'norm': model.embedding.weight.norm()}\n"
+    )
+    (folder / "own.toml").write_text("""
+        seeds = [0]
+        [run]
+        steps = 300
+        eval_every = 10
+        task = { name = "own_task.py:UnseenCorner", params.large_from = 20 }
+        model = { kind = "own_model.py:Tied", hidden = ["mix"], params.dropout = 0.1 }
+        trace.every = 10
+        probes = ["norm.py:Norm"]
+        [[stages]]
+        name = "geomdr"
+        set.regularizer = { d_star = 2, start = 50, ramp = 10 }
+    """)
+    return folder / "own.toml"
+
+
+def watched(store, tracking_uri=None):
+    """Of `own_study`: each run's trace, and its probe's rows in MLflow."""
+    with reading(Location.of(store, tracking_uri)) as opened:
+        found = {}
+        for run in Runs(opened).by_id.values():
+            parts = read_trace(run, range(301))
+            trace = {step: lab.as_bytes(w) for part in parts for step, w in part.items()}
+            logged = opened.client.get_metric_history(run.id, "probe/norm")
+            rows = sorted((metric.step, metric.value) for metric in logged)
+            assert sorted(trace) == [step for step, _ in rows] == list(range(0, 301, 10))
+            found[run.hash] = trace, rows
+        assert len(found) == 2
+        return found

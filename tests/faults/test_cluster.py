@@ -79,3 +79,18 @@ def test_a_paused_worker_is_named(cluster, store, study_file, tmp_path):
     with p.running([*lab.GROKOPS, *words], log := tmp_path / "log"):
         lab.wait_for(lambda: "has paused" in log.read_text())
     assert "worker cramped" in log.read_text()
+
+
+def test_a_users_model_task_and_probe_reach_workers_that_lack_their_files(cluster, store, tmp_path):
+    address, join = cluster
+    here = shutil.copytree(store, tmp_path / "here")
+    study = p.own_study(tmp_path / "mine")
+    lab.study(study, here)
+    words = ["study", study, "--store", store, "--scheduler", address]
+    with p.running([*p.SHORT_SEGMENTS, *words], log := tmp_path / "log") as process:
+        lab.wait_for(lambda: "Waiting for workers" in log.read_text())
+        shutil.rmtree(study.parent)
+        join("far")
+        assert process.wait(400) == 0, log.read_text()
+    assert lab.contents(store) == lab.contents(here)
+    assert p.watched(store) == p.watched(here)

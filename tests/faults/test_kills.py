@@ -1,6 +1,7 @@
 import os
 import pty
 import random
+import shutil
 import signal
 import time
 from contextlib import suppress
@@ -152,3 +153,17 @@ def test_a_method_that_kills_its_worker_fails_its_run(store, tmp_path):
     )
     words = ["run", "task.modulus=5", "regularizer.kind=fatal.py:Fatal", "--store", store]
     assert lab.command_json(*words, cwd=tmp_path, code=1)["status"] == "failed"
+
+
+def test_kills_leave_traces_and_probes_whole(store, tmp_path):
+    here, study = shutil.copytree(store, tmp_path / "here"), p.own_study(tmp_path / "mine")
+    lab.study(study, here)
+    words, chance = ["study", study, "--store", store, "--workers", 1], random.Random(0)
+    for _ in range(5):
+        with p.running([*p.SHORT_SEGMENTS, *words], tmp_path / "log"):
+            p.wait_for_saves(store, 2)
+            time.sleep(chance.uniform(0, 0.05))
+    lab.command(*words)
+    assert lab.contents(store) == lab.contents(here)
+    assert p.watched(store) == p.watched(here)
+    lab.assert_tidy(store)

@@ -85,3 +85,14 @@ def test_by_default_nothing_opens_a_network_connection(store, study_file, tmp_pa
         "study", study_file, "--paper", "--store", store, env=bare | {"PYTHONPATH": str(tmp_path)}
     )
     assert (tmp_path / "attempts").read_text() == ""
+
+
+def test_a_server_keeps_traces_and_probes(store, tmp_path):
+    (home := tmp_path / "server").mkdir()
+    study, port = p.own_study(tmp_path / "mine"), p.free_port()
+    lab.study(study, store)
+    with p.mlflow_server(home, f"sqlite:///{home}/mlflow.db", port):
+        uri, local = f"http://127.0.0.1:{port}", tmp_path / "local"
+        lab.study(study, local, tracking_uri=uri)
+        assert p.watched(local, uri) == p.watched(store)
+    lab.assert_tidy(local, home / "mlflow.db")

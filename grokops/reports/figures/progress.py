@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 from numpy.typing import NDArray
 
-from grokops.execution.analysis import landmarks
+from grokops.execution.gaps import landmarks
 from grokops.execution.wants import Scored
 from grokops.outcomes import Curve
 from grokops.probes.readings import Readings, probe_metrics

@@ -43,13 +43,11 @@ class Arm:
 
     @property
     def started(self) -> list[Scored]:
-        return [scored for scored in self.trial.runs if scored.run and scored.run.curve]
+        return self.trial.started
 
     @property
     def typical(self) -> Scored:
-        """The seed with the median grok step."""
-        ordered = sorted(self.started, key=lambda s: s.at_least(s.outcome.grok_step))
-        return ordered[(len(ordered) - 1) // 2]
+        return self.trial.typical
 
 
 def wrapped(text: str, width: int = 48) -> str:
