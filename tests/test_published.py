@@ -1,5 +1,8 @@
 """The results in studies/results."""
 
+import runpy
+
+import pandas as pd
 import pytest
 
 from grokops.archive.reading import open_archive
@@ -17,3 +20,19 @@ def test_they_stay_small():
 def test_each_opens_whole(folder):
     with open_archive(folder) as archive:
         assert len(archive) == len(list((folder / "runs").iterdir())) > 0
+
+
+def test_why_counts_a_crash_with_its_recovery():
+    why = runpy.run_path(str(ROOT / "studies/why.py"))
+    columns = {
+        "train/acc": [0, 1, 1, 0.2, 0.95, 1, 0.95, 1],
+        "probe/key_power": [0.1, 0.1, 0.2, 0.0, 0.3, 0.5, 0.6, 0.6],
+        "probe/restricted_loss": [4.6, 4.6, 4, 9, 3, 2, 1, 0.6],
+    }
+    run = why["Run"](pd.DataFrame(columns, range(0, 800, 100)), grokked=False)
+    assert run.share_in_crashes("probe/key_power", "steps") == 50
+    assert run.share_in_crashes("probe/key_power", "change") == pytest.approx(60)
+    assert run.share_in_crashes("probe/restricted_loss", "change") == pytest.approx(50)
+    assert run.crash_rate() == pytest.approx(10_000 / 600)
+    assert list(run.times().values()) == [500, 600, None]
+    assert not why["time_to"]("Grok", [run]).exact
