@@ -1,5 +1,8 @@
 """TPE's proposals, and the time that a study has left."""
 
+import math
+import statistics
+
 import optuna
 import pytest
 
@@ -26,6 +29,15 @@ def proposals(ranges, trials, value=lambda point: sum(point.values()), recorded=
 def test_no_point_is_repeated_while_there_is_another():
     points = proposals({"regularizer.d_star": {"low": 0, "high": 11}}, trials=14)
     assert sorted(point["regularizer.d_star"] for point in points[:12]) == list(range(12))
+
+
+@pytest.mark.parametrize("best", [0.03, 3])
+def test_a_search_closes_in_on_the_lowest_value(best):
+    def distance(point):
+        return abs(math.log10(point["regularizer.lambda_max"] / best))
+
+    # Points drawn at random would be over a decade away, in the median.
+    assert statistics.median(map(distance, proposals(STRENGTH, 40, distance)[20:])) < 0.5
 
 
 def test_a_search_goes_on_from_its_record_as_if_never_stopped():
