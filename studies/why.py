@@ -25,7 +25,9 @@ ARMS = ("baseline", "geomdr", "shrinkage", "normalised", "switched-off")
 FITTED, CRASHED = 0.99, 0.9  # train accuracies
 HALF_OF_CHANCE = math.log(97) / 2
 WINDOW = (10_000, 20_000)  # well after the switch, and before most runs grok
-KEY_POWER, RESTRICTED = "probe/key_power", "probe/restricted_loss"
+# The Gini coefficient needs no key frequencies. Their number differs between arms, and with many
+# of them, their share of the embedding is over a half before any training.
+GINI, RESTRICTED = "probe/embedding_gini", "probe/restricted_loss"
 VARIANCE, DIMENSION = "total_variance/layer1", "effective_dim/layer1"
 
 
@@ -42,7 +44,7 @@ class Run:
             "Restricted loss under half of chance": self.first(
                 self.curve[RESTRICTED] < HALF_OF_CHANCE
             ),
-            "Key frequencies hold half the embedding": self.first(self.curve[KEY_POWER] > 0.5),
+            "Gini coefficient over 0.5": self.first(self.curve[GINI] > 0.5),
             "Grok": int(self.curve.index[-1]) if self.grokked else None,
         }
 
@@ -56,7 +58,7 @@ class Run:
         return spans.assign(crashed=spans["crashed"] > 0)
 
     def crash_rate(self) -> float:
-        spans = self.spans(KEY_POWER)
+        spans = self.spans(GINI)
         return float(10_000 * spans["crashed"].sum() / spans["steps"].sum())
 
     def share_in_crashes(self, key: str, column: str) -> float:
@@ -69,14 +71,15 @@ class Run:
 
 
 def load(name: str, store: str) -> dict[str, list[Run]]:
-    """Each arm's runs, in the order of their seeds."""
+    """Each arm's runs on GeomDR's seeds. The study's baseline also has those of the tuning."""
     study = grokops.load_study(name, store)
     document, curves = study.to_dict(), dict(list(study.curves.groupby("run_id")))
     grok_steps = study.runs.set_index("run_id")["grok_step"].dropna().to_dict()
     trials = {stage["name"]: stage["trials"][0] for stage in document["stages"]}
     trials["baseline"] = document["baseline"]
 
-    def run(run_id: str) -> Run:
+    def run(arm: str, seed: int) -> Run:
+        run_id = trials[arm]["run_ids"][trials[arm]["seeds"].index(seed)]
         curve = curves[run_id].set_index("step").loc[: grok_steps.get(run_id)]
         if RESTRICTED not in curve or curve[RESTRICTED].isna().any():
             raise SystemExit(f"Run {run_id} lacks readings; `grokops analyze {name}` takes them.")
@@ -84,7 +87,7 @@ def load(name: str, store: str) -> dict[str, list[Run]]:
 
     if not document["finished"]:
         raise SystemExit(f"The study {name} has not ended.")
-    return {arm: [run(run_id) for run_id in trials[arm]["run_ids"]] for arm in ARMS}
+    return {arm: [run(arm, seed) for seed in trials["geomdr"]["seeds"]] for arm in ARMS}
 
 
 def time_to(event: str, runs: Sequence[Run]) -> Sample:
@@ -119,8 +122,8 @@ def effect_row(runs: Sequence[Run], _: Sequence[Run]) -> Iterator[tuple[str, str
 
 def crash_row(runs: Sequence[Run], _: Sequence[Run]) -> Iterator[tuple[str, str]]:
     for title, key, column in (
-        ("Of the steps", KEY_POWER, "steps"),
-        ("Of the rise in key power", KEY_POWER, "change"),
+        ("Of the steps", GINI, "steps"),
+        ("Of the rise in the Gini coefficient", GINI, "change"),
         ("Of the fall in restricted loss", RESTRICTED, "change"),
     ):
         shares = [run.share_in_crashes(key, column) for run in runs if run.grokked]
@@ -136,7 +139,7 @@ def tables(arms: dict[str, list[Run]]) -> Iterator[str]:
 
 
 def draw(arms: dict[str, list[Run]], path: Path) -> None:
-    panels = {"test/acc": "test accuracy", RESTRICTED: "restricted loss", KEY_POWER: "key power"}
+    panels = {"test/acc": "test accuracy", RESTRICTED: "restricted loss", GINI: "embedding Gini"}
     with matplotlib.rc_context(STYLE):
         figure = Figure((11, 5.2))
         grid = figure.subplots(len(panels), len(arms), sharex=True, sharey="row")
