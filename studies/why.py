@@ -1,4 +1,4 @@
-"""The tables and the figure of docs/why.md, from the curves of the study `why`.
+"""The table and the figure of docs/why.md, from the curves of the study `why`.
 
 python studies/why.py [--study imported-why] [--store mlruns] [--figure why.png]
 """
@@ -25,9 +25,7 @@ ARMS = ("baseline", "geomdr", "shrinkage", "normalised", "switched-off")
 FITTED, CRASHED = 0.99, 0.9  # train accuracies
 HALF_OF_CHANCE = math.log(97) / 2
 WINDOW = (10_000, 20_000)  # well after the switch, and before most runs grok
-# The Gini coefficient needs no key frequencies. Their number differs between arms, and with many
-# of them, their share of the embedding is over a half before any training.
-GINI, RESTRICTED = "probe/embedding_gini", "probe/restricted_loss"
+GINI, RESTRICTED, KEY_POWER = "probe/embedding_gini", "probe/restricted_loss", "probe/key_power"
 VARIANCE, DIMENSION = "total_variance/layer1", "effective_dim/layer1"
 
 
@@ -41,10 +39,9 @@ class Run:
 
     def times(self) -> dict[str, int | None]:
         return {
-            "Restricted loss under half of chance": self.first(
-                self.curve[RESTRICTED] < HALF_OF_CHANCE
-            ),
-            "Gini coefficient over 0.5": self.first(self.curve[GINI] > 0.5),
+            "Gini over 0.5": self.first(self.curve[GINI] > 0.5),
+            "Key power over 0.5": self.first(self.curve[KEY_POWER] > 0.5),
+            "Restricted loss halved": self.first(self.curve[RESTRICTED] < HALF_OF_CHANCE),
             "Grok": int(self.curve.index[-1]) if self.grokked else None,
         }
 
@@ -103,39 +100,41 @@ def t_estimate(values: Sequence[float], back: Callable[[float], float] = float) 
     return Estimate(back(mean), (back(mean - margin), back(mean + margin)), "")
 
 
-def timing_row(runs: Sequence[Run], baseline: Sequence[Run]) -> Iterator[tuple[str, str]]:
-    for event in runs[0].times():
-        sample = time_to(event, runs)
-        yield event, cells.estimate(mean_estimate(sample), 0, "")
-        ratio = None if runs is baseline else speed_up(time_to(event, baseline), sample)
-        yield f"Sooner by ({event.split()[0].lower()})", cells.estimate(ratio)
-    yield "Grokked", f"{sum(run.grokked for run in runs)}/{len(runs)}"
+def column_of(arm: str, arms: dict[str, list[Run]]) -> Iterator[tuple[str, str]]:
+    runs = arms[arm]
 
+    def sooner(event: str, slow: str, fast: str) -> str:
+        samples = (time_to(event, arms[name]) for name in (slow, fast))
+        return cells.estimate(None if slow == fast else speed_up(*samples))
 
-def effect_row(runs: Sequence[Run], _: Sequence[Run]) -> Iterator[tuple[str, str]]:
-    for title, key in (("Total variance", VARIANCE), ("Effective dimension", DIMENSION)):
+    for event in ("Grok", "Gini over 0.5"):
+        yield f"{event}: step", cells.estimate(mean_estimate(time_to(event, runs)), 0, "")
+        yield "… sooner than the baseline", sooner(event, "baseline", arm)
+        yield "… later than GeomDR", sooner(event, arm, "geomdr")
+    for event in ("Key power over 0.5", "Restricted loss halved"):
+        yield f"{event}: sooner", sooner(event, "baseline", arm)
+    for title, key, digits in (
+        ("Total variance", VARIANCE, 4),
+        ("Effective dimension", DIMENSION, 2),
+    ):
         logs = [math.log(run.usual(key)) for run in runs]
-        yield title, cells.estimate(t_estimate(logs, math.exp), 3, "")
+        yield title, cells.estimate(t_estimate(logs, math.exp), digits, "")
     rates = [run.crash_rate() for run in runs]
     yield "Crashes in 10,000 steps", cells.estimate(t_estimate(rates), 1, "")
-
-
-def crash_row(runs: Sequence[Run], _: Sequence[Run]) -> Iterator[tuple[str, str]]:
     for title, key, column in (
-        ("Of the steps", GINI, "steps"),
-        ("Of the rise in the Gini coefficient", GINI, "change"),
-        ("Of the fall in restricted loss", RESTRICTED, "change"),
+        ("… their share of the steps", GINI, "steps"),
+        ("… of the rise in Gini", GINI, "change"),
+        ("… of the fall in restricted loss", RESTRICTED, "change"),
     ):
         shares = [run.share_in_crashes(key, column) for run in runs if run.grokked]
         yield title, cells.estimate(t_estimate(shares), 0, "%")
 
 
-def tables(arms: dict[str, list[Run]]) -> Iterator[str]:
-    for row_of in (timing_row, effect_row, crash_row):
-        rows = {arm: dict(row_of(runs, arms["baseline"])) for arm, runs in arms.items()}
-        lines = [["", *rows["baseline"]], ["---", *["--:"] * len(rows["baseline"])]]
-        lines += [[arm, *row.values()] for arm, row in rows.items()]
-        yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
+def table(arms: dict[str, list[Run]]) -> str:
+    lines = [["", *arms], ["---", *["--:"] * len(arms)]]
+    for row in zip(*(column_of(arm, arms) for arm in arms), strict=True):
+        lines.append([row[0][0], *(cell for _, cell in row)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def draw(arms: dict[str, list[Run]], path: Path) -> None:
@@ -162,7 +161,7 @@ def main() -> None:
     parser.add_argument("--figure", type=Path)
     given = parser.parse_args()
     arms = load(given.study, given.store)
-    print(*tables(arms), sep="\n\n")
+    print(table(arms))
     if given.figure:
         draw(arms, given.figure)
 

@@ -28,6 +28,7 @@ def test_why_counts_a_crash_with_its_recovery():
     columns = {
         "train/acc": [0, 1, 1, 0.2, 0.95, 1, 0.95, 1],
         "probe/embedding_gini": [0.1, 0.1, 0.2, 0.0, 0.3, 0.5, 0.6, 0.6],
+        "probe/key_power": [0.2, 0.2, 0.3, 0.1, 0.6, 0.6, 0.7, 0.7],
         "probe/restricted_loss": [4.6, 4.6, 4, 9, 3, 2, 1, 0.6],
     }
     run = why["Run"](pd.DataFrame(columns, range(0, 800, 100)), grokked=False)
@@ -35,7 +36,7 @@ def test_why_counts_a_crash_with_its_recovery():
     assert run.share_in_crashes("probe/embedding_gini", "change") == pytest.approx(60)
     assert run.share_in_crashes("probe/restricted_loss", "change") == pytest.approx(50)
     assert run.crash_rate() == pytest.approx(10_000 / 600)
-    assert list(run.times().values()) == [500, 600, None]
+    assert list(run.times().values()) == [600, 400, 500, None]
     assert not why["time_to"]("Grok", [run]).exact
 
 
