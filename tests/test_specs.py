@@ -169,3 +169,17 @@ def test_the_papers_studies_share_their_runs():
     assert runs_of("collapse") < runs_of("width-mlp")
     assert runs_of("collapse") < runs_of("mlp-add")
     assert runs_of("transformer-add", paper=True) < runs_of("width-transformer")
+
+
+@pytest.mark.parametrize("name", ["collapse", "mlp-add", "mlp-div", "mlp-perm", "width-mlp"])
+def test_the_mlps_studies_use_the_fitted_setting(name):
+    same_task = {"run.task.name": "add", "seeds": [20, 21]}
+    fitted = runs_of("calibrate-mlp-baselines", stages=["pre-0.01"])
+    assert len(fitted) == 2
+    assert fitted < runs_of(name, overrides=same_task, paper=True)
+
+
+def test_one_override_gives_the_mlps_runs_at_the_default_decay():
+    default = "758584ac85b07bdf"  # model.kind=mlp task.name=add, as stores have it
+    assert default not in runs_of("collapse")
+    assert default in runs_of("collapse", overrides={"run.optimizer.weight_decay": 0.1})

@@ -52,7 +52,7 @@ class GrokSpec(Frozen):
 
 
 class RunSpec(Frozen):
-    """One training run. Sections may be given as dicts; defaults are the paper's."""
+    """One training run. Sections may be given as dicts; a default is the paper's or a guess."""
 
     name: str | None = Field(
         None, min_length=1, max_length=200, description="The run's name in MLflow."
