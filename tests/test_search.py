@@ -61,12 +61,21 @@ def test_each_point_is_proposed_once_and_a_resume_proposes_none(store, monkeypat
         assert sum(asked) == expected
 
 
-def test_time_left_goes_by_each_arms_end_and_each_shapes_pace():
-    def waiting(**changes):
-        spec = lab.tiny(steps=10_000, **changes)
-        return Scored(Target(spec), None, outcome(Curve(), spec, 0))
+def waiting(**changes):
+    spec = lab.tiny(steps=10_000, **changes)
+    return Scored(Target(spec), None, outcome(Curve(), spec, 0))
 
+
+def test_time_left_goes_by_each_shapes_end_and_pace():
     plain, own = waiting(), waiting(regularizer={"start": 0})
-    ends, paces = {"baseline": 1000, "geomdr": 100}, {plain.target.shape: 1, own.target.shape: 3}
-    assert timing.seconds_left([plain, *[own] * 10], ends, paces, slots=2) == pytest.approx(2000)
-    assert timing.seconds_left([plain, own], ends, paces, slots=8) == pytest.approx(1000)
+    ends = {plain.target.shape: 1000, own.target.shape: 100}
+    paces = {plain.target.shape: 1, own.target.shape: 3}
+    assert timing.seconds_left([plain, *[own] * 10], ends, paces, slots=2) == (2000, 2000)
+    assert timing.seconds_left([plain, own], ends, paces, slots=8) == (1000, 1000)
+
+
+@pytest.mark.parametrize("untried", [{}, {"regularizer": {"start": 0}, "model": {"width": 24}}])
+def test_time_left_reaches_to_the_budget_for_an_arm_or_size_of_which_no_run_has_ended(untried):
+    own = waiting(regularizer={"start": 0})
+    ends, paces = {own.target.shape: 100}, {own.target.shape: 1}
+    assert timing.seconds_left([own, waiting(**untried)], ends, paces, slots=1) == (200, 10_100)

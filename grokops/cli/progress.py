@@ -41,7 +41,9 @@ def display() -> Iterator[Watcher]:
 def _lines(now: Progress) -> list[str]:
     parts = _standing(now.standing) if now.standing else []
     if now.seconds_left is not None:
-        parts.append(f"{'about' if now.standing else 'at most'} {duration(now.seconds_left)} left")
+        low, high = map(duration, now.seconds_left)
+        single = f"{'about' if now.standing else 'at most'} {high}"
+        parts.append(f"{single if low == high else f'{low} to {high}'} left")
     hidden = len(now.active) - _SHOWN_RUNS
     lines = [" | ".join(parts), *(active_run(s, now.standing) for s in now.active[:_SHOWN_RUNS])]
     if hidden > 0:

@@ -13,9 +13,9 @@ from grokops.tracking.runs import Target
 
 
 def train_run(
-    spec: RunSpec, session: Session, watch: Callable[[Scored, float | None], None]
+    spec: RunSpec, session: Session, watch: Callable[[Scored, timing.Span | None], None]
 ) -> tuple[Scored, Version | None]:
-    """`watch` is told of the run, and of the most seconds that it has left."""
+    """`watch` is told of the run, and of the time left to its budget."""
     target = Target(spec)
     while True:
         scored = Scored.of(target, session.runs.find(target))

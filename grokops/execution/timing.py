@@ -9,11 +9,12 @@ from statistics import fmean
 from grokops.execution.pools import Pool
 from grokops.execution.wants import Scored
 from grokops.specs.lineage import departure
-from grokops.specs.naming import arm
 from grokops.training.engines.choice import batch_key, batch_limit
 from grokops.training.jobs import Advance, Compute, Job, Segment
 
 _PROBE_SECONDS = 0.5
+
+Span = tuple[float, float]  # seconds, from and to
 
 
 @dataclass(frozen=True)
@@ -38,17 +39,22 @@ def steps_left(scored: Scored, typical: float | None) -> int:
 
 def seconds_left(
     todo: Sequence[Scored], ends: dict[str, float], paces: dict[str, float], slots: int
-) -> float | None:
-    """`paces` has the seconds a step of each shape trained so far, which stand in for the others,
-    as the longest of `ends` does for an arm without one. With no `ends`: up to each budget."""
+) -> Span | None:
+    """`paces` has the seconds a step of each shape trained so far, which stand in for the others.
+    Their `ends` cannot, as a baseline may take fifty times as long as a method: a shape without
+    one ends between the earliest and its budget."""
     if not (paces and slots):
         return None
-    usual, longest = fmean(paces.values()), max(ends.values(), default=None)
-    each = [
-        steps_left(s, ends.get(arm(s.target.spec), longest)) * paces.get(s.target.shape, usual)
-        for s in todo
-    ]
-    return max([sum(each) / slots, *each])
+    usual = fmean(paces.values())
+
+    def total(unknown: float | None) -> float:
+        each = [
+            steps_left(s, ends.get(s.target.shape, unknown)) * paces.get(s.target.shape, usual)
+            for s in todo
+        ]
+        return max([sum(each) / slots, *each])
+
+    return total(min(ends.values(), default=None)), total(None)
 
 
 def measure(todo: Sequence[Scored], pool: Pool, compute: Compute) -> dict[str, Pace]:

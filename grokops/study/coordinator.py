@@ -24,7 +24,7 @@ _LONG_STUDY_STEPS = 100_000  # below this, timing a study would take much of its
 class Progress:
     active: list[Scored]
     standing: Standing | None  # of a study, with its later stages guessed
-    seconds_left: float | None
+    seconds_left: timing.Span | None
 
 
 Watcher = Callable[[Progress], None]

@@ -7,7 +7,6 @@ from statistics import fmean
 from grokops.execution.gaps import steps_to_replay
 from grokops.execution.timing import Pace, steps_left
 from grokops.execution.wants import Scored
-from grokops.specs.naming import arm
 from grokops.study.standing import Standing
 
 # Measured: a metric's row with its index in SQLite, and what a model holds beside its weights.
@@ -38,17 +37,17 @@ def with_replays(standing: Standing) -> list[Scored]:
 
 
 def typical_ends(standing: Standing) -> dict[str, float]:
-    """For each arm in which a run has ended, the mean step at which its runs do. The quickest end
-    first, so one that has already gone further counts as well."""
+    """For each shape of which a run has ended, the mean step at which its runs do. The quickest
+    end first, so one that has already gone further counts as well."""
     started = defaultdict(list)
     for scored in standing.runs.values():
-        started[arm(scored.target.spec)].append(scored)
+        started[scored.target.shape].append(scored)
     ends = {}
-    for name, runs in started.items():
+    for shape, runs in started.items():
         if ended := [scored.outcome.steps for scored in runs if scored.finished]:
             mean = fmean(ended)
             beyond = [s for s in runs if not s.finished and s.outcome.steps > mean]
-            ends[name] = fmean(ended + [s.outcome.steps + steps_left(s, mean) for s in beyond])
+            ends[shape] = fmean(ended + [s.outcome.steps + steps_left(s, mean) for s in beyond])
     return ends
 
 
