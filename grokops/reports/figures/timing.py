@@ -54,6 +54,6 @@ def collapse_and_grok(arms: list[Arm]) -> Plot:
     axes.set(xlabel="collapse step", ylabel="grok step")
     plain_ticks(axes.xaxis)
     plain_ticks(axes.yaxis)
-    missing = f" Not shown: {uncollapsed} run(s) that never collapsed." if uncollapsed else ""
+    missing = f" Not shown: {uncollapsed} run(s) with no collapse step." if uncollapsed else ""
     caption = f"Grok step against collapse step; the height above the line is the lag.{missing}"
     return Plot("collapse", caption, figure)
