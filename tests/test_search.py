@@ -68,14 +68,26 @@ def waiting(**changes):
 
 def test_time_left_goes_by_each_shapes_end_and_pace():
     plain, own = waiting(), waiting(regularizer={"start": 0})
-    ends = {plain.target.shape: 1000, own.target.shape: 100}
+    ends = {plain.target.regime: 1000, own.target.regime: 100}
     paces = {plain.target.shape: 1, own.target.shape: 3}
     assert timing.seconds_left([plain, *[own] * 10], ends, paces, slots=2) == (2000, 2000)
     assert timing.seconds_left([plain, own], ends, paces, slots=8) == (1000, 1000)
 
 
-@pytest.mark.parametrize("untried", [{}, {"regularizer": {"start": 0}, "model": {"width": 24}}])
-def test_time_left_reaches_to_the_budget_for_an_arm_or_size_of_which_no_run_has_ended(untried):
-    own = waiting(regularizer={"start": 0})
-    ends, paces = {own.target.shape: 100}, {own.target.shape: 1}
-    assert timing.seconds_left([own, waiting(**untried)], ends, paces, slots=1) == (200, 10_100)
+@pytest.mark.parametrize(
+    ("other", "longest"),
+    [
+        ({"regularizer": None}, 10_100),
+        ({"model": {"width": 24}}, 10_100),
+        ({"optimizer": {"weight_decay": 0.001}}, 10_100),
+        ({"optimizer": {"lr": 1e-5}}, 10_100),
+        ({"seed": 7}, 200),
+        ({"regularizer": {"start": 0, "d_star": 1}}, 200),
+    ],
+)
+def test_time_left_reaches_to_the_budget_for_a_regime_in_which_no_run_has_ended(other, longest):
+    method = {"regularizer": {"start": 0}}
+    own = waiting(**method)
+    ends, paces = {own.target.regime: 100}, {own.target.shape: 1}
+    todo = [own, waiting(**method | other)]
+    assert timing.seconds_left(todo, ends, paces, slots=1) == (200, longest)

@@ -41,15 +41,15 @@ def seconds_left(
     todo: Sequence[Scored], ends: dict[str, float], paces: dict[str, float], slots: int
 ) -> Span | None:
     """`paces` has the seconds a step of each shape trained so far, which stand in for the others.
-    Their `ends` cannot, as a baseline may take fifty times as long as a method: a shape without
-    one ends between the earliest and its budget."""
+    The regimes' `ends` cannot, as a baseline may take fifty times as long as a method: a regime
+    without one ends between the earliest and its budget."""
     if not (paces and slots):
         return None
     usual = fmean(paces.values())
 
     def total(unknown: float | None) -> float:
         each = [
-            steps_left(s, ends.get(s.target.shape, unknown)) * paces.get(s.target.shape, usual)
+            steps_left(s, ends.get(s.target.regime, unknown)) * paces.get(s.target.shape, usual)
             for s in todo
         ]
         return max([sum(each) / slots, *each])

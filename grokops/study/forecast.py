@@ -37,17 +37,17 @@ def with_replays(standing: Standing) -> list[Scored]:
 
 
 def typical_ends(standing: Standing) -> dict[str, float]:
-    """For each shape of which a run has ended, the mean step at which its runs do. The quickest
+    """For each regime in which a run has ended, the mean step at which its runs do. The quickest
     end first, so one that has already gone further counts as well."""
     started = defaultdict(list)
     for scored in standing.runs.values():
-        started[scored.target.shape].append(scored)
+        started[scored.target.regime].append(scored)
     ends = {}
-    for shape, runs in started.items():
+    for regime, runs in started.items():
         if ended := [scored.outcome.steps for scored in runs if scored.finished]:
             mean = fmean(ended)
             beyond = [s for s in runs if not s.finished and s.outcome.steps > mean]
-            ends[shape] = fmean(ended + [s.outcome.steps + steps_left(s, mean) for s in beyond])
+            ends[regime] = fmean(ended + [s.outcome.steps + steps_left(s, mean) for s in beyond])
     return ends
 
 

@@ -56,6 +56,11 @@ class Target:
         data = [spec.task.sizes, spec.task.shape, spec.optimizer.batch_size]
         return digest([data, spec.model, spec.loss, spec.optimizer.kind, arm(spec)])
 
+    @functools.cached_property
+    def regime(self) -> str:
+        """Shared by the runs that may be expected to need about as many steps."""
+        return digest([self.shape, self.spec.task.short_name, self.spec.optimizer])
+
 
 def checkpoint_name(label: str, step: int) -> str:
     return f"checkpoints/{label}-{step}.safetensors"
