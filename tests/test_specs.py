@@ -183,3 +183,17 @@ def test_one_override_gives_the_mlps_runs_at_the_default_decay():
     default = "758584ac85b07bdf"  # model.kind=mlp task.name=add, as stores have it
     assert default not in runs_of("collapse")
     assert default in runs_of("collapse", overrides={"run.optimizer.weight_decay": 0.1})
+
+
+def test_the_perm_transformers_study_uses_the_fitted_size():
+    same_runs = {"run.steps": 80_000, "seeds": [20, 21]}
+    fitted = runs_of("calibrate-perm", stages=["128x256"])
+    assert len(fitted) == 2
+    assert fitted < runs_of("transformer-perm", overrides=same_runs, paper=True)
+
+
+def test_two_overrides_give_the_perm_transformers_runs_at_the_default_size():
+    defaults = {"cb70eb2aa10ce8fc", "801241c99b543c8a"}  # seed 0's, as stores have them
+    size = {"run.model.width": 64, "run.model.feedforward": 128}
+    assert defaults.isdisjoint(runs_of("transformer-perm", paper=True))
+    assert defaults < runs_of("transformer-perm", overrides=size, paper=True)
