@@ -89,6 +89,13 @@ def test_unfinished_and_winnerless_studies_say_so(store, study_file, tmp_path):
     assert "(winner)" not in text
 
 
+def test_a_seed_that_has_not_run_bounds_the_mean_but_gives_no_spread(store, study_file, tmp_path):
+    lab.study(study_file, store, overrides={"run.steps": 8, "seeds": [1]})
+    with pytest.raises(KeyboardInterrupt):
+        lab.study(study_file, store, lab.Inline(interrupt_after=0), overrides={"run.steps": 8})
+    assert "| ≥ 4 | 0/2 (1 unfinished) |" in report(store, tmp_path, **{"run.steps": 8})[1]
+
+
 def test_grids_pairs_and_rankings_with_names_that_stay_text(store, study_file, tmp_path):
     stages = f"""
         [[stages]]

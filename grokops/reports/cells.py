@@ -3,7 +3,6 @@
 from grokops.execution.wants import Scored
 from grokops.reports import statistics
 from grokops.reports.inference import Estimate
-from grokops.reports.statistics import Sample
 from grokops.specs.study import PaperFigure
 from grokops.study.stages import Trial
 
@@ -14,10 +13,13 @@ def count(value: float) -> str:
     return f"{value:,.0f}"
 
 
-def mean_and_sd(sample: Sample) -> str:
+def mean_and_sd(trial: Trial, event: str = "grok_step") -> str:
+    """No spread while a run counts only as far as it got: that would describe the scheduler."""
+    sample = statistics.steps(trial, event)
     if not sample.values.any() and not sample.exact:
         return NONE
-    spread = "" if sample.sd is None else f" ± {count(sample.sd)}"
+    settled = (sample.grokked | [scored.finished for scored in trial.runs]).all()
+    spread = f" ± {count(sample.sd)}" if settled and sample.sd is not None else ""
     return f"{'' if sample.exact else '≥ '}{count(sample.mean)}{spread}"
 
 

@@ -135,7 +135,7 @@ def _summary(
         name=" ".join(part for part in name if part),
         tags={
             "stage": stage,
-            "steps": cells.mean_and_sd(sample),
+            "steps": cells.mean_and_sd(trial),
             "k/n": f"{trial.crossed}/{count}",
             **{key.lower(): text for key, text in comparison(reference, trial).items()},
             "result": result,

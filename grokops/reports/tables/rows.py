@@ -1,6 +1,6 @@
 """A trial as a row, beside the paper's figure for it."""
 
-from grokops.reports import cells, inference, statistics
+from grokops.reports import cells, inference
 from grokops.specs.dotted import flatten
 from grokops.specs.naming import parameters
 from grokops.specs.study import PaperFigure
@@ -33,10 +33,8 @@ def trial_row(
     validated, failed = trial.configuration.spec.task.validation_fraction, trial.state == "FAIL"
     return {
         "Configuration": name,
-        "Validation step": cells.mean_and_sd(statistics.steps(trial, "validation_step"))
-        if validated
-        else cells.NONE,
-        "Grok step": cells.NONE if failed else cells.mean_and_sd(statistics.steps(trial)),
+        "Validation step": cells.mean_and_sd(trial, "validation_step") if validated else cells.NONE,
+        "Grok step": cells.NONE if failed else cells.mean_and_sd(trial),
         "Grokked": cells.grokked(trial),
         **comparison(reference, trial),
         "Paper": cells.paper(figure),
