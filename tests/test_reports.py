@@ -96,6 +96,20 @@ def test_a_seed_that_has_not_run_bounds_the_mean_but_gives_no_spread(store, stud
     assert "| ≥ 4 | 0/2 (1 unfinished) |" in report(store, tmp_path, **{"run.steps": 8})[1]
 
 
+def test_a_pair_on_the_studys_own_baseline_lists_it_once(store, study_file, tmp_path):
+    stage = """
+        [[stages]]
+        name = "pair"
+        paired = true
+        set.regularizer = { start = 15, lambda_max = 0.1 }
+        grid.regularizer.ramp = [10]
+        """
+    study_file.write_text(lab.BASE + stage)
+    lab.study(study_file, store)
+    table = report(store, tmp_path, study_file)[1].split("## Collapse and lag")[1].split("##")[0]
+    assert (table.count("| baseline |"), table.count("| geomdr ")) == (1, 1)
+
+
 def test_grids_pairs_and_rankings_with_names_that_stay_text(store, study_file, tmp_path):
     stages = f"""
         [[stages]]

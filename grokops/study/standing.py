@@ -114,9 +114,11 @@ class Standing:
 
     @property
     def featured(self) -> list[Trial]:
-        """The baselines, and the winners of the study and of its confirmation."""
+        """The baselines, and the winners of the study and of its confirmation, each once."""
         trials = [self.baseline, self.winner, self.fresh_baseline, *self.confirmation.values()]
-        return [t for trial in trials if trial for t in (trial, trial.plain) if t]
+        every = (t for trial in trials if trial for t in (trial, trial.plain) if t)
+        by_runs = {tuple((s.target.hash, s.target.spec.steps) for s in t.runs): t for t in every}
+        return list(by_runs.values())
 
     def groups(self) -> Iterator[tuple[str, Trial]]:
         """Every trial, under its stage's name or `baseline`; on fresh seeds, after `confirm`."""
