@@ -110,6 +110,21 @@ def test_a_pair_on_the_studys_own_baseline_lists_it_once(store, study_file, tmp_
     assert (table.count("| baseline |"), table.count("| geomdr ")) == (1, 1)
 
 
+def test_the_lead_says_which_pair_it_is_about(store, study_file, tmp_path):
+    stage = """
+        [[stages]]
+        name = "size"
+        paired = true
+        set.regularizer = { start = 15, lambda_max = 0.1, ramp = 10 }
+        grid.model.feedforward = [16, 32]
+        """
+    study_file.write_text(lab.BASE + stage)
+    trials = lab.study(study_file, store).to_dict()["stages"][0]["trials"]
+    size = (16, 32)[min(range(2), key=lambda index: trials[index]["value"])]
+    lead = report(store, tmp_path, study_file)[1].split("## ")[0]
+    assert f"That is at feedforward={size}, one of 2 settings that stage size runs in" in lead
+
+
 def test_grids_pairs_and_rankings_with_names_that_stay_text(store, study_file, tmp_path):
     stages = f"""
         [[stages]]

@@ -3,6 +3,7 @@
 from grokops.reports import cells, inference, statistics
 from grokops.reports.inference import SpeedUp
 from grokops.specs import limits
+from grokops.specs.naming import settings_label
 from grokops.specs.study import PAPER_STAGE
 from grokops.study.stages import Trial
 from grokops.study.standing import Standing
@@ -57,7 +58,7 @@ def _takes(trial: Trial, reference: Trial | None) -> str:
 
 
 def findings(standing: Standing) -> list[str]:
-    """The two or three sentences that a report opens with."""
+    """The few sentences that a report opens with."""
     winner, baseline = standing.winner, standing.baseline
     if winner is None:
         return _without_winner(standing, baseline)
@@ -73,6 +74,11 @@ def findings(standing: Standing) -> list[str]:
         other = fresh.plain or standing.fresh_baseline
         judged = against(other, fresh) or f"it {_takes(fresh, other)}"
         sentences.append(f"On {len(fresh.runs)} fresh seeds, {judged}.")
+    if stage.spec.paired and len(stage.trials) > 1:  # the label omits what the baseline shares
+        sentences.append(
+            f"That is at {settings_label(winner.configuration.params)}, one of "
+            f"{len(stage.trials)} settings that stage {stage.spec.name} runs in pairs."
+        )
     return sentences
 
 
