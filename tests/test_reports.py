@@ -3,6 +3,7 @@ import io
 
 import pandas as pd
 import pytest
+from matplotlib.axes import Axes
 from matplotlib.image import imread
 from scipy import stats
 
@@ -123,6 +124,26 @@ def test_the_lead_says_which_pair_it_is_about(store, study_file, tmp_path):
     size = (16, 32)[min(range(2), key=lambda index: trials[index]["value"])]
     lead = report(store, tmp_path, study_file)[1].split("## ")[0]
     assert f"That is at feedforward={size}, one of 2 settings that stage size runs in" in lead
+
+
+def test_a_title_holds_only_what_all_trials_share(store, study_file, tmp_path, monkeypatch):
+    study_file.write_text("""
+        name = "sizes"
+        seeds = [0]
+        [run]
+        steps = 2
+        task = { name = "add", modulus = 7 }
+        model = { kind = "mlp", width = 16 }
+        [[stages]]
+        name = "width"
+        set.optimizer.lr = 0.5
+        grid.model.width = [8, 16]
+        """)
+    lab.study(study_file, store)
+    titles = []
+    monkeypatch.setattr(Axes, "set_title", lambda _, title, **__: titles.append(title))
+    report(store, tmp_path, study_file)
+    assert "By width, at lr=0.5" in titles  # an MLP's feedforward follows its width
 
 
 def test_grids_pairs_and_rankings_with_names_that_stay_text(store, study_file, tmp_path):

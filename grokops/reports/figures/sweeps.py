@@ -38,7 +38,13 @@ def _title(standing: Standing, stage: Stage) -> str:
     """What is swept, and at which setting."""
     spec, swept = stage.trials[0].spec, tuple(stage.spec.axes)
     fixed = differences(spec, parameters(standing.record.baseline.spec))
-    held = {k: v for k, v in fixed.items() if not k.startswith((*swept, "regularizer.source"))}
+    every = [parameters(trial.spec) for trial in stage.trials]  # a default may follow a swept key
+    held = {
+        key: value
+        for key, value in fixed.items()
+        if not key.startswith((*swept, "regularizer.source"))
+        and all(own.get(key) == value for own in every)
+    }
     one_method = spec.regularizer and "regularizer.kind" not in swept
     setting = f"{arm(spec) if one_method else ''} {settings_label(held)}".strip()
     return f"By {' and '.join(map(short_key, swept))}{f', at {setting}' if setting else ''}"
