@@ -1,6 +1,8 @@
 # Every target sets up .venv when it needs to. ARGS goes to the command, as in:
 #     make study-transformer-div ARGS="--paper --workers 4"
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= $(if $(shell python$(VERSION) -c 'print(1)' 2>/dev/null),python$(VERSION),python3)
+IS_VERSION := -c 'import sys; sys.exit("%d.%d" % sys.version_info[:2] != "$(VERSION)")'
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 STUDIES := $(addprefix study-,$(basename $(notdir $(wildcard studies/*.toml))))
@@ -16,13 +18,24 @@ help:
 	@echo "make ui            MLflow on ./mlruns"
 	@echo "make test, test-faults, lint, bench, gpu-check, docs"
 
-.venv/installed: pyproject.toml setup.py constraints.txt $(wildcard grokops/training/engines/native/src/*)
+# A .venv of another Python is made anew, but only once there is a Python to make it with.
+ifneq ($(shell $(BIN)/python $(IS_VERSION) 2>/dev/null && echo fits),fits)
+.PHONY: .venv/created
+endif
+.venv/created:
+	@$(BIN)/python $(IS_VERSION) 2>/dev/null || { \
+		$(PYTHON) $(IS_VERSION) 2>/dev/null || { \
+			echo "grokops needs Python $(VERSION), and $(PYTHON) is not that. Install it, or name it: make PYTHON=/path/to/python$(VERSION)" >&2; \
+			exit 1; }; \
+		$(PYTHON) -m venv --clear .venv; }
+	@touch $@
+
+.venv/installed: .venv/created pyproject.toml setup.py constraints.txt $(wildcard grokops/training/engines/native/src/*)
 	@echo "Setting up .venv and compiling the native engine; this takes a few minutes." >&2
-	@test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	@$(PIP) --editable . >&2
 	@touch $@
 
-.venv/dev-installed: pyproject.toml constraints.txt | .venv/installed
+.venv/dev-installed: .venv/created pyproject.toml constraints.txt | .venv/installed
 	@$(PIP) $$($(BIN)/python -c 'import tomllib; \
 		extras = tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]; \
 		print(*extras["dask"], *extras["dev"])') >&2
@@ -59,7 +72,8 @@ lint: .venv/dev-installed
 bench: .venv/dev-installed
 	@$(BIN)/python -m benchmarks $(BENCHMARKS)
 
-# Installs nothing: PYTHON needs only torch, NumPy and pydantic.
+# Installs nothing: PYTHON, 3.12 or later, needs only torch, NumPy and pydantic.
+gpu-check: PYTHON = python3
 gpu-check:
 	@$(PYTHON) -m benchmarks.gpu
 

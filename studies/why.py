@@ -34,7 +34,7 @@ class Run:
     curve: pd.DataFrame  # by step, up to the grok step
     grokked: bool
 
-    def first(self, holds: "pd.Series[bool]") -> int | None:
+    def first(self, holds: pd.Series[bool]) -> int | None:
         return int(self.curve.index[holds][0]) if holds.any() else None
 
     def times(self) -> dict[str, int | None]:

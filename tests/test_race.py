@@ -38,7 +38,7 @@ def test_the_race_is_won_by_the_exhaustive_winner_in_any_order_of_work(data, see
     while True:
         trials = race(
             [
-                Trial(c, tuple(map(scored, g, r)))
+                Trial(c, tuple(map(scored, g, r, strict=False)))
                 for c, g, r in zip(named, truth, reached, strict=True)
             ]
         )

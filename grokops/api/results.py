@@ -42,7 +42,7 @@ class RunResult:
         return run_document(self._scored) | {"model_uri": self.model_uri}
 
     @functools.cached_property
-    def curve(self) -> "pd.DataFrame":
+    def curve(self) -> pd.DataFrame:
         """A row an evaluation."""
         from grokops.reports.frames import curve_frame
 
@@ -67,7 +67,7 @@ class RunResult:
         return found | ({"last": history.step} if self._run.checkpoint(history.step) else {})
 
     @undisturbed()
-    def model(self, checkpoint: str | int = "last", *, trust: bool = False) -> "nn.Module":
+    def model(self, checkpoint: str | int = "last", *, trust: bool = False) -> nn.Module:
         """The model at a checkpoint's name, or at any step, in evaluation mode.
 
         `end` is where the run ends under this spec. `last` lies beyond it if the run has also been
@@ -105,7 +105,7 @@ class RunResult:
         return found
 
     @functools.cached_property
-    def data(self) -> "dict[str, tuple[Tensor, Tensor]]":
+    def data(self) -> dict[str, tuple[Tensor, Tensor]]:
         """(inputs, labels) under `train`, `test` and, if there is one, `val`."""
         import torch
 
@@ -133,21 +133,21 @@ class StudyResult:
         return study_document(self._standing) | {"comparison_url": self.comparison_url}
 
     @functools.cached_property
-    def runs(self) -> "pd.DataFrame":
+    def runs(self) -> pd.DataFrame:
         """A row for each distinct run: outcomes, then its spec under dotted keys."""
         from grokops.reports.frames import runs_frame
 
         return runs_frame(self._standing)
 
     @functools.cached_property
-    def trials(self) -> "pd.DataFrame":
+    def trials(self) -> pd.DataFrame:
         """A row for each trial."""
         from grokops.reports.frames import trials_frame
 
         return trials_frame(self._standing)
 
     @functools.cached_property
-    def curves(self) -> "pd.DataFrame":
+    def curves(self) -> pd.DataFrame:
         """A row for each evaluation of each run; `run_id` joins it to `runs`."""
         from grokops.reports.frames import curves_frame
 

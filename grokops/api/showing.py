@@ -22,7 +22,7 @@ class Links:
     page: str | None
 
     @classmethod
-    def of(cls, store: Store, standing: Standing) -> "Links":
+    def of(cls, store: Store, standing: Standing) -> Links:
         return cls(comparison_url(store, standing), page_url(store, standing.record.label))
 
 

@@ -74,7 +74,7 @@ def _check_ours(folder: Path) -> None:
         try:
             if (folder / name).exists():
                 parse((folder / name).read_bytes())
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise InputError(f"{folder / name} is not an archive's; use another folder") from None
 
 

@@ -22,7 +22,7 @@ class Output:
         self._stream, self._as_json = stream, as_json
 
     def finish(
-        self, document: dict[str, Any], view: Iterable["RenderableType"], failed: bool = False
+        self, document: dict[str, Any], view: Iterable[RenderableType], failed: bool = False
     ) -> None:
         if self._as_json:
             print(json.dumps(document, indent=2, allow_nan=False), file=self._stream, flush=True)

@@ -17,7 +17,7 @@ from grokops.tracking.traces import write_trace
 from grokops.training.jobs import Arrays, Failure, Inspection, Job
 
 log = logging.getLogger("grokops")
-Errand = Generator[Job | Inspection, Results, None]  # is sent each job's results
+Errand = Generator[Job | Inspection, Results]  # is sent each job's results
 
 
 def fill_in(scored_runs: Iterable[Scored], pool: Pool, between: Callable[[], None]) -> None:

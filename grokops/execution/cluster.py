@@ -18,7 +18,7 @@ _WATCH_SECONDS = 5
 def _checked_work() -> Callable[[str, bytes | None], Results | str]:
     # Nested, so that it travels as code; and the job travels as bytes. Both then reach a worker
     # whose grokops is another version, or missing, which can say so in place of crashing.
-    def grokops_segment(expected: str, job: bytes | None) -> "Results | str":
+    def grokops_segment(expected: str, job: bytes | None) -> Results | str:
         try:
             from grokops import version
         except ImportError:

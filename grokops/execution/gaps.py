@@ -34,7 +34,7 @@ class Gaps:
     known: dict[str, Readings]
 
     @classmethod
-    def of(cls, scored: Scored, run: StoredRun) -> "Gaps":
+    def of(cls, scored: Scored, run: StoredRun) -> Gaps:
         spec, every = scored.target.spec, scored.target.spec.trace.every
         # A run that diverged has no sound weights beyond its last evaluation.
         sound = int(run.curve["step"][-1]) if run.history.diverged else run.history.step

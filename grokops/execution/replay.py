@@ -104,7 +104,7 @@ class Replay:
         kept = self.run.checkpoint(self.state.step)
         measured = stored.columns.keys() - {"seconds"}
         pairs: list[tuple[Any, Any]] = [(result.curve[key], stored[key]) for key in measured]
-        checked = stored["step"].max(initial=-1)
+        checked = int(stored["step"].max(initial=-1))
         if kept and kept.state:
             pairs += [(a, self.state.weights[name]) for name, a in kept.state.weights.items()]
             checked = self.state.step

@@ -73,7 +73,7 @@ class Scheduler:
             group = self._batch(queue, free)
             queue = [want for want in queue if not any(want is taken for taken in group)]
             flights = [self._begin(want) for want in group]
-            segments = tuple(map(_segment, group, flights))
+            segments = tuple(map(_segment, group, flights, strict=False))
             # Short at first, so that there is soon something to show.
             self._jobs += 1
             seconds = SEGMENT_SECONDS / (5 if self._jobs <= self.pool.slots else 1)

@@ -44,7 +44,7 @@ class Session:
         self._met: dict[str, StoredRun] = {}
         self._unmirrored: dict[str, StoredRun] = {}
 
-    def __enter__(self) -> "Session":
+    def __enter__(self) -> Session:
         self._stop_runs()
         mend_versions(self.runs)
         self._interrupts.hold()

@@ -18,7 +18,7 @@ class Scored:
     outcome: Outcome
 
     @classmethod
-    def of(cls, target: Target, run: StoredRun | None) -> "Scored":
+    def of(cls, target: Target, run: StoredRun | None) -> Scored:
         return cls(target, run, run.outcome(target.spec) if run else _NOT_STARTED)
 
     @property

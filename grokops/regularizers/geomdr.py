@@ -38,7 +38,7 @@ def geomdr_penalty(hidden: Tensor, d_star: int, *, normalize: bool = False) -> T
         raise ValueError(f"d_star = {d_star} must be from 0 to below the width, {hidden.shape[-1]}")
     rows = hidden.flatten(0, -2).to(torch.promote_types(hidden.dtype, torch.float32))
     with torch.autocast(hidden.device.type, enabled=False):
-        penalty: Tensor = _TailVariance.apply(rows, d_star, normalize)  # type: ignore[no-untyped-call]
+        penalty: Tensor = _TailVariance.apply(rows, d_star, normalize)
     return penalty
 
 

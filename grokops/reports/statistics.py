@@ -18,7 +18,7 @@ class Sample:
     grokked: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, values: Sequence[float], grokked: Sequence[bool]) -> "Sample":
+    def of(cls, values: Sequence[float], grokked: Sequence[bool]) -> Sample:
         return cls(np.array(values, np.float64), np.array(grokked, np.bool_))
 
     @property

@@ -1,7 +1,7 @@
 """The base of every spec section, and the number types that sections share."""
 
 from collections.abc import Callable, Hashable
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -26,9 +26,6 @@ def is_stored(info: ValidationInfo) -> bool:
     return info.context == STORED
 
 
-Content = TypeVar("Content")
-
-
 class Files:
     """Validation context for one command: each file is read once, so that saving it meanwhile
     cannot mix two versions in one study."""
@@ -37,7 +34,9 @@ class Files:
         self.contents: dict[Hashable, Any] = {}
 
 
-def read_once(info: ValidationInfo, read: Callable[..., Content], *arguments: Hashable) -> Content:
+def read_once[Content](
+    info: ValidationInfo, read: Callable[..., Content], *arguments: Hashable
+) -> Content:
     known = info.context.contents if isinstance(info.context, Files) else {}
     if (read, arguments) not in known:
         known[read, arguments] = read(*arguments)

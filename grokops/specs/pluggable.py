@@ -4,7 +4,7 @@ import functools
 import importlib
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import JsonValue, ValidationInfo, model_validator
 
@@ -15,10 +15,8 @@ from grokops.specs.plugins import is_trusted, neighbours_of, plugin_class, read_
 from grokops.specs.registries import REGISTRIES, BuiltIn, Registry
 from grokops.specs.validation import validate
 
-Plugin = TypeVar("Plugin")
 
-
-class Pluggable(Section, Generic[Plugin]):
+class Pluggable[Plugin](Section):
     REGISTRY: ClassVar[Registry]
     if TYPE_CHECKING:  # each section declares them last, as labels follow the order of keys
         params: dict[str, JsonValue] = {}

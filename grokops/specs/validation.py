@@ -1,7 +1,7 @@
 """Validation errors as lines that name the key, the value and what is allowed."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -10,10 +10,8 @@ from grokops.errors import InputError
 from grokops.specs.base import Files, Refusal
 from grokops.specs.suggestions import suggestion
 
-Validated = TypeVar("Validated", bound=BaseModel)
 
-
-def validate(
+def validate[Validated: BaseModel](
     model: type[Validated],
     document: Mapping[str, Any],
     prefix: str = "",

@@ -105,7 +105,7 @@ def _holds(record: StudyRecord, key: str, value: object) -> bool:
     try:
         stored = record.study.model_dump(mode="json")
         return StudySpec.model_validate(override(stored, {key: value})) == record.study
-    except (InputError, ValidationError):
+    except InputError, ValidationError:
         return False
 
 

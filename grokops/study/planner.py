@@ -98,7 +98,7 @@ class Planner:
             values += [trial.value for trial in batch]
         return scorer.stage(spec, trials + (scored(search.guesses[len(trials) :]) if guess else []))
 
-    def _search(self, spec: StageSpec, base: Document) -> "Search":
+    def _search(self, spec: StageSpec, base: Document) -> Search:
         from grokops.study.search import Search  # which loads Optuna
 
         if (key := digest([spec.name, base])) not in self._searches:

@@ -37,7 +37,7 @@ class Configuration(Frozen):
                 known[seed, plain] = Target(spec.model_copy(update={"seed": seed, "name": None}))
         return [known[seed, plain] for seed in seeds]
 
-    def rescored(self, changes: Document) -> "Configuration":
+    def rescored(self, changes: Document) -> Configuration:
         grok = validate(GrokSpec, self.spec.grok.model_dump() | changes, CRITERION)
         return Configuration.model_construct(
             params=self.params, spec=self.spec.model_copy(update={"grok": grok})
@@ -80,7 +80,7 @@ class StudyRecord(Frozen):
         tried = (configuration for stage in self.trials.values() for configuration in stage)
         return [configuration.spec for configuration in (self.baseline, *tried)]
 
-    def rescored(self, changes: Document) -> "StudyRecord":
+    def rescored(self, changes: Document) -> StudyRecord:
         """Under another grok criterion. The stages keep the configurations that they tried."""
         update = {
             "baseline": self.baseline.rescored(changes),
@@ -93,7 +93,7 @@ class StudyRecord(Frozen):
         return self.model_dump_json().encode()
 
     @classmethod
-    def decode(cls, data: bytes) -> "StudyRecord":
+    def decode(cls, data: bytes) -> StudyRecord:
         document = json.loads(data)
         check_format(document["format"], STORE_FORMAT, f"the study {document.get('label')!r}")
         return cls.model_validate(document, context=STORED)
@@ -106,7 +106,7 @@ def stored_records(store: Store, label: str | None = None) -> dict[str, StudyRec
             records[name] = StudyRecord.decode(data)
         except InputError:
             raise
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             if not store.writable:  # a writer is about to make it anew
                 message = f"the record of {name} is damaged; `grokops study` rebuilds it"
                 raise GrokopsError(message) from None

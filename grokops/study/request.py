@@ -37,7 +37,7 @@ class StudyRequest:
         paper: bool = False,
         confirm: bool = False,
         race: bool = False,
-    ) -> "StudyRequest":
+    ) -> StudyRequest:
         document, changes = read_study(study), flatten(with_names(overrides or {}))
         spec = resolve_study(document, changes, files := Files())
         if paper and not spec.paper.winner:

@@ -22,7 +22,7 @@ class Trial:
     configuration: Configuration
     runs: tuple[Scored, ...]
     pruned: bool = False
-    plain: "Trial | None" = None  # in a paired stage: the same without the regulariser
+    plain: Trial | None = None  # in a paired stage: the same without the regulariser
 
     @functools.cached_property
     def state(self) -> TrialState:
@@ -44,7 +44,7 @@ class Trial:
         """That of its first run."""
         return self.runs[0].target.spec
 
-    def compares_with(self, other: "Trial") -> bool:
+    def compares_with(self, other: Trial) -> bool:
         """Whether both learn the same examples, and are measured alike."""
         ours, theirs = ((identity(t.spec)["task"], yardstick(t.spec)) for t in (self, other))
         return ours == theirs

@@ -18,7 +18,7 @@ class Standing:
         self.record, self._lookup = record, lookup
 
     @classmethod
-    def read(cls, record: StudyRecord, runs: Runs) -> "Standing":
+    def read(cls, record: StudyRecord, runs: Runs) -> Standing:
         if (pinned := record.imported_runs) is None:
             return cls(record, runs.find)
         return cls(record, lambda target: runs.by_id.get(pinned.get(target.hash, "")))

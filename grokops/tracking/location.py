@@ -53,7 +53,7 @@ class Location:
     credentials: tuple[str, str] | None = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, folder: str | Path, tracking_uri: str | None = None) -> "Location":
+    def of(cls, folder: str | Path, tracking_uri: str | None = None) -> Location:
         root = Path(folder).expanduser().resolve()
         if root.exists() and not root.is_dir():
             raise InputError(f"store = '{folder}': is a file, not a folder")
@@ -126,7 +126,7 @@ class Location:
         if marker.exists():
             try:
                 found = json.loads(marker.read_bytes())["format"]
-            except (ValueError, KeyError, TypeError):
+            except ValueError, KeyError, TypeError:
                 raise GrokopsError(f'{marker} is damaged; it held {{"format": N}}') from None
             check_format(found, STORE_FORMAT, f"the store {self.folder}")
 

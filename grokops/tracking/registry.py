@@ -220,7 +220,7 @@ class RegisteredModel:
         _describe(self.store, entity, version, run)
         return version
 
-    def hand_over(self, heir: "RegisteredModel", runs: Mapping[str, StoredRun]) -> None:
+    def hand_over(self, heir: RegisteredModel, runs: Mapping[str, StoredRun]) -> None:
         """Copy these runs' versions to `heir`, and move their aliases there."""
         for version in self._versions.values():
             if run := runs.get(version.run_id):

@@ -64,11 +64,11 @@ class Snapshot:
     spectra: Spectra = field(default_factory=dict)
     state: State | None = None
 
-    def noting(self, **changes: object) -> "Snapshot":
+    def noting(self, **changes: object) -> Snapshot:
         history = dataclasses.replace(self.history, **changes)  # type: ignore[arg-type]
         return dataclasses.replace(self, history=history)
 
-    def after(self, advance: Advance) -> "Snapshot":
+    def after(self, advance: Advance) -> Snapshot:
         """This snapshot, and then a segment."""
         past, rows = self.history, advance.curve
         if rows:  # a segment's clock starts at zero
@@ -92,7 +92,7 @@ class Snapshot:
             endings=(*past.endings, *advance.endings),
         )
 
-    def rewound(self, state: State, seconds: float) -> "Snapshot":
+    def rewound(self, state: State, seconds: float) -> Snapshot:
         """This run as it was at the earlier `state`."""
         step, past = state.step, self.history
         spectra = {at: values for at, values in self.spectra.items() if at <= step}
@@ -131,7 +131,7 @@ class Snapshot:
         return seal(arrays, _HISTORY.dump_json(self.history).decode())
 
     @classmethod
-    def decode(cls, data: bytes) -> "Snapshot":
+    def decode(cls, data: bytes) -> Snapshot:
         arrays, text = unseal(data)
         history = _HISTORY.validate_json(text)
 

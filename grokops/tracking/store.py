@@ -6,7 +6,6 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
 from mlflow import MlflowClient
@@ -21,11 +20,10 @@ from grokops.tracking.identity import EXPERIMENT, ROLE, hidden, identity, protec
 from grokops.tracking.location import Location, folder_name
 
 log = logging.getLogger("grokops")
-Item = TypeVar("Item")
 _SHARING = "run `mlflow server` with --artifacts-destination, and give its http:// address"
 
 
-def all_pages(search: Callable[[str | None], PagedList[Item]]) -> Iterator[Item]:
+def all_pages[Item](search: Callable[[str | None], PagedList[Item]]) -> Iterator[Item]:
     token = None
     while True:
         page = search(token)

@@ -99,7 +99,7 @@ def spectra(arms: list[Arm]) -> Plot:
         steps, values = np.array(list(kept)), np.array(list(kept.values()), np.float64)
         shares = values / np.maximum(values.sum(axis=1, keepdims=True), 1e-300)
         edges = np.append(
-            steps, max(scored.outcome.steps, steps[-1] + scored.target.spec.eval_every)
+            steps, max(scored.outcome.steps, int(steps[-1]) + scored.target.spec.eval_every)
         )
         ranks = np.arange(values.shape[1] + 1) + 0.5
         logs = np.log10(np.maximum(shares, 1e-30)).T
