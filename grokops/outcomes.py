@@ -1,5 +1,7 @@
 """A run's curve, and the outcomes that are pure functions of it and a criterion."""
 
+import functools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Literal
@@ -7,11 +9,13 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from grokops.checks import Checks
 from grokops.specs.changes import Condition
 from grokops.specs.run import RunSpec
 
 Status = Literal["grokked", "censored", "diverged", "failed", "unfinished"]
 Column = NDArray[np.float64]
+CROSSING = 0.99  # the accuracy at which much of the field calls a run grokked
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,7 @@ class Curve:
     """One row an evaluation: `step`, and a column a metric. NaN stands for not measured."""
 
     columns: Mapping[str, Column] = field(default_factory=dict)
+    checks: Checks = field(default_factory=Checks)  # of the grok criterion, between the rows
 
     @classmethod
     def from_rows(cls, rows: Sequence[Mapping[str, float]]) -> "Curve":
@@ -32,15 +37,32 @@ class Curve:
         return len(self["step"])
 
     def __add__(self, later: "Curve") -> "Curve":
+        checks = self.checks + later.checks
         if not (self and later):
-            return self or later
-        return Curve({key: np.concatenate([self[key], later[key]]) for key in self.columns})
+            return Curve((self or later).columns, checks)
+        return Curve({key: np.concatenate([self[key], later[key]]) for key in self.columns}, checks)
 
     def where(self, keep: NDArray[np.bool_]) -> "Curve":
+        """Those rows, without any checks."""
         return Curve({key: column[keep] for key, column in self.columns.items()})
 
     def until(self, step: int) -> "Curve":
-        return self.where(self["step"] <= step)
+        rows = self.where(self["step"] <= step)
+        return Curve(rows.columns, self.checks.where(self.checks.steps <= step))
+
+    @functools.cached_property
+    def all_checks(self) -> Checks:
+        """The rows count as checks too."""
+        return Checks.of_rows(self.columns) + self.checks
+
+    def accuracy_at(self, step: int, split: str) -> float | None:
+        """None unless a row or a check has measured it."""
+        found = self.all_checks.where((self.all_checks.steps == step) & self.all_checks.exact)
+        return float(found.accuracy(split)[0]) if found else None
+
+    def seconds_at(self, step: int) -> float:
+        """The training time up to a step, which may lie between two rows."""
+        return float(np.interp(step, self["step"], self["seconds"]))
 
     def first(self, condition: NDArray[np.bool_]) -> int | None:
         return int(self["step"][condition.argmax()]) if condition.any() else None
@@ -76,6 +98,9 @@ class Outcome:
     lasting_collapse_step: int | None
     lasting_lag: int | None
     crashes: int | None
+    crossing_step: int | None
+    # It was trained under another criterion, and is scored only up to the first check it lacks.
+    lacks_checks: bool
 
 
 # The outcomes that are steps or counts, and not known until they are reached.
@@ -88,19 +113,30 @@ def dimension_key(spec: RunSpec) -> str | None:
     return f"effective_dim/layer{layers - 1}" if layers else None
 
 
-def _generalised(curve: Curve, spec: RunSpec, split: str) -> NDArray[np.bool_]:
-    threshold = spec.grok.threshold
-    return (curve["train/acc"] >= threshold) & (curve[f"{split}/acc"] >= threshold)
+def judged_splits(spec: RunSpec) -> tuple[str, ...]:
+    """Those on which a run must meet the grok criterion before it ends."""
+    return ("test", "val") if spec.task.validation_fraction else ("test",)
+
+
+def _reaching(curve: Curve, train: float, test: float) -> NDArray[np.bool_]:
+    return (curve["train/acc"] >= train) & (curve["test/acc"] >= test)
 
 
 def grok_step(curve: Curve, spec: RunSpec) -> int | None:
-    """The first evaluation with train and test accuracy at the threshold."""
-    return curve.first(_generalised(curve, spec, "test"))
+    """The first of `hold` successive checks with train and test accuracy at their thresholds."""
+    return curve.all_checks.first_held(spec.grok, "test")
 
 
 def validation_step(curve: Curve, spec: RunSpec) -> int | None:
-    """The same crossing on the validation set, if the task has one."""
-    return curve.first(_generalised(curve, spec, "val")) if spec.task.validation_fraction else None
+    """The same on the validation set, if the task has one."""
+    return curve.all_checks.first_held(spec.grok, "val") if spec.task.validation_fraction else None
+
+
+def undecided_checks(curve: Curve, spec: RunSpec, reached: int) -> list[range]:
+    """The checks to make before a run that is sound up to step `reached` can be scored."""
+    end = min(reached, end_step(curve, spec))
+    checks, splits = curve.until(end).all_checks, judged_splits(spec) if curve else ()
+    return [steps for split in splits for steps in checks.undecided(spec.grok, split, end)]
 
 
 def _collapsed(curve: Curve, spec: RunSpec) -> NDArray[np.bool_]:
@@ -117,7 +153,7 @@ def collapse_step(curve: Curve, spec: RunSpec) -> int | None:
 
 def memorize_step(curve: Curve, spec: RunSpec) -> int | None:
     """The first evaluation with train accuracy at the threshold."""
-    return curve.first(curve["train/acc"] >= spec.grok.threshold)
+    return curve.first(curve["train/acc"] >= spec.grok.memorized_at)
 
 
 def condition_step(curve: Curve, condition: Condition) -> int | None:
@@ -130,20 +166,26 @@ def condition_step(curve: Curve, condition: Condition) -> int | None:
 
 
 def end_step(curve: Curve, spec: RunSpec) -> int:
-    """min(grok step + tail, budget); with a validation set, after the later crossing."""
-    crossings = [grok_step(curve, spec)]
-    if spec.task.validation_fraction:
-        crossings.append(validation_step(curve, spec))
-    last = max(spec.steps if step is None else step for step in crossings)
-    return min(last + spec.grok.tail, spec.steps)
+    """min(grok step + tail, budget), but not before the last of the successive checks. With a
+    validation set, the later of the two steps counts."""
+    grok = spec.grok
+    held = [curve.all_checks.first_held(grok, split) for split in judged_splits(spec)]
+    if grok.tail == "all" or None in held:
+        return spec.steps
+    return min(max(step or 0 for step in held) + max(grok.tail, grok.span), spec.steps)
 
 
 def milestones(curve: Curve, spec: RunSpec) -> Curve:
-    """The few rows from which the functions above give what they give for the whole curve."""
-    finders = (grok_step, validation_step, collapse_step, memorize_step)
-    found = [find(curve, spec) for find in finders]
+    """The few rows and checks from which a segment can go on as from the whole curve."""
+    found = [collapse_step(curve, spec), memorize_step(curve, spec)]
     found += [condition_step(curve, c.when) for c in spec.changes.values() if c.when]
-    return curve.where(np.isin(curve["step"], [0, *filter(None, found)]))
+    rows = curve.where(np.isin(curve["step"], [0, *filter(None, found)]))
+    checks, grok = curve.all_checks, spec.grok
+    keep = checks.steps >= checks.steps.max(initial=0) - grok.span
+    for split in judged_splits(spec):
+        if (held := checks.first_held(grok, split)) is not None:
+            keep |= (held <= checks.steps) & (checks.steps <= held + grok.span)
+    return Curve(rows.columns, checks.where(keep))
 
 
 def outcome(
@@ -160,17 +202,24 @@ def outcome(
     budget or criterion scores as if it had stopped.
     """
     end = end_step(curve, spec)
-    curve = curve.until(end)
+    undecided = undecided_checks(curve, spec, step - 1 if diverged else step)
+    if undecided:
+        step = min(steps.start for steps in undecided)
+    curve = curve.until(step if undecided else end)
     grok, collapse = grok_step(curve, spec), collapse_step(curve, spec)
     status: Status
-    if step < end and not diverged:
+    if undecided:
+        status = "unfinished"
+    elif step < end and not diverged:
         status = "failed" if failed else "unfinished"
     elif grok is not None:
         status = "grokked"
     else:
         status = "diverged" if diverged and step <= end else "censored"
-    validation, method = validation_step(curve, spec), spec.regularizer
-    crossings = [step for step in (grok, validation) if step is not None]
+    validation, criterion = validation_step(curve, spec), spec.grok
+    first_held = min((step for step in (grok, validation) if step is not None), default=math.inf)
+    starts = [method.start for method in spec.named_methods.values()]
+    generalised = _reaching(curve, criterion.train_threshold, criterion.test_threshold)
     lasting = _first_lasting(curve, _collapsed(curve, spec), spec)
     before_grok = curve if grok is None else curve.until(grok)
     final = _final(curve, min(step, end), endings, ended=status not in ("unfinished", "failed"))
@@ -181,15 +230,19 @@ def outcome(
         collapse_step=collapse,
         grok_step=grok,
         validation_step=validation,
-        sustained_step=_first_lasting(curve, _generalised(curve, spec, "test"), spec),
+        sustained_step=_first_lasting(curve, generalised, spec),
         lag=None if grok is None or collapse is None else grok - collapse,
         relapses=None if grok is None else _falls(curve["test/acc"][curve["step"] >= grok], spec),
-        grokked_before_start=method is not None and any(s <= method.start for s in crossings),
+        grokked_before_start=bool(starts) and first_held <= min(starts),
         train_accuracy=final.train_accuracy if final else None,
         test_accuracy=final.test_accuracy if final else None,
         lasting_collapse_step=lasting,
         lasting_lag=None if grok is None or lasting is None else grok - lasting,
         crashes=_falls(before_grok["train/acc"], spec) if curve else None,
+        crossing_step=curve.first(
+            _reaching(curve, min(CROSSING, criterion.train_threshold), CROSSING)
+        ),
+        lacks_checks=bool(undecided),
     )
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from grokops.outcomes import Curve, condition_step
 from grokops.specs.changes import ChangeSpec
 from grokops.specs.dotted import Document, override
-from grokops.specs.regularizer import RegularizerSpec
+from grokops.specs.regularizer import RegularizerSpec, method_column
 from grokops.specs.run import RunSpec
-from grokops.specs.schedules import learning_rate
+from grokops.specs.schedules import learning_rate, strength
 
 
 def firings(spec: RunSpec, curve: Curve) -> dict[str, int]:
@@ -94,5 +94,10 @@ def as_own(prefix: Curve, spec: RunSpec) -> Curve:
     """A relative's rows, with the columns that this run has."""
     steps, phases = prefix["step"].astype(np.int64).tolist(), _phases(spec, prefix)
     own = Curve.from_rows([applied(spec, _latest(phases, step), step) for step in steps])
-    shared = {key: c for key, c in prefix.columns.items() if key not in ("lr", "weight_decay")}
-    return Curve(shared | dict(own.columns))
+    varying = ("lr", "weight_decay", "methods/")
+    columns = {key: c for key, c in prefix.columns.items() if not key.startswith(varying)}
+    for name, method in spec.methods.items():
+        penalty = method_column(name, "penalty")
+        columns[penalty] = prefix.columns.get(penalty, np.full(len(steps), np.nan))
+        columns[method_column(name, "lambda")] = np.array([strength(method, s) for s in steps])
+    return Curve(columns | dict(own.columns), prefix.checks)

@@ -8,7 +8,7 @@ from hypothesis import settings
 from grokops.reports import report
 from grokops.study.optuna_mirror import OptunaMirror
 from grokops.tracking.location import Location
-from grokops.tracking.store import writing
+from grokops.tracking.opening import writing
 from tests import lab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)

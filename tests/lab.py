@@ -19,8 +19,8 @@ import grokops
 from grokops.api.status import list_models
 from grokops.specs.files import resolve_run
 from grokops.tracking.location import Location, sqlite_uri
+from grokops.tracking.opening import reading
 from grokops.tracking.runs import Runs
-from grokops.tracking.store import reading
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"

@@ -24,8 +24,8 @@ from grokops.study.request import StudyRequest
 from grokops.tasks import splits
 from grokops.tracking import probed
 from grokops.tracking.location import Location
+from grokops.tracking.opening import reading
 from grokops.tracking.runs import Runs
-from grokops.tracking.store import reading
 from grokops.tracking.traces import read_trace
 from grokops.training import segments
 from grokops.training.engines.native.engine import NativeEngine

@@ -11,7 +11,7 @@ from grokops.execution import scheduler
 from grokops.specs import limits
 from grokops.study.record import stored_records
 from grokops.tracking.location import Location
-from grokops.tracking.store import reading
+from grokops.tracking.opening import reading
 from tests import lab
 
 

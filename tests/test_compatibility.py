@@ -12,8 +12,8 @@ from grokops.api.status import list_models
 from grokops.specs.files import resolve_run
 from grokops.tracking import sealed, snapshot
 from grokops.tracking.location import Location
+from grokops.tracking.opening import reading
 from grokops.tracking.runs import Runs
-from grokops.tracking.store import reading
 from grokops.training.engines import choice
 from tests import lab, pinned
 from tests.lab import FIXTURES

@@ -18,7 +18,7 @@ from grokops.execution import scheduler
 from grokops.tasks import splits
 from grokops.tracking.database import append_metrics
 from grokops.tracking.location import Location
-from grokops.tracking.store import writing
+from grokops.tracking.opening import writing
 from tests import lab
 from tests.lab import aliases, client_of
 

@@ -24,9 +24,9 @@ from grokops.specs.watching import ProbeSpec, TraceSpec
 from grokops.study.lookup import find_record
 from grokops.study.standing import Standing
 from grokops.tracking.location import Location, folder_name
+from grokops.tracking.opening import check_exists, writing
 from grokops.tracking.probed import readings_of
 from grokops.tracking.runs import Runs, Target
-from grokops.tracking.store import check_exists, writing
 from grokops.training.jobs import Compute
 
 

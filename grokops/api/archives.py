@@ -14,7 +14,7 @@ from grokops.reports.pages import comparison_url, present
 from grokops.specs.dotted import Document
 from grokops.study.edits import own_plugins
 from grokops.tracking.location import Location
-from grokops.tracking.store import reading, writing
+from grokops.tracking.opening import reading, writing
 from grokops.tracking.ui import note_latest
 
 log = logging.getLogger("grokops")

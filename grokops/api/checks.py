@@ -39,7 +39,7 @@ def _needs_rehearsal(spec: RunSpec) -> bool:
 
 def _parts(spec: RunSpec) -> str:
     """Equal for runs that one rehearsal speaks for."""
-    optimizer, method = spec.optimizer, spec.regularizer
+    optimizer = spec.optimizer
     stepping = [optimizer.kind, optimizer.params, optimizer.no_decay, optimizer.batch_size]
     sections = [section.model_dump(mode="json") for section in (spec.task, spec.model, spec.loss)]
     return digest(
@@ -47,6 +47,6 @@ def _parts(spec: RunSpec) -> str:
             sections,
             stepping,
             bool(optimizer.weight_decay),
-            method and [method.d_star, method.layers],
+            [[method.d_star, method.layers] for method in spec.named_methods.values()],
         ]
     )

@@ -5,6 +5,7 @@ import logging
 
 from grokops.api.checks import check_plugins
 from grokops.specs.plugins import check_helpers
+from grokops.specs.regularizer import method_section
 from grokops.specs.run import RunSpec
 from grokops.specs.task import TaskSpec
 from grokops.tasks import splits
@@ -36,9 +37,14 @@ def announce(specs: list[RunSpec], compute: Compute) -> None:
     }
     for name, at, steps in sorted(never):
         log.warning(f"changes.{name}.at = {at} is not below the budget, {steps}: it never fires.")
-    late = {(s.regularizer.start, s.steps) for s in specs if s.regularizer}
-    for start, steps in sorted(pair for pair in late if pair[0] >= pair[1]):
-        log.warning(f"regularizer.start = {start} is not below the budget, {steps}: it never acts.")
+    late = {
+        (method_section(name), method.start, spec.steps)
+        for spec in specs
+        for name, method in spec.named_methods.items()
+        if method.start >= spec.steps
+    }
+    for section, start, steps in sorted(late):
+        log.warning(f"{section}.start = {start} is not below the budget, {steps}: it never acts.")
 
 
 def _sizes(task: TaskSpec) -> str:

@@ -10,8 +10,8 @@ from grokops.study import forecast
 from grokops.study.request import StudyRequest
 from grokops.study.succession import earlier_record
 from grokops.tracking.location import Location
+from grokops.tracking.opening import exists, reading
 from grokops.tracking.runs import Runs
-from grokops.tracking.store import exists, reading
 from grokops.training.jobs import Compute
 
 

@@ -14,9 +14,10 @@ from grokops.specs.isolation import undisturbed
 from grokops.study.lookup import find_record
 from grokops.study.standing import Standing
 from grokops.tracking.location import Location
+from grokops.tracking.opening import reading
 from grokops.tracking.registry import list_versions
 from grokops.tracking.runs import Runs, Target
-from grokops.tracking.store import Store, reading
+from grokops.tracking.store import Store
 
 
 @undisturbed()

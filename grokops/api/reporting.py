@@ -11,7 +11,7 @@ from grokops.reports.tables.conclusions import headline_table, unfinished_table
 from grokops.reports.tables.table import Table
 from grokops.specs.dotted import Document
 from grokops.tracking.location import Location, folder_name
-from grokops.tracking.store import reading
+from grokops.tracking.opening import reading
 
 
 def write_files(folder: Path, files: dict[str, bytes]) -> None:

@@ -54,7 +54,7 @@ class RunResult:
         history, outcome = self._run.history, self._scored.outcome
         named = {
             "init": 0,
-            "start": self.spec.regularizer.start if self.spec.regularizer else None,
+            "start": min((m.start for m in self.spec.named_methods.values()), default=None),
             "memorize": outcome.memorize_step,
             "collapse": outcome.collapse_step,
             "grok": outcome.grok_step,

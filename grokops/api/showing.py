@@ -11,8 +11,9 @@ from grokops.study.record import stored_records
 from grokops.study.standing import Standing
 from grokops.tracking import ui
 from grokops.tracking.location import Location
+from grokops.tracking.opening import exists, reading, writing
 from grokops.tracking.runs import Runs
-from grokops.tracking.store import Store, exists, reading, writing
+from grokops.tracking.store import Store
 from grokops.tracking.views import route
 
 

@@ -13,9 +13,9 @@ from grokops.study.record import stored_records
 from grokops.study.standing import Standing
 from grokops.tracking.location import Location
 from grokops.tracking.lock import writer
+from grokops.tracking.opening import exists, reading
 from grokops.tracking.registry import list_versions
 from grokops.tracking.runs import Runs
-from grokops.tracking.store import exists, reading
 
 
 def _counts(standing: Standing) -> dict[str, int]:

@@ -23,8 +23,8 @@ from grokops.study.record import Invocation
 from grokops.study.request import StudyRequest
 from grokops.study.standing import Standing
 from grokops.tracking.location import Location
+from grokops.tracking.opening import writing
 from grokops.tracking.provenance import commit, version_tags
-from grokops.tracking.store import writing
 from grokops.tracking.ui import note_latest
 from grokops.training.devices import working_devices
 from grokops.training.jobs import Compute, EngineName

@@ -13,6 +13,7 @@ from grokops.execution.wants import Scored
 from grokops.study.record import StudyRecord
 from grokops.study.stages import Trial, race
 from grokops.study.standing import Standing
+from grokops.tracking.migration.files import in_present_format
 from grokops.tracking.probed import encode_readings, readings_of
 from grokops.tracking.runs import StoredRun
 from grokops.tracking.snapshot import Snapshot
@@ -73,7 +74,7 @@ def _check_ours(folder: Path) -> None:
     for name, parse in ((MANIFEST, Manifest.model_validate_json), (RECORD, StudyRecord.decode)):
         try:
             if (folder / name).exists():
-                parse((folder / name).read_bytes())
+                parse(in_present_format(name, (folder / name).read_bytes()))
         except ValueError, KeyError, TypeError:
             raise InputError(f"{folder / name} is not an archive's; use another folder") from None
 
@@ -108,6 +109,8 @@ def _trimmed(scored: Scored, run: StoredRun, size: Size, featured: bool) -> Snap
 
 def _grok_weights(scored: Scored, run: StoredRun) -> Snapshot | None:
     step = scored.outcome.grok_step
+    if step is None and not scored.finished:  # the checks may be holding as it is exported
+        step = max((at for label, at in run.history.checkpoints if label == "near"), default=None)
     if step is not None and (found := run.checkpoint(step)) and found.state:
         return Snapshot(state=State(step, found.state.weights)).noting(step=step)
     return None

@@ -1,6 +1,6 @@
 """A study as a zip file or folder of JSON and safetensors: its record, curves and weights.
 
-manifest.json                     {"format": 1, "grokops": version, "runs": {hash: tags}}
+manifest.json                     {"format": 2, "grokops": version, "runs": {hash: tags}}
 study.json                        the record, which holds the spec of every run
 runs/HASH/run.safetensors         the curve, spectra and, if the run is unfinished, its state
 runs/HASH/grok.safetensors        the weights of the grok step, if they were exported
@@ -15,7 +15,7 @@ MANIFEST, RECORD = "manifest.json", "study.json"
 MEMBER = re.compile(r"manifest\.json|study\.json|runs/[0-9a-f]{16}/(run|grok|probes)\.safetensors")
 
 
-ARCHIVE_FORMAT = 1
+ARCHIVE_FORMAT = 2
 CARRIED_TAGS = ("version.", "commit", "mlflow.source.git.commit")
 
 

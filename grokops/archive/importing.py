@@ -13,7 +13,6 @@ from grokops.study.standing import Standing
 from grokops.study.succession import make_way
 from grokops.tracking.mirror import mirror
 from grokops.tracking.probed import add_readings, readings_of
-from grokops.tracking.registry import mend_versions
 from grokops.tracking.runs import Runs, StoredRun
 from grokops.tracking.snapshot import Snapshot
 from grokops.tracking.store import Store
@@ -33,7 +32,6 @@ class Imported:
 def import_archive(archive: Archive, store: Store, adopt: bool, present: Presenter) -> Imported:
     label = IMPORTED + archive.record.label.removeprefix(IMPORTED)
     runs, pinned, changed = Runs(store), {}, 0
-    mend_versions(runs)
     for archived in archive.runs():
         # The same run, at an earlier or later step; never another with the same spec.
         twins = (
@@ -87,9 +85,9 @@ def _agree(one: Curve, other: Curve) -> bool:
     return np.array_equal(one["train/loss"][:shared], other["train/loss"][:shared])
 
 
-def _extent(snapshot: Snapshot) -> tuple[int, int, bool, bool]:
-    history = snapshot.history
-    return history.step, len(snapshot.curve), bool(snapshot.state), bool(history.error)
+def _extent(snapshot: Snapshot) -> tuple[int, int, bool, bool, int]:
+    history, curve = snapshot.history, snapshot.curve
+    return history.step, len(curve), bool(snapshot.state), bool(history.error), len(curve.checks)
 
 
 def _update(run: StoredRun, archived: ArchivedRun) -> bool:

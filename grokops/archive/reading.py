@@ -13,13 +13,14 @@ from grokops.archive import containers
 from grokops.archive.containers import Container
 from grokops.archive.format import ARCHIVE_FORMAT, CARRIED_TAGS, MANIFEST, MEMBER, RECORD, Manifest
 from grokops.errors import InputError
-from grokops.outcomes import Curve, outcome
+from grokops.outcomes import outcome
 from grokops.probes.readings import Readings
 from grokops.specs import limits
 from grokops.specs.run import RunSpec
 from grokops.study.record import StudyRecord
 from grokops.study.standing import Standing
 from grokops.tracking.location import check_format
+from grokops.tracking.migration.files import in_present_format
 from grokops.tracking.probed import decode_readings
 from grokops.tracking.runs import Target
 from grokops.tracking.sealed import DamagedSnapshot
@@ -57,12 +58,15 @@ class Archive:
             if not MEMBER.fullmatch(name):
                 raise ValueError(f"it holds {name!r}, which has no place in one")
         self._manifest = Manifest.model_validate_json(manifest)
-        self.record = StudyRecord.decode(file.read(RECORD))
+        self.record = StudyRecord.decode(self._read(RECORD))
         if not re.fullmatch(r"\w[\w.-]*", self.record.label):
             raise ValueError(f"{self.record.label!r} is not a study's label")
         self._targets = Standing(self.record, lambda _: None).runs
         for run in self.runs():
             _check_run(run)
+
+    def _read(self, name: str) -> bytes:
+        return in_present_format(name, self._file.read(name))
 
     def __len__(self) -> int:
         return len(self._manifest.runs)
@@ -70,7 +74,7 @@ class Archive:
     def runs(self) -> Iterator[ArchivedRun]:
         for key, tags in self._manifest.runs.items():
             snapshot, grok = (
-                Snapshot.decode(self._file.read(name)) if name in self._sizes else None
+                Snapshot.decode(self._read(name)) if name in self._sizes else None
                 for name in (f"runs/{key}/run.safetensors", f"runs/{key}/grok.safetensors")
             )
             if snapshot is None or key not in self._targets:
@@ -89,7 +93,7 @@ def _check_run(run: ArchivedRun) -> None:
         or "seconds" not in curve.columns
     ):
         raise ValueError(f"the curve of run {run.target.hash} is incomplete")
-    outcome(Curve(curve.columns), spec, run.snapshot.history.step)
+    outcome(curve, spec, run.snapshot.history.step)
     for snapshot in (run.snapshot, run.grok):
         if snapshot and snapshot.state and not _fits(snapshot.state, spec):
             raise ValueError(f"the weights of run {run.target.hash} do not fit its model")

@@ -211,7 +211,8 @@ def analyze(
         Option(
             "--probe",
             metavar="NAME",
-            help="fourier, or file.py:Class. Repeatable. Default: the run's own, else fourier.",
+            help="fourier, neighbors or file.py:Class. Repeatable. Default: the run's own, "
+            "else fourier.",
         ),
     ] = None,
     folder: Annotated[
@@ -340,6 +341,7 @@ def ui(
         from grokops.specs.dotted import parse_overrides
         from grokops.tracking import ui
         from grokops.tracking.location import Location
+        from grokops.tracking.opening import readable
 
         location = Location.of(store, tracking_uri)
         running = ui.port_in_use(location)
@@ -350,6 +352,6 @@ def ui(
         link = document["comparison_url"] or document["experiments_url"]
         to_open = link if open_browser and not json and ui.has_display() else None
         if chosen:
-            ui.serve(location, chosen, to_open)
+            ui.serve(readable(location), chosen, to_open)
         if to_open:
             webbrowser.open(to_open)

@@ -22,7 +22,12 @@ Errand = Generator[Job | Inspection, Results]  # is sent each job's results
 
 def fill_in(scored_runs: Iterable[Scored], pool: Pool, between: Callable[[], None]) -> None:
     """Whatever their specs ask for and they lack. `between` is called where it is safe to stop."""
-    waiting = [_errand(s, s.run) for s in scored_runs if s.run and s.run.curve][::-1]
+    run_errands([_errand(s, s.run) for s in scored_runs if s.run and s.run.curve], pool, between)
+
+
+def run_errands(errands: list[Errand], pool: Pool, between: Callable[[], None]) -> None:
+    """As many at a time as the pool has room for."""
+    waiting = errands[::-1]
     flights: dict[Future[Results], Errand] = {}
 
     def go_on(errand: Errand, results: Results | None) -> None:

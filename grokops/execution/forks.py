@@ -13,7 +13,7 @@ from grokops.tracking.snapshot import Snapshot, Span
 from grokops.tracking.traces import read_trace, write_trace
 from grokops.training.jobs import Arithmetic
 
-_INHERITED = ("init", "memorize", "collapse", "grok")
+_INHERITED = ("init", "memorize", "collapse", "near", "grok")
 
 
 def _shared_until(target: Target, relative: StoredRun) -> float:
@@ -36,7 +36,7 @@ def fork_points(target: Target, runs: Runs) -> list[tuple[int, StoredRun]]:
     # The plainest relative first: that is the parent a user expects to see.
     return sorted(
         points,
-        key=lambda point: (-point[0], len(point[1].spec.methods) + len(point[1].spec.changes)),
+        key=lambda point: (-point[0], len(point[1].spec.every_method) + len(point[1].spec.changes)),
     )
 
 
@@ -47,7 +47,7 @@ def fork(target: Target, runs: Runs, arithmetic: Arithmetic) -> tuple[Snapshot, 
     elsewhere than in an empty store.
     """
     for step, parent in fork_points(target, runs):
-        own = parent.history.trained_only_by(arithmetic, until=step)
+        own = parent.history.trained_only_by(arithmetic, target.spec, until=step)
         found = parent.checkpoint(step) if own else None
         whole = found and found.state and found.state.optimizer  # an archive may hold weights alone
         if found and whole:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from grokops.execution.wants import Scored
-from grokops.outcomes import Curve
+from grokops.outcomes import CROSSING, Curve
 from grokops.probes.readings import Readings
-from grokops.specs.run import GrokSpec
+from grokops.specs.grok import GrokSpec
 from grokops.specs.watching import ProbeSpec
 from grokops.tracking.probed import readings_of
 from grokops.tracking.runs import StoredRun
@@ -59,9 +59,9 @@ def last_outside_a_crash(curve: Curve, grok: GrokSpec, end: int) -> int:
     """`end`, unless an accuracy that the run had reached has fallen away by then."""
     curve = curve.until(end)
     sound = np.ones(len(curve), bool)
-    for accuracy in (curve["train/acc"], curve["test/acc"]):
-        if (accuracy[sound] >= grok.threshold).any():
-            sound &= accuracy >= min(grok.relapse_below, grok.threshold)
+    for key, threshold in (("train/acc", grok.memorized_at), ("test/acc", grok.test_threshold)):
+        if (curve[key][sound] >= min(threshold, CROSSING)).any():
+            sound &= curve[key] >= min(grok.relapse_below, threshold)
     return end if sound[-1] else int(curve["step"][sound][-1])
 
 

@@ -1,20 +1,23 @@
 """Getting back the weights of steps that were not kept, by training up to them again."""
 
 import bisect
+import dataclasses
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from grokops.checks import Checks
 from grokops.execution.pools import Pool, Results
 from grokops.execution.scheduler import SEGMENT_SECONDS
-from grokops.outcomes import Curve, milestones
+from grokops.outcomes import Curve, grok_step, milestones, undecided_checks
 from grokops.specs import limits
 from grokops.specs.run import RunSpec
 from grokops.tracking.runs import StoredRun
 from grokops.tracking.traces import read_trace
+from grokops.training.engines.choice import choose_engine
 from grokops.training.jobs import (
     Advance,
     Arithmetic,
@@ -34,6 +37,12 @@ def _is_repeatable(arithmetic: Arithmetic | None) -> bool:
     return bool(arithmetic and arithmetic.engine in ("native", "torch"))  # a GPU's bits are not
 
 
+def _still_exists(arithmetic: Arithmetic, spec: RunSpec) -> bool:
+    """Another version of torch may well round alike, so that is left to the replay to show."""
+    present = choose_engine(spec, Compute(threads=arithmetic.threads), arithmetic)
+    return (present.engine, present.revision) == (arithmetic.engine, arithmetic.revision)
+
+
 def can_replay(run: StoredRun, step: int) -> bool:
     repeatable = _is_repeatable(run.history.arithmetic_at(step))
     return repeatable and run.origin == "local" and run.kept_steps()[-1] < step
@@ -48,9 +57,12 @@ class Replay:
         self.fault: str | None = None  # why it has given up on those missing
         self.state: State | None = None
         # It must go as far as the run did, under whatever budget and criterion.
-        endless = spec.grok.model_copy(update={"tail": limits.STEPS})
+        endless = spec.grok.model_copy(update={"tail": "all"})
         self._spec = spec.model_copy(update={"steps": limits.STEPS, "grok": endless})
         self._unchecked: dict[int, Arrays] = {}
+        self.checked = -1  # the last step at which it has met what is stored
+        self.checks = Checks()  # of the grok criterion, which it has made on its way
+        self.near: dict[int, State] = {}  # the states at which those began to hold
 
     def job(self) -> Job | None:
         """None once it is done, or has given up."""
@@ -63,15 +75,18 @@ class Replay:
         stretch = next((s for s in run.history.stretches if s.start <= step < s.end), None)
         if stretch is None or not _is_repeatable(stretch.arithmetic):
             self.fault = "it was trained on a GPU, which never repeats its bits"
+        elif not _still_exists(stretch.arithmetic, self._spec):
+            self.fault = f"the {stretch.arithmetic} trained it, and no longer trains such runs"
         elif self.state is None and self._spec.model.loaded and not self._spec.model.loaded.arrays:
             self.fault = "the weights that it started from were not kept"
         if self.fault or stretch is None:
             return None
+        known = run.curve + Curve(checks=self.checks)
         goal = max([*self._unchecked, *self._in_reach(step)])
         segment = Segment(
             self._spec,
             self.state,
-            milestones(run.curve.until(step), self._spec) if self.state else Curve(),
+            milestones(known.until(step), self._spec) if self.state else Curve(),
             evaluated=self.state is not None,
             until=min(max(1, math.ceil(goal / every)) * every, stretch.end),
             begun=stretch.arithmetic,
@@ -102,7 +117,8 @@ class Replay:
         self.state, curve = result.state, self.run.curve
         stored = curve.where(curve["step"] > begun).until(self.state.step)
         kept = self.run.checkpoint(self.state.step)
-        measured = stored.columns.keys() - {"seconds"}
+        # The other columns are measured by torch, whose rounding may change while training's stays.
+        measured = [key for key in stored.columns if key.endswith(("/loss", "/acc"))]
         pairs: list[tuple[Any, Any]] = [(result.curve[key], stored[key]) for key in measured]
         checked = int(stored["step"].max(initial=-1))
         if kept and kept.state:
@@ -115,6 +131,11 @@ class Replay:
             )
             return {}
         self._unchecked |= result.trace
+        self.checked = max(self.checked, checked)
+        self.checks += result.curve.checks
+        self.near |= {
+            c.state.step: c.state for c in result.checkpoints if c.label in ("near", "grok")
+        }
         found = {
             step: self._unchecked.pop(step) for step in list(self._unchecked) if step <= checked
         }
@@ -143,12 +164,31 @@ def replay_grok_step(run: StoredRun, spec: RunSpec, step: int, pool: Pool) -> bo
         return False
     log.info(f"Replaying {run.name} for its weights at step {step:,}.")
     replay = Replay(run, spec, [step])
-    if not (replay.finish(work) and replay.state and replay.state.step == step):
+    if not (weights := replay.finish(work)):
         return False
-    latest = run.load()
-    run.keep("grok", latest.rewound(replay.state, run.curve.at(step, "seconds")))
-    run.save(latest.noting(checkpoints=tuple({*latest.history.checkpoints, ("grok", step)})))
+    run.add_checkpoint("grok", replay.near.get(step) or State(step, weights[step]))
     return True
+
+
+def replay_checks(run: StoredRun, spec: RunSpec) -> Generator[Job, Results, str | None]:
+    """Make the checks that a run trained under another criterion lacks. Returns why that cannot be
+    done, if it cannot."""
+
+    def lacking() -> set[int]:
+        sound = run.history.step - 1 if run.history.diverged else run.history.step
+        return set().union(*undecided_checks(run.curve, spec, sound))
+
+    replay = Replay(run, spec, lacking() - set(run.curve["step"].tolist()))
+    while job := replay.job():
+        if replay.accept((yield job)):
+            latest, checks = run.load(), replay.checks
+            checked = Curve(checks=checks.where(checks.steps <= replay.checked))
+            run.save(dataclasses.replace(latest, curve=latest.curve + checked))
+            replay.missing = sorted(lacking().intersection(replay.missing))
+    step = grok_step(run.curve, spec)
+    if step is not None and step in replay.near:
+        run.add_checkpoint("grok", replay.near[step])
+    return (replay.fault or "its replay left some undecided") if lacking() else None
 
 
 def kept_weights(run: StoredRun, steps: set[int]) -> Iterator[dict[int, Arrays]]:

@@ -11,14 +11,14 @@ from grokops.errors import GrokopsError
 from grokops.execution.forks import fork, inherit
 from grokops.execution.pools import Pool, Results
 from grokops.execution.wants import Want
-from grokops.outcomes import milestones
+from grokops.outcomes import grok_step, milestones
 from grokops.specs.lineage import shared_until
 from grokops.specs.run import RunSpec
 from grokops.tracking.probed import add_readings
 from grokops.tracking.runs import Runs, StoredRun, Target
 from grokops.tracking.snapshot import History, Snapshot
 from grokops.tracking.traces import write_trace
-from grokops.training.engines.choice import batch_key, batch_limit, choose_engine
+from grokops.training.engines.choice import batch_key, batch_limit, choose_engine, rounds_alike
 from grokops.training.jobs import Advance, Compute, Failure, Job, Segment, Watch
 
 log = logging.getLogger("grokops")
@@ -73,7 +73,7 @@ class Scheduler:
             group = self._batch(queue, free)
             queue = [want for want in queue if not any(want is taken for taken in group)]
             flights = [self._begin(want) for want in group]
-            segments = tuple(map(_segment, group, flights, strict=False))
+            segments = tuple(map(_segment, group, flights, strict=True))
             # Short at first, so that there is soon something to show.
             self._jobs += 1
             seconds = SEGMENT_SECONDS / (5 if self._jobs <= self.pool.slots else 1)
@@ -111,10 +111,12 @@ class Scheduler:
         # Of two that have not begun, only a plainer one goes first; else each might wait.
         if not theirs.turns < ours.turns and not relative.step and target.hash not in busy:
             return False
-        needed = choose_engine(want.scored.target.spec, self.compute)
+        spec = want.scored.target.spec
+        needed = choose_engine(spec, self.compute)
         history = run.history if run else History()
         coming = choose_engine(target.spec, self.compute, history.arithmetic_at(history.step))
-        return coming == needed and history.trained_only_by(needed, until=start)
+        alike = rounds_alike(coming, needed, spec, start)
+        return alike and history.trained_only_by(needed, spec, until=start)
 
     def _batch(self, queue: list[Want], free: int) -> list[Want]:
         spec = queue[0].scored.target.spec
@@ -182,6 +184,7 @@ class Scheduler:
             self._announce(run, before.history, result)
             spans = write_trace(run, result.trace, flight.target.spec.trace.every or 1)
             run.append(before.noting(traced=(*before.history.traced, *spans)), result)
+            _name_the_grok_step(run, flight.target.spec)
             add_readings(run, result.readings)
             seconds, steps = self._spent.get(flight.target.shape, (0.0, 0))
             steps += result.state.step - before.history.step
@@ -191,7 +194,7 @@ class Scheduler:
     def _announce(self, run: StoredRun, before: History, result: Advance) -> None:
         """Each thing once: a change of engine, and one that a new run would not have got."""
         used, earlier = result.arithmetic, before.arithmetic_at(before.step)
-        if earlier not in (None, used):
+        if earlier and not rounds_alike(earlier, used, run.spec, before.step):
             log.info(
                 f"{run.name} goes on with the {used} from step {before.step:,}, "
                 f"which the {earlier} reached."
@@ -205,6 +208,14 @@ class Scheduler:
             if notice not in self._announced:
                 self._announced.add(notice)
                 log.warning(notice)
+
+
+def _name_the_grok_step(run: StoredRun, spec: RunSpec) -> None:
+    """If its checks began to hold in an earlier segment, that kept the state as `near`."""
+    step, kept = grok_step(run.curve, spec), run.history.checkpoints
+    unnamed = step is not None and ("near", step) in kept and ("grok", step) not in kept
+    if unnamed and (found := run.checkpoint(step or 0)) and found.state:
+        run.add_checkpoint("grok", found.state)
 
 
 def _segment(want: Want, flight: _Flight) -> Segment:

@@ -5,19 +5,19 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from grokops.execution.analysis import fill_in
+from grokops.execution.analysis import Errand, fill_in, run_errands
 from grokops.execution.interrupts import Interrupts
 from grokops.execution.pools import Pool
-from grokops.execution.replay import replay_grok_step
+from grokops.execution.replay import replay_checks, replay_grok_step
 from grokops.execution.scheduler import Scheduler
 from grokops.execution.wants import Scored, Want
 from grokops.specs.plugins import check_helpers
 from grokops.specs.run import RunSpec
 from grokops.tracking.mirror import mirror, stop
-from grokops.tracking.registry import RegisteredModel, Version, mend_versions
+from grokops.tracking.registry import RegisteredModel, Version
 from grokops.tracking.runs import Runs, StoredRun
 from grokops.tracking.store import Store
-from grokops.training.engines.choice import choose_engine
+from grokops.training.engines.choice import choose_engine, rounds_alike
 from grokops.training.jobs import Compute
 
 log = logging.getLogger("grokops")
@@ -40,13 +40,13 @@ class Session:
         self.study = study
         self.runs = Runs(store)
         self.scheduler = Scheduler(self.runs, pool, compute, baseline)
+        self.unscorable: set[str] = set()  # by hash; the next replica takes the place of each
         self._interrupts = Interrupts()
         self._met: dict[str, StoredRun] = {}
         self._unmirrored: dict[str, StoredRun] = {}
 
     def __enter__(self) -> Session:
         self._stop_runs()
-        mend_versions(self.runs)
         self._interrupts.hold()
         return self
 
@@ -82,11 +82,38 @@ class Session:
                 run.save(run.load().noting(error=None))
                 retried = True
             elif scored.finished:
-                used = {stretch.arithmetic for stretch in run.history.stretches}
-                foreign.update(map(str, used - {choose_engine(spec, self.compute)}))
+                present = choose_engine(spec, self.compute)
+                stretches = run.history.stretches
+                other = {
+                    s.arithmetic
+                    for s in stretches
+                    if not rounds_alike(s.arithmetic, present, spec, s.end)
+                }
+                foreign.update(map(str, other))
         for engine, count in foreign.items():
             log.info(f"Reusing {count} run(s) of the {engine}; raise `replica` to train anew.")
         return retried
+
+    def supply_checks(self, scored_runs: Iterable[Scored]) -> bool:
+        """Replay the runs that lack checks which their criterion asks for. Those for which that is
+        refused go into `unscorable`. True if there was any such run."""
+        busy = {target.hash for target in self.scheduler.active}
+        errands = [
+            self._checks_errand(scored, scored.run)
+            for scored in scored_runs
+            if scored.run and scored.outcome.lacks_checks and scored.target.hash not in busy
+        ]
+        run_errands(errands, self.pool, self._interrupts.deliver)
+        return bool(errands)
+
+    def _checks_errand(self, scored: Scored, run: StoredRun) -> Errand:
+        log.info(f"Replaying {run.name} for the checks that this grok criterion asks for.")
+        if fault := (yield from replay_checks(run, scored.target.spec)):
+            self.unscorable.add(scored.target.hash)
+            log.warning(
+                f"{run.name} lacks checks that this grok criterion asks for, and {fault}. It stays "
+                f"in the store, and is trained again as replica {scored.target.spec.replica + 1}."
+            )
 
     def advance(self, wants: Sequence[Want]) -> bool:
         """Hand out work, and only then bring MLflow up to date, so that no worker waits for it.

@@ -30,10 +30,11 @@ def steps_left(scored: Scored, typical: float | None) -> int:
     parts = departure(scored.target.lineage)
     inherited = min(parts, spec.steps) if parts < math.inf else 0
     reached = outcome.steps or int(inherited)
-    if outcome.grok_step is not None:
-        end: float = outcome.grok_step + spec.grok.tail
-    else:
-        end = spec.steps if typical is None else max(typical, 1.2 * reached)
+    end: float = spec.steps
+    if spec.grok.tail != "all" and outcome.grok_step is not None:
+        end = outcome.grok_step + spec.grok.tail
+    elif spec.grok.tail != "all" and typical is not None:
+        end = max(typical, 1.2 * reached)
     return max(0, int(min(end, spec.steps)) - reached)
 
 
@@ -65,9 +66,9 @@ def measure(todo: Sequence[Scored], pool: Pool, compute: Compute) -> dict[str, P
     paces = {}
     for key, specs in groups.items():
         spec = specs[0].model_copy(update={"steps": 10**9, "changes": {}, "probes": ()})
-        if methods := specs[0].methods:
-            on = methods[0].model_copy(update={"start": 0, "ramp": 0})
-            spec = spec.model_copy(update={"regularizer": on})
+        methods = specs[0].named_methods or dict(zip([""], specs[0].every_method, strict=False))
+        on = {name: m.model_copy(update={"start": 0, "ramp": 0}) for name, m in methods.items()}
+        spec = spec.model_copy(update={"regularizer": on.pop("", None), "methods": on})
         together = compute.device.startswith("cuda") and batch_key(spec)
         count = min(len(specs), 25, batch_limit(spec)) if together else 1
         first = pool.submit(Job((Segment(spec, until=2),) * count, compute))  # this warms it up

@@ -35,6 +35,12 @@ class Scored:
             else outcome.grok_step
         )
 
+    @property
+    def only_crossed(self) -> bool:
+        """Whether it has ended without grokking, though a plain crossing would count it."""
+        outcome = self.outcome
+        return self.finished and outcome.grok_step is None and outcome.crossing_step is not None
+
     def at_least(self, crossing: int | None) -> int:
         """min(crossing, budget) if that is known, else a lower bound on it."""
         if crossing is not None:

@@ -1,9 +1,10 @@
 """The GeomDR paper's MLP."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from grokops.models.layers import Linear, take_rows
+from grokops.models.layers import LayerNorm, Linear, take_rows
 from grokops.models.network import FeedForward, Network, pair_vocabulary
 from grokops.specs.interfaces import Model, TaskShape
 
@@ -12,6 +13,7 @@ class MLP(Model):
     width: int
     depth: int
     feedforward: int
+    input: str
     block: str
     embedding: int
 
@@ -19,11 +21,24 @@ class MLP(Model):
         return _MLP(self, pair_vocabulary(task, "mlp"), task.classes)
 
 
+class _NormedInput(Linear):
+    """h₀ = layernorm(gelu(W z₀ + b))."""
+
+    def __init__(self, joined: int, width: int) -> None:
+        super().__init__(joined, width)
+        self.norm = LayerNorm(width)
+
+    def forward(self, input: Tensor) -> Tensor:
+        h: Tensor = self.norm(F.gelu(super().forward(input)))
+        return h
+
+
 class _MLP(Network):
     def __init__(self, spec: MLP, vocabulary: int, classes: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocabulary, spec.embedding)
-        self.project = Linear(2 * spec.embedding, spec.width)
+        first = Linear if spec.input == "linear" else _NormedInput
+        self.project = first(2 * spec.embedding, spec.width)
         self.blocks = nn.ModuleList(
             FeedForward(spec.width, spec.feedforward, spec.block) for _ in range(spec.depth)
         )

@@ -13,6 +13,7 @@ from grokops.specs.interfaces import Regularizer
 class GeomDR(Regularizer):
     d_star: int
     normalize: bool
+    sample: float  # the engine draws the sample, and hands over only its rows
 
     def penalty(self, hidden: list[Tensor], state: dict[str, Tensor]) -> Tensor:
         tails = (geomdr_penalty(rows, self.d_star, normalize=self.normalize) for rows in hidden)

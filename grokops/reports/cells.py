@@ -3,7 +3,7 @@
 from grokops.execution.wants import Scored
 from grokops.reports import statistics
 from grokops.reports.inference import Estimate
-from grokops.specs.study import PaperFigure
+from grokops.specs.study import PaperFigure, PaperSteps
 from grokops.study.stages import Trial
 
 NONE = "–"
@@ -82,6 +82,10 @@ def paper(figure: PaperFigure | None) -> str:
         figure.note,
     ]
     return " ".join(part for part in parts if part) or NONE
+
+
+def paper_steps(steps: PaperSteps | None) -> str:
+    return paper(PaperFigure(mean=steps.mean, sd=steps.sd) if steps else None)
 
 
 def mean_where_known(trial: Trial, outcome: str, digits: int = 0) -> str:

@@ -8,6 +8,7 @@ from grokops.reports.inference import SpeedUp, compare
 from grokops.reports.regimes import regime_counts
 from grokops.specs.dotted import Document
 from grokops.specs.naming import parameters
+from grokops.specs.regularizer import method_section
 from grokops.study.stages import Stage, Trial
 from grokops.study.standing import Standing
 
@@ -88,7 +89,8 @@ def winner_settings(standing: Standing) -> Document | None:
         parameters(standing.record.baseline.spec),
         parameters(standing.winner.configuration.spec),
     )
-    base["regularizer.normalize"] = False  # plain GeomDR goes without saying
+    for section in map(method_section, standing.winner.spec.named_methods):
+        base |= {f"{section}.normalize": False, f"{section}.sample": 1}  # these go without saying
     return {key: value for key, value in won.items() if base.get(key) != value}
 
 

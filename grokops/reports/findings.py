@@ -1,5 +1,6 @@
 """What follows from a study's numbers, in words."""
 
+from grokops.outcomes import CROSSING
 from grokops.reports import cells, inference, statistics
 from grokops.reports.inference import SpeedUp
 from grokops.specs import limits
@@ -59,6 +60,16 @@ def _takes(trial: Trial, reference: Trial | None) -> str:
 
 def findings(standing: Standing) -> list[str]:
     """The few sentences that a report opens with."""
+    sentences = _about_the_winner(standing)
+    if crossed := sum(scored.only_crossed for scored in standing.runs.values()):
+        sentences.append(
+            f"{crossed} run(s) crossed {CROSSING} but missed the grok criterion; to score the "
+            f"crossing, run `grokops report` with run.grok.threshold={CROSSING}."
+        )
+    return sentences
+
+
+def _about_the_winner(standing: Standing) -> list[str]:
     winner, baseline = standing.winner, standing.baseline
     if winner is None:
         return _without_winner(standing, baseline)

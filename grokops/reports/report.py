@@ -92,9 +92,11 @@ def _summary(standing: Standing, rescored: Document) -> str:
         f"{'Finished' if standing.finished else 'Unfinished'}: "
         f"{sum(scored.finished for scored in runs)} of {len(runs)} runs have ended"
         + (f", and {failed} failed." if failed else "."),
-        f"A run groks at the first evaluation, one every {spec.eval_every:,} steps, with train and "
-        f"test accuracy of at least {spec.grok.threshold}; its budget is {spec.steps:,} steps.",
+        f"A run has grokked once it has {spec.grok.in_words}; its budget is {spec.steps:,} steps.",
     ]
+    for name, stage in standing.stages.items():
+        if stage.trials and (budget := stage.trials[0].spec.steps) != spec.steps:
+            parts.append(f"In stage {name} the budget is {budget:,} steps.")
     if spec.task.validation_fraction:
         parts.append("Winners are picked on the validation set, and reported on the test set.")
     if rescored:

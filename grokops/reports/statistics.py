@@ -42,14 +42,11 @@ def steps(trial: Trial, event: str = "grok_step") -> Sample:
 
 
 def seconds_to_grok(scored: Scored) -> float:
-    """In the engine, a fork's prefix included; without a grok, up to the run's last evaluation."""
-    step = scored.outcome.grok_step
-    curve = (
-        scored.run.curve.until(scored.outcome.steps if step is None else step)
-        if scored.run
-        else None
-    )
-    return float(curve["seconds"][-1]) if curve else 0.0
+    """In the engine, a fork's prefix included; without a grok, as far as the run has got."""
+    run, step = scored.run, scored.outcome.grok_step
+    if not (run and run.curve):
+        return 0.0
+    return run.curve.seconds_at(scored.outcome.steps if step is None else step)
 
 
 def seconds(trial: Trial) -> Sample:
@@ -61,8 +58,9 @@ def seconds(trial: Trial) -> Sample:
 def clock(*trials: Trial) -> str | None:
     """The one engine, on one kind of processor, that trained all these runs, if there is one."""
     runs = [scored.run for trial in trials for scored in trial.runs if scored.run]
-    used = {(s.arithmetic, s.hardware) for run in runs for s in run.history.stretches}
-    return used.pop()[0].engine if len(used) == 1 else None
+    stretches = (stretch for run in runs for stretch in run.history.stretches)
+    used = {(s.engine, s.revision, s.threads, s.hardware) for s in stretches}
+    return used.pop()[0] if len(used) == 1 else None
 
 
 def fraction_grokked(sample: Sample) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

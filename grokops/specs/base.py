@@ -10,7 +10,10 @@ from pydantic import (
     ConfigDict,
     Field,
     SerializerFunctionWrapHandler,
+    ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_serializer,
     model_validator,
 )
@@ -54,6 +57,18 @@ Int = Annotated[int, BeforeValidator(_refuse_bool)]
 # Adding zero turns -0.0 into 0.0, which would otherwise hash differently.
 Float = Annotated[float, BeforeValidator(_refuse_bool), AfterValidator(lambda x: x + 0.0)]
 Seed = Annotated[Int, Field(ge=0, le=limits.SEED)]
+
+
+def or_word(word: str, number: str = "a whole number from 0") -> WrapValidator:
+    """For a key that takes a number or one word. pydantic would print an error for each."""
+
+    def check(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return validate(value)
+        except ValidationError:
+            raise ValueError(f'should be {number}, or "{word}"') from None
+
+    return WrapValidator(check)
 
 
 class Frozen(BaseModel):

@@ -14,6 +14,7 @@ from grokops.specs.registries import METHODS, REGISTRIES
 
 Document = dict[str, Any]
 NO_METHOD = "none"  # as `regularizer.kind`: the baseline
+EVERY_ROW = "row"  # as `grok.every`: a check at each evaluation
 _TEXT_KEYS = ("name", "path", "description", "after", "split_column", "note", "weights")
 
 
@@ -33,7 +34,7 @@ def flatten(
 def override(document: Mapping[str, Any], values: Mapping[str, Any]) -> Document:
     """A copy of `document` with `values` set. Tables merge, and None removes a key."""
     result = copy.deepcopy(dict(document))
-    for dotted, value in (flat := flatten(values)).items():
+    for dotted, value in (flat := _with_crossings_expanded(flatten(values))).items():
         *path, last = dotted.split(".")
         node: Any = result
         for part in path:
@@ -43,15 +44,30 @@ def override(document: Mapping[str, Any], values: Mapping[str, Any]) -> Document
         for key in _outdated(path[-1] if path else "", last, node, value):
             if not any(f"{given}.".startswith(".".join([*path, key, ""])) for given in flat):
                 node.pop(key, None)
-        if value is None and [*path[-1:], last] == ["regularizer", "kind"]:
+        if value is None and re.fullmatch(r"(.*\.)?(regularizer|methods\.[^.]+)\.kind", dotted):
             node[last] = NO_METHOD  # with the key removed, it would be GeomDR
-        elif value is None and (last in node or last == "regularizer"):
+        elif value is None and (last in node or last == "regularizer" or path[-1:] == ["methods"]):
             node.pop(last, None)
         elif value == {}:
             node.setdefault(last, {})
         else:
             node[last] = copy.deepcopy(value)
     return result
+
+
+def _with_crossings_expanded(flat: Document) -> Document:
+    """`grok.threshold = X` is short for four keys. Keys that are written beside it win."""
+    short = {
+        key: value
+        for key, value in flat.items()
+        if re.fullmatch(r"(run\.)?grok\.threshold", key)
+        if isinstance(value, int | float) and value is not True and 0 < value <= 1
+    }
+    expanded: Document = {}
+    for key, value in short.items():
+        keys = {"test_threshold": value, "train_threshold": value, "hold": 1, "every": EVERY_ROW}
+        expanded |= {key.removesuffix("threshold") + name: v for name, v in keys.items()}
+    return expanded | {key: value for key, value in flat.items() if key not in short}
 
 
 def _outdated(section: str, key: str, table: Document, kind: object) -> set[str]:

@@ -66,7 +66,8 @@ def _anchor(value: Any, folder: Path, key: str) -> Any:
         return [_anchor(item, folder, key) for item in value]
     if not isinstance(value, str):
         return value
-    if key.endswith(_PATHS) or (key.endswith(_PLUGINS) and ".py:" in value):
+    names_a_plugin = key.endswith(_PLUGINS) or re.search(r"\.methods\.[^.]+\.kind$", key)
+    if key.endswith(_PATHS) or (names_a_plugin and ".py:" in value):
         return str(folder / Path(value).expanduser())
     return value
 
@@ -75,7 +76,7 @@ def resolve_run(source: RunSpec | Mapping[str, Any] | str | Path, overrides: Doc
     if isinstance(source, RunSpec):
         if not overrides:
             return source
-        source = source.model_dump()
+        source = source.model_dump() | {"grok": source.grok.shortened(source.eval_every)}
     document = _read_run(source) if isinstance(source, str | Path) else with_names(source)
     if "stages" in document:
         raise InputError(f"{source} is a study, not a run: use `grokops study`")
@@ -107,10 +108,11 @@ def read_study(study: StudySource) -> Document:
 
 def study_label(document: Document, overrides: Document) -> str:
     """What the store and the registry call a study."""
+    written = override({}, document)  # with its short forms expanded, as an override's are
     changes = {
         key: value
         for key, value in flatten(overrides).items()
-        if override(document, {key: value}) != document
+        if override({}, override(document, {key: value})) != written
     }
     return label_with(str(overrides.get("name", document["name"])), changes)
 
@@ -161,8 +163,13 @@ def first_base(study: StudySpec, baseline: RunSpec) -> Document:
 
 def _check_trial(stage: StageSpec, spec: RunSpec, baseline: RunSpec) -> None:
     """Rules for new input alone: a stored study that breaks them still opens."""
-    if stage.paired and not spec.methods:
+    if stage.paired and not spec.every_method:
         raise InputError("paired = true needs a regularizer to leave out")
+    if spec.steps != baseline.steps:
+        raise InputError(
+            f"steps = {spec.steps}: the budget is run.steps, here {baseline.steps}; for a smaller "
+            f"one, set stages.{stage.name}.steps"
+        )
     shared = yardstick(baseline)
     for key, value in yardstick(spec).items():
         if value != shared[key]:

@@ -14,7 +14,7 @@ _KEYS = {registry.key for registry in REGISTRIES.values()}
 def with_names(value: Any, key: str = "") -> Any:
     """A copy of a document in which each class, or object of one, is named."""
     if isinstance(value, Mapping):
-        return {k: with_names(item, str(k).rpartition(".")[2]) for k, item in value.items()}
+        return {k: with_names(item, _last_word(f"{key}.{k}")) for k, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(with_names(item, key) for item in value)
     if isinstance(value, type) and key in _KEYS:
@@ -25,6 +25,12 @@ def with_names(value: Any, key: str = "") -> Any:
         params = value.model_dump(mode="json", by_alias=True)
         return {registry.key: _name_of(type(value)), "params": params}
     return value
+
+
+def _last_word(dotted: str) -> str:
+    """Each entry of `methods` is read as the regulariser is."""
+    *_, section, word = dotted.split(".")
+    return "regularizer" if section == "methods" else word
 
 
 def _name_of(plugin: type) -> str:

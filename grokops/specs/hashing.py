@@ -1,4 +1,4 @@
-"""What of a spec goes into its hash, which may never change."""
+"""What of a spec goes into its hash, which may never change for a stored spec."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from grokops.specs.run import RunSpec
 
 # Keys newer than the first release, at the values that keep its behaviour. There they stay out of
-# every digest, since stored hashes and the names of Optuna's studies may never change.
+# every digest, since a stored spec's hash and the names of Optuna's studies may never change.
 _ADDED_KEYS: Document = {
     "changes": {},
+    "methods": {},
+    "model.input": "linear",
     "model.block": "pre",
     "model.hidden": None,
     "model.weights": None,
@@ -23,6 +25,7 @@ _ADDED_KEYS: Document = {
     "optimizer.horizon": None,
     "optimizer.no_decay": [],
     "regularizer.normalize": False,
+    "regularizer.sample": 1,
     "task.layout": None,
     "task.split_column": None,
     "task.table.train": None,
@@ -43,6 +46,9 @@ def without_added_keys(document: Document) -> Document:
             table = table.get(section) or {}
         if table.get(leaf, neutral) == neutral:
             table.pop(leaf, None)
+    for change in document.get("changes", {}).values():
+        if (change.get("method") or {}).get("sample") == 1:
+            del change["method"]["sample"]
     return document
 
 
@@ -51,16 +57,18 @@ def identity(spec: "RunSpec") -> Document:
     document = without_added_keys(
         spec.model_dump(mode="json", exclude_none=True, exclude=_UNHASHED)
     )
-    for section in (spec.task, spec.model, spec.optimizer, spec.loss, spec.regularizer):
-        if section:
-            document[section.REGISTRY.section] |= _without_its_file(section)
+    for section in (spec.task, spec.model, spec.optimizer, spec.loss):
+        document[section.REGISTRY.section] |= _without_its_file(section)
+    for name, method in spec.named_methods.items():
+        table = document["methods"][name] if name else document["regularizer"]
+        table |= _without_its_file(method)
+        if method.layers == tuple(range(spec.model.hidden_layers)):
+            del table["layers"]
     for name, change in spec.changes.items():
         if change.method:  # which has the values, so that `set` need only say which were given
             document["changes"][name]["method"] |= _without_its_file(change.method)
             given = document["changes"][name]["set"]
             given["regularizer"] = sorted(flatten(given["regularizer"]))
-    if spec.regularizer and spec.regularizer.layers == tuple(range(spec.model.hidden_layers)):
-        del document["regularizer"]["layers"]
     return document
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +30,14 @@ class Context:
     logits: "Tensor | None" = None  # for a penalty, of this step's examples
     labels: "Tensor | None" = None
     name: str | None = None  # for a transform, of the parameter
+
+
+@dataclass(frozen=True)
+class ProbeContext:
+    """What a probe gets if it declares a further argument, `context`."""
+
+    step: int
+    hidden: "Callable[[Tensor], list[Tensor]]"  # from inputs to each hidden layer, (rows, width)
 
 
 class Model(Frozen):
@@ -92,6 +100,10 @@ class GradientTransform(Frozen):
 Method = Regularizer | GradientTransform
 
 
-def takes_context(method: Method) -> bool:
-    function = method.penalty if isinstance(method, Regularizer) else method.transform
+def takes_context(plugin: Method | Probe) -> bool:
+    function: Callable[..., object]
+    if isinstance(plugin, Probe):
+        function = plugin.measure
+    else:
+        function = plugin.penalty if isinstance(plugin, Regularizer) else plugin.transform
     return "context" in inspect.signature(function).parameters

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from grokops.specs.changes import Condition
-from grokops.specs.dotted import digest
+from grokops.specs.dotted import Document, digest
 from grokops.specs.hashing import identity
 from grokops.specs.run import RunSpec
+
+_NO_METHODS: Document = {"regularizer": None, "methods": {}}
 
 
 def without_regularizer(spec: RunSpec) -> RunSpec:
@@ -18,16 +20,16 @@ def without_regularizer(spec: RunSpec) -> RunSpec:
         for name, change in spec.changes.items()
         if (numbers := change.set.get("optimizer"))
     }
-    return spec.model_copy(update={"regularizer": None, "changes": changes, "name": None})
+    return spec.model_copy(update=_NO_METHODS | {"changes": changes, "name": None})
 
 
 def family(spec: RunSpec) -> str:
     """Equal for the runs that begin alike."""
-    return spec.model_copy(update={"regularizer": None, "changes": {}}).spec_hash
+    return spec.model_copy(update=_NO_METHODS | {"changes": {}}).spec_hash
 
 
 class Turn(NamedTuple):
-    """Where a run leaves the plainest of its family: its regulariser's start, or a change."""
+    """Where a run leaves the plainest of its family: a method's start, or a change."""
 
     what: str  # a digest
     when: int | Condition
@@ -44,6 +46,8 @@ class Lineage:
         method = document.get("regularizer")
         if spec.regularizer:
             turns.add(Turn(digest(method), spec.regularizer.start))
+        for name, further in spec.methods.items():
+            turns.add(Turn(digest([name, document["methods"][name]]), further.start))
         for name, change in spec.changes.items():
             what = digest([name, document["changes"][name], change.sets_method and method])
             turns.add(Turn(what, change.when or change.at or 0))

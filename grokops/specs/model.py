@@ -22,10 +22,16 @@ class ModelSpec(Pluggable[Model]):
         "own as `file.py:Class`.",
     )
     width: Int = Field(
-        32, ge=2, le=limits.WIDTH, description="Hidden width. On `perm` tasks 64; MLP: 128."
+        32,
+        ge=2,
+        le=limits.WIDTH,
+        description="Hidden width; 64 on `perm` tasks. MLP: 128, and 256 on `perm` tasks.",
     )
     depth: Int = Field(
-        2, ge=1, le=limits.DEPTH, description="Layers, or the MLP's residual blocks (3)."
+        2,
+        ge=1,
+        le=limits.DEPTH,
+        description="Layers; 3 on `perm` tasks. MLP: its residual blocks, 3.",
     )
     heads: Int = Field(4, ge=1, description="Attention heads.")
     feedforward: Int = Field(
@@ -34,10 +40,17 @@ class ModelSpec(Pluggable[Model]):
         le=limits.FEEDFORWARD,
         description="Inner width of a two-matrix block. On `perm` tasks 128; MLP: its width.",
     )
-    block: Literal["pre", "pre-single", "post", "post-single"] = Field(
-        "pre", description="The MLP's block: LayerNorm first or last, and two matrices or one."
+    input: Literal["gelu-norm", "linear"] = Field(
+        "gelu-norm",
+        description="The MLP's h₀: LayerNorm(GELU(W z₀ + b)), or W z₀ + b alone.",
     )
-    embedding: Int = Field(8, ge=1, le=limits.WIDTH, description="The MLP's embedding width.")
+    block: Literal["pre", "pre-single", "post", "post-single"] = Field(
+        "post-single",
+        description="The MLP's block: LayerNorm first or last, and two matrices or one.",
+    )
+    embedding: Int = Field(
+        8, ge=1, le=limits.WIDTH, description="The MLP's embedding width; 16 on `perm` tasks."
+    )
     position_std: Float = Field(
         0.02, ge=0, description="Standard deviation of the Transformer's initial positions."
     )
@@ -81,12 +94,9 @@ class ModelSpec(Pluggable[Model]):
         return 2 if self.kind == "transformer" else 1
 
     @property
-    def post_norm(self) -> bool:
-        return self.block.startswith("post")
-
-    @property
     def single(self) -> bool:
-        return self.block.endswith("single")
+        """Whether its blocks have one matrix each."""
+        return self.kind == "mlp" and self.block.endswith("single")
 
     def unused(self) -> dict[str, str]:
         single = {"feedforward": "blocks with two matrices"} if self.single else {}

@@ -1,10 +1,13 @@
 """What a run is called in MLflow, tables and figures."""
 
 import re
+from typing import Any
 
 from grokops.specs.dotted import Document, digest, flatten
+from grokops.specs.pluggable import Pluggable
 from grokops.specs.plugins import source_digest
 from grokops.specs.registries import REGISTRIES
+from grokops.specs.regularizer import method_section
 from grokops.specs.run import RunSpec
 
 SYMBOLS = {
@@ -30,14 +33,21 @@ def parameters(spec: RunSpec) -> Document:
         document["changes"][name].pop("method", None)
         if change.method and (text := change.method.own_text):
             document["changes"][name]["source"] = source_digest(text)[:16]
-    for plugin in (spec.task, spec.model, spec.optimizer, spec.loss, spec.regularizer):
-        if plugin and plugin.own_text is not None:
-            document[plugin.REGISTRY.section]["source"] = source_digest(plugin.own_text)[:16]
-    return {key: value for key, value in flatten(document).items() if value != {}}
+    flat = {key: value for key, value in flatten(document).items() if value != {}}
+    plugins: dict[str, Pluggable[Any]] = {
+        **{p.REGISTRY.section: p for p in (spec.task, spec.model, spec.optimizer, spec.loss)},
+        **{method_section(name): method for name, method in spec.named_methods.items()},
+    }
+    for section, plugin in plugins.items():
+        if plugin.own_text is not None:
+            flat[f"{section}.source"] = source_digest(plugin.own_text)[:16]
+    return flat
 
 
 def arm(spec: RunSpec) -> str:
-    return spec.methods[0].short_name if spec.methods else "baseline"
+    """The methods that it starts with, or else the first that a change brings."""
+    methods = list(spec.named_methods.values()) or spec.every_method[:1]
+    return "+".join(method.short_name for method in methods) or "baseline"
 
 
 def experiment_name(spec: RunSpec) -> str:
@@ -47,6 +57,8 @@ def experiment_name(spec: RunSpec) -> str:
 def short_key(key: str) -> str:
     if change := re.fullmatch(r"changes\.([^.]+)\.(?:set\.|when\.)?(.+)", key):
         return f"{change[1]}.{short_key(change[2])}"
+    if method := re.fullmatch(r"methods\.([^.]+)\.(.+)", key):
+        return f"{method[1]}.{short_key(f'regularizer.{method[2]}')}"
     return SYMBOLS.get(key, key.rpartition(".")[2])
 
 
@@ -61,7 +73,7 @@ def settings_label(values: Document) -> str:
     return " ".join(f"{short_key(key)}={show(value)}" for key, value in flatten(values).items())
 
 
-_UNLABELLED = ("seed", "steps", "grok.", "task.path", "task.layout", "regularizer.kind")
+_UNLABELLED = ("seed", "steps", "grok.", "task.path", "task.layout")
 _FILLED_IN = ("task.data", "model.loaded", *(f"{section}.source" for section in REGISTRIES))
 
 
@@ -70,9 +82,13 @@ def differences(spec: RunSpec, reference: Document) -> Document:
 
     A method's keys go first, without those at which it simply acts in full from the start.
     """
-    plain = reference | {"regularizer.ramp_shape": "linear", "regularizer.normalize": False}
-    if not (spec.regularizer and spec.regularizer.is_geomdr):
-        plain |= {"regularizer.lambda_max": 1.0, "regularizer.start": 0, "regularizer.ramp": 0}
+    plain = dict(reference)
+    for name, method in spec.named_methods.items():
+        usual: Document = {"kind": method.kind, "normalize": False, "sample": 1}
+        usual["ramp_shape"] = "cosine" if method.ramp else method.ramp_shape
+        if not method.is_geomdr:
+            usual |= {"lambda_max": 1.0, "start": 0, "ramp": 0}
+        plain |= {f"{method_section(name)}.{key}": value for key, value in usual.items()}
     own = {key: v for key, v in parameters(spec).items() if not key.startswith(_UNLABELLED)}
     plain = {f"changes.{name}.when.relative": False for name in spec.changes} | plain
     changed = [key for key, value in own.items() if plain.get(key) != value]
@@ -97,9 +113,18 @@ def trial_label(spec: RunSpec, baseline: RunSpec) -> str:
     """Within a study: by what sets it apart from that study's own baseline. A trial without a
     regulariser, such as tuned weight decay, is a rival and not called the baseline."""
     changed = differences(spec, parameters(baseline))
-    changed = {key: value for key, value in changed.items() if key not in _FILLED_IN}
-    if not spec.methods:
-        return settings_label(changed) or "baseline"
+    changed = {
+        key: value
+        for key, value in changed.items()
+        if key not in _FILLED_IN and not key.endswith(".source")
+    }
+    if not spec.every_method:
+        is_baseline = changed.keys() <= {"replica"}
+        return (
+            f"baseline {settings_label(changed)}".strip()
+            if is_baseline
+            else settings_label(changed)
+        )
     return f"{arm(spec)} {settings_label(changed)}".strip()
 
 

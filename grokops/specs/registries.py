@@ -32,7 +32,9 @@ _MODELS = {
         hidden=("blocks.*",),
     ),
     "mlp": BuiltIn(
-        "grokops.models.mlp:MLP", (*_BLOCKS, "block", "embedding"), hidden=("project", "blocks.*")
+        "grokops.models.mlp:MLP",
+        (*_BLOCKS, "input", "block", "embedding"),
+        hidden=("project", "blocks.*"),
     ),
     "decoder": BuiltIn("grokops.models.decoder:Decoder", (*_BLOCKS, "heads"), True, ("blocks.*",)),
     "quadratic": BuiltIn("grokops.models.shallow:Squaring", ("width",), hidden=("activation",)),
@@ -68,11 +70,14 @@ _OPTIMIZERS = {
     "sgd": BuiltIn("torch.optim:SGD", ("momentum",)),
 }
 _METHODS = {
-    "geomdr": BuiltIn("grokops.regularizers.geomdr:GeomDR", ("d_star", "normalize")),
+    "geomdr": BuiltIn("grokops.regularizers.geomdr:GeomDR", ("d_star", "normalize", "sample")),
     "grokfast": BuiltIn("grokops.regularizers.grokfast:Grokfast", params=True),
     "orthograd": BuiltIn("grokops.regularizers.orthograd:OrthoGrad", params=True),
 }
-_PROBES = {"fourier": BuiltIn("grokops.probes.fourier:Fourier", params=True)}
+_PROBES = {
+    "fourier": BuiltIn("grokops.probes.fourier:Fourier", params=True),
+    "neighbors": BuiltIn("grokops.probes.neighbors:Neighbors", params=True),
+}
 
 MODELS = Registry("model", "kind", "model", (Model,), _MODELS)
 TASKS = Registry("task", "name", "task", (Task,), _TASKS)

@@ -1,4 +1,4 @@
-"""The `[regularizer]` section: the method under study, and its schedule."""
+"""The `[regularizer]` section, and each `[methods.NAME]`: a method, and its schedule."""
 
 from typing import Any, Literal, Self
 
@@ -12,6 +12,16 @@ from grokops.specs.pluggable import Pluggable
 from grokops.specs.registries import METHODS
 
 GEOMDR = "geomdr"
+
+
+def method_section(name: str) -> str:
+    """Where a spec has the method of this name."""
+    return f"methods.{name}" if name else "regularizer"
+
+
+def method_column(name: str, measure: str) -> str:
+    """Where a curve has the `lambda` or the `penalty` of the method of this name."""
+    return f"methods/{name}/{measure}" if name else f"reg/{measure}"
 
 
 class RegularizerSpec(Pluggable[Method]):
@@ -29,6 +39,13 @@ class RegularizerSpec(Pluggable[Method]):
         False,
         description="GeomDR on the tail's share of the variance, which shrinking cannot lower.",
     )
+    sample: Float = Field(
+        1.0,
+        gt=0,
+        le=1,
+        description="The share of a step's examples from which GeomDR takes its covariance. They "
+        "are drawn anew at each step.",
+    )
     lambda_max: Float = Field(1.0, ge=0, description="The strength λ after the ramp.")
     start: Int = Field(
         0,
@@ -43,7 +60,7 @@ class RegularizerSpec(Pluggable[Method]):
         le=limits.STEPS,
         description="Steps that λ takes to reach `lambda_max`. GeomDR: 1000, on the MLP 333.",
     )
-    ramp_shape: Literal["linear", "cosine"] = Field("linear", description="How λ rises.")
+    ramp_shape: Literal["linear", "cosine"] = Field("cosine", description="How λ rises.")
     layers: tuple[Int, ...] | None = Field(
         None, min_length=1, description="The hidden layers penalised, counted from 0. Absent: all."
     )
@@ -54,6 +71,10 @@ class RegularizerSpec(Pluggable[Method]):
     def is_geomdr(self) -> bool:
         """The one method that engines compute themselves, and whose penalty a spectrum gives."""
         return self.kind == GEOMDR
+
+    def sample_size(self, examples: int) -> int:
+        """How many of a step's examples are drawn."""
+        return round(self.sample * examples)
 
     @classmethod
     def _choices(cls) -> list[str]:

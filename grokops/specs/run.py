@@ -7,11 +7,12 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, ValidationInfo, model_validator
 
 from grokops.specs import limits
-from grokops.specs.base import Files, Float, Frozen, Int, Refusal, Seed, is_stored
+from grokops.specs.base import Files, Frozen, Int, Refusal, Seed, is_stored
 from grokops.specs.changes import ChangeSpec, applied_to
-from grokops.specs.defaults import dependent_defaults
+from grokops.specs.defaults import dependent_defaults, method_defaults
 from grokops.specs.dotted import NO_METHOD, Document, digest, flatten, override
 from grokops.specs.given import with_names
+from grokops.specs.grok import GrokSpec, spelled_out
 from grokops.specs.hashing import identity
 from grokops.specs.interfaces import Regularizer, takes_context
 from grokops.specs.loss import LossSpec
@@ -19,40 +20,14 @@ from grokops.specs.memory import check_memory
 from grokops.specs.model import ModelSpec
 from grokops.specs.optimizer import OptimizerSpec
 from grokops.specs.pluggable import Pluggable
-from grokops.specs.regularizer import RegularizerSpec
+from grokops.specs.regularizer import RegularizerSpec, method_section
 from grokops.specs.task import TaskSpec
 from grokops.specs.validation import validate
 from grokops.specs.watching import ProbeSpec, TraceSpec
 
 
-class GrokSpec(Frozen):
-    threshold: Float = Field(
-        0.99, gt=0, le=1, description="The train and test accuracy that count as grokked."
-    )
-    tail: Int = Field(1000, ge=0, description="Steps that a run goes on for after it groks.")
-    sustain: Int = Field(
-        5,
-        ge=1,
-        description="Successive evaluations that make a grok sustained or a collapse lasting.",
-    )
-    relapse_below: Float = Field(
-        0.9,
-        gt=0,
-        le=1,
-        description="Falling below this is a relapse for test accuracy after grokking, and a crash "
-        "for train accuracy before it.",
-    )
-    collapse_ratio: Float = Field(
-        0.5,
-        gt=0,
-        lt=1,
-        description="Collapse: the deepest layer's effective dimension is under this share of its "
-        "initial value.",
-    )
-
-
 class RunSpec(Frozen):
-    """One training run. Sections may be given as dicts; a default is the paper's or a guess."""
+    """One training run. Sections may be given as dicts; the defaults are the paper's."""
 
     name: str | None = Field(
         None, min_length=1, max_length=200, description="The run's name in MLflow."
@@ -68,6 +43,11 @@ class RunSpec(Frozen):
     optimizer: OptimizerSpec = Field(OptimizerSpec(), description="How the weights are updated.")
     loss: LossSpec = Field(LossSpec(), description="What is lowered.")
     regularizer: RegularizerSpec | None = Field(None, description="Absent: the baseline.")
+    methods: dict[str, RegularizerSpec] = Field(
+        {},
+        description="By name: further methods, with the keys of `regularizer`. That applies first, "
+        "then these in the order of their names.",
+    )
     grok: GrokSpec = Field(GrokSpec(), description="How outcomes are read off the curve.")
     changes: dict[str, ChangeSpec] = Field({}, description="By name: what changes during the run.")
     trace: TraceSpec = Field(TraceSpec(), description="Weights kept along the way.")
@@ -81,15 +61,22 @@ class RunSpec(Frozen):
         return digest(identity(self))
 
     @property
-    def methods(self) -> list[RegularizerSpec]:
-        """The regulariser, and those that changes bring."""
+    def named_methods(self) -> dict[str, RegularizerSpec]:
+        """Those that it starts with, in the order in which they apply. The regulariser's name is
+        the empty one."""
+        first = {"": self.regularizer} if self.regularizer else {}
+        return first | dict(sorted(self.methods.items()))
+
+    @property
+    def every_method(self) -> list[RegularizerSpec]:
+        """Those that it starts with, and those that changes bring."""
         brought = (self.changes[name].method for name in sorted(self.changes))
-        return [method for method in (self.regularizer, *brought) if method]
+        return [*self.named_methods.values(), *filter(None, brought)]
 
     @property
     def plugins(self) -> list[Pluggable[Any]]:
         """The sections that name one which shapes the run."""
-        return [self.task, self.model, self.optimizer, self.loss, *self.methods]
+        return [self.task, self.model, self.optimizer, self.loss, *self.every_method]
 
     def __hash__(self) -> int:
         return hash((self.seed, self.task, self.model))
@@ -103,9 +90,13 @@ class RunSpec(Frozen):
             key: value.model_dump() if isinstance(value, BaseModel) else value
             for key, value in with_names(data).items()
         }
-        method = data.get("regularizer")
-        if isinstance(method, Mapping) and str(method.get("kind", "")).lower() == NO_METHOD:
+        if _is_switched_off(data.get("regularizer")):
             data["regularizer"] = None
+        if isinstance(data.get("methods"), Mapping):
+            data["methods"] = _completed_methods(data)
+        if isinstance(data.get("grok"), Mapping):
+            rows = data.get("eval_every", cls.model_fields["eval_every"].default)
+            data["grok"] = spelled_out(data["grok"], rows)
         if data.get("changes") and isinstance(data["changes"], Mapping) and not is_stored(info):
             data["changes"] = _resolved_changes(data, info)
         for key, default in dependent_defaults(data).items():
@@ -116,23 +107,56 @@ class RunSpec(Frozen):
 
     @model_validator(mode="after")
     def _check(self, info: ValidationInfo) -> Self:
-        model, method = self.model, self.regularizer
-        if method and not model.hidden_layers and not is_stored(info) and _needs_layers(method):
-            reason = "a penalty acts on hidden layers; name their submodules in model.hidden"
-            raise Refusal("regularizer.kind", method.kind, reason)
-        known_width = model.built_in and model.hidden is None
-        if method and method.is_geomdr and known_width and method.d_star >= model.width:
-            reason = f"must be below model.width = {model.width}"
-            raise Refusal("regularizer.d_star", method.d_star, reason)
-        if method and method.layers and not set(method.layers) <= set(range(model.hidden_layers)):
-            reason = f"this model's hidden layers are 0 to {model.hidden_layers - 1}"
-            raise Refusal("regularizer.layers", list(method.layers), reason)
+        for name, method in self.named_methods.items():
+            _check_method(self, method_section(name), method, is_new=not is_stored(info))
         _check_conditions(self)
         if len(names := [probe.short_name for probe in self.probes]) > len(set(names)):
             raise Refusal("probes", names, "a probe is repeated; each may appear once")
-        if model.built_in and not is_stored(info):
+        if self.model.built_in and not is_stored(info):
             check_memory(self)
         return self
+
+
+def _is_switched_off(method: object) -> bool:
+    return isinstance(method, Mapping) and str(method.get("kind", "")).lower() == NO_METHOD
+
+
+def _check_named_table(section: str, name: str, given: object) -> None:
+    if not re.fullmatch(r"\w[\w-]*", str(name), re.ASCII):
+        raise Refusal(section, name, "a name is letters, digits, _ and -")
+    if not isinstance(given, Mapping):
+        raise Refusal(f"{section}.{name}", given, f"should be a table, as in {section}.NAME.{name}")
+
+
+def _completed_methods(data: Document) -> Document:
+    methods = {}
+    for name, given in data["methods"].items():
+        _check_named_table("methods", name, given)
+        if not _is_switched_off(given):
+            methods[name] = method_defaults(data, given) | dict(given)
+    return methods
+
+
+def _check_method(spec: RunSpec, section: str, method: RegularizerSpec, is_new: bool) -> None:
+    model = spec.model
+    if not model.hidden_layers and is_new and _needs_layers(method):
+        reason = "a penalty acts on hidden layers; name their submodules in model.hidden"
+        raise Refusal(f"{section}.kind", method.kind, reason)
+    known_width = model.built_in and model.hidden is None
+    if method.is_geomdr and known_width and method.d_star >= model.width:
+        reason = f"must be below model.width = {model.width}"
+        raise Refusal(f"{section}.d_star", method.d_star, reason)
+    if method.layers and not set(method.layers) <= set(range(model.hidden_layers)):
+        reason = f"this model's hidden layers are 0 to {model.hidden_layers - 1}"
+        raise Refusal(f"{section}.layers", list(method.layers), reason)
+    train = spec.task.sizes[0]
+    drawn = method.sample_size(min(train, spec.optimizer.batch_size or train))
+    if method.sample < 1 and drawn * model.rows_per_example <= method.d_star + 1:
+        reason = (
+            f"that is {drawn} example(s) a step, which lie within d* = {method.d_star} "
+            "directions, so that the penalty would always be zero"
+        )
+        raise Refusal(f"{section}.sample", method.sample, reason)
 
 
 def _resolved_changes(data: Document, info: ValidationInfo) -> dict[str, ChangeSpec]:
@@ -142,10 +166,7 @@ def _resolved_changes(data: Document, info: ValidationInfo) -> dict[str, ChangeS
     validate(RunSpec, document, files=files)
     changes = {}
     for name, given in data["changes"].items():
-        if not re.fullmatch(r"\w[\w-]*", str(name), re.ASCII):
-            raise Refusal("changes", name, "a change's name is letters, digits, _ and -")
-        if not isinstance(given, Mapping):
-            raise Refusal(f"changes.{name}", given, f"should be a table, as in changes.NAME.{name}")
+        _check_named_table("changes", name, given)
         changes[name] = validate(ChangeSpec, {**given, "method": None}, f"changes.{name}.")
     timed = all(change.at is not None for change in changes.values())
     for name in sorted(changes, key=lambda n: (changes[n].at, n)) if timed else list(changes):
@@ -179,22 +200,20 @@ def _needs_layers(method: RegularizerSpec) -> bool:
 def yardstick(spec: RunSpec) -> Document:
     """The settings that decide how a run is measured. Runs that differ in one do not compare."""
     return {
-        "steps": spec.steps,
         "eval_every": spec.eval_every,
         "task.validation_fraction": spec.task.validation_fraction,
     } | {f"grok.{key}": value for key, value in spec.grok}
 
 
-def penalised_layers(spec: RunSpec) -> tuple[int, ...]:
-    chosen = spec.regularizer and spec.regularizer.layers
-    return chosen or tuple(range(spec.model.hidden_layers))
+def penalised_layers(model: ModelSpec, method: RegularizerSpec) -> tuple[int, ...]:
+    return method.layers or tuple(range(model.hidden_layers))
 
 
-def layers_with_a_tail(spec: RunSpec) -> tuple[int, ...]:
-    """The layers on which GeomDR acts. The MLP's h₀ is linear in two embeddings: with no more
-    dimensions than d*, its penalty and gradient are exactly zero."""
-    model, method, layers = spec.model, spec.regularizer, penalised_layers(spec)
-    usual = model.kind == "mlp" and model.hidden is None
-    if method and usual and 2 * model.embedding <= method.d_star:
+def layers_with_a_tail(model: ModelSpec, method: RegularizerSpec) -> tuple[int, ...]:
+    """The layers on which GeomDR acts. With `input = "linear"`, the MLP's h₀ is linear in two
+    embeddings. If those have no more dimensions than d*, its penalty and gradient are zero."""
+    layers = penalised_layers(model, method)
+    is_linear = model.kind == "mlp" and model.input == "linear" and model.hidden is None
+    if is_linear and 2 * model.embedding <= method.d_star:
         return tuple(layer for layer in layers if layer > 0)
     return layers

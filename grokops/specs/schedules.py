@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grokops.specs.optimizer import OptimizerSpec
+from grokops.specs.regularizer import RegularizerSpec
 from grokops.specs.run import RunSpec
 
 
-def strength(spec: RunSpec, step: int) -> float:
+def strength(method: RegularizerSpec | None, step: int) -> float:
     """λ(t), which weighs the update from step t to t + 1."""
-    method = spec.regularizer
     if method is None or step < method.start:
         return 0.0
     if step >= method.start + method.ramp:
@@ -45,6 +45,13 @@ def minibatch(spec: RunSpec, step: int, count: int) -> NDArray[np.int64] | slice
     if len(head) == size:
         return head
     return np.concatenate([head, _shuffle(spec.seed, epoch + 1, count)[: size - len(head)]])
+
+
+def sampled(spec: RunSpec, method: RegularizerSpec, step: int, count: int) -> NDArray[np.bool_]:
+    """Which of the step's `count` examples GeomDR takes its covariance from."""
+    # The third number keeps these draws apart from the minibatches' shuffles.
+    order = np.random.RandomState([spec.seed, step, 1]).permutation(count)
+    return order < method.sample_size(count)
 
 
 @functools.lru_cache(maxsize=4)

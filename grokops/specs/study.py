@@ -68,7 +68,13 @@ class StageSpec(Frozen):
     batch: Int = Field(4, ge=1, description="Points that TPE proposes at a time.")
     sampler_seed: Seed = Field(0, description="Seeds TPE.")
     seeds: Seeds | None = Field(None, description="This stage's seeds. Absent: the study's.")
-    paired: bool = Field(False, description="Also run each configuration without its regulariser.")
+    steps: Int | None = Field(
+        None,
+        ge=1,
+        le=limits.STEPS,
+        description="A smaller budget for this stage alone. Absent: the run's.",
+    )
+    paired: bool = Field(False, description="Also run each configuration without its methods.")
     control: bool = Field(False, description="A control never becomes the study's winner.")
     survey: bool = Field(False, description="Only map the outcomes: no winner, and no baseline.")
     on_request: bool = Field(False, description="Train it only when `--stage` names it.")
@@ -134,16 +140,25 @@ class ConfirmSpec(Frozen):
     seeds: Seeds = Field(description="Fresh seeds, used by no stage.")
 
 
+class PaperSteps(Frozen):
+    mean: Float = Field(description="The mean, in steps.")
+    sd: Float | None = Field(None, description="Its standard deviation.")
+
+
 class PaperFigure(Frozen):
     set: Document = Field({}, description="Which configuration, as changes to `[run]`.")
+    stage: str | None = Field(None, description="The stage that it belongs to. Absent: any.")
     mean: Float | None = Field(None, description="Mean grok step.")
     sd: Float | None = Field(None, description="Its standard deviation.")
     grokked: str | None = Field(None, description="Runs that grokked, as `4/5`.")
     note: str | None = Field(None, description="What the paper says where it gives no number.")
+    collapse: PaperSteps | None = Field(None, description="The collapse step.")
+    lag: PaperSteps | None = Field(None, description="The lag from collapse to grokking.")
 
 
 class PaperSpec(Frozen):
     winner: Document = Field({}, description="What `--paper` runs, as changes to `[run]`.")
+    seeds: Seeds | None = Field(None, description="Those of `--paper`. Absent: the study's.")
     baseline: PaperFigure | None = Field(None, description="The paper's baseline.")
     best: PaperFigure | None = Field(None, description="The paper's result for its winner.")
     figures: tuple[PaperFigure, ...] = Field((), description="Its results for single trials.")
@@ -163,7 +178,9 @@ class StudySpec(Frozen):
         """The stages, and the one that `--paper` runs."""
         if not self.paper.winner:
             return self.stages
-        return (*self.stages, StageSpec(name=PAPER_STAGE, set=self.paper.winner, on_request=True))
+        paper = self.paper
+        stage = StageSpec(name=PAPER_STAGE, set=paper.winner, seeds=paper.seeds, on_request=True)
+        return (*self.stages, stage)
 
     @property
     def contenders(self) -> tuple[str, ...]:
@@ -188,9 +205,9 @@ class StudySpec(Frozen):
     def _check(self) -> Self:
         for key in self.run.keys() & {"seed", "seeds"}:
             raise Refusal(f"run.{key}", self.run[key], "a study's `seeds` stand above [run]")
-        if "regularizer" in self.run:
-            reason = "[run] is the baseline; give a stage set.regularizer instead"
-            raise Refusal("run.regularizer", self.run["regularizer"], reason)
+        for key in self.run.keys() & {"regularizer", "methods"}:
+            reason = f"[run] is the baseline; give a stage set.{key} instead"
+            raise Refusal(f"run.{key}", self.run[key], reason)
         for key in flatten(self.run):
             if re.match(r"changes\.[^.]+\.set\.regularizer", key):
                 reason = "[run] is the baseline; give a stage this change instead"
@@ -211,6 +228,10 @@ class StudySpec(Frozen):
                 raise Refusal("confirm.stages", name, f"must be among {', '.join(earlier)}")
             if name in surveys:
                 raise Refusal("confirm.stages", name, "a survey has no winner")
+        for figure in self.paper.figures:
+            if figure.stage not in (None, *earlier):
+                reason = f"must be among {', '.join(earlier)}"
+                raise Refusal("paper.figures.stage", figure.stage, reason)
         runs = sum(stage.size * len(self.seeds_of(stage)) for stage in self.stages)
         if runs > limits.STUDY_RUNS:
             reason = f"{runs:,} runs in all; the limit is {limits.STUDY_RUNS:,}"

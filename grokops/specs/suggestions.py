@@ -29,6 +29,7 @@ _COMMON_NAMES = {
     "optimizer.warmup": "warmupsteps",
     "optimizer.schedule": "scheduler lrschedule",
     "optimizer.clip_norm": "clip gradclip maxgradnorm",
+    "grok.test_threshold": "threshold",
     "regularizer.kind": "method",
     "regularizer.lambda_max": "lambda lam λ strength",
     "regularizer.d_star": "d*",

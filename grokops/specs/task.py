@@ -9,16 +9,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     Field,
     JsonValue,
-    ValidationError,
     ValidationInfo,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
     model_validator,
 )
 
 from grokops.errors import cause_of
 from grokops.specs import limits
-from grokops.specs.base import Float, Int, Refusal, Seed, is_stored, read_once
+from grokops.specs.base import Float, Int, Refusal, Seed, is_stored, or_word, read_once
 from grokops.specs.dotted import Document
 from grokops.specs.examples import Data, examples_of
 from grokops.specs.interfaces import Task, TaskShape
@@ -27,12 +24,7 @@ from grokops.specs.registries import TASKS
 from grokops.specs.tables.reading import read_table
 from grokops.specs.tables.table import Layout, Table
 
-
-def _split_seed(value: object, validate: ValidatorFunctionWrapHandler) -> object:
-    try:
-        return validate(value)
-    except ValidationError:  # which has a line for each alternative
-        raise ValueError(f'should be a whole number from 0 to {limits.SEED:,}, or "seed"') from None
+_OR_SEED = or_word("seed", f"a whole number from 0 to {limits.SEED:,}")
 
 
 class TaskSpec(Pluggable[Task]):
@@ -66,7 +58,7 @@ class TaskSpec(Pluggable[Task]):
         lt=1,
         description="Share of the held-out examples moved from the test set to a validation set.",
     )
-    split_seed: Annotated[Seed | Literal["seed"], WrapValidator(_split_seed)] = Field(
+    split_seed: Annotated[Seed | Literal["seed"], _OR_SEED] = Field(
         0, description="Seeds the split alone. `seed`: each run's own seed does."
     )
     params: dict[str, JsonValue] = Field(

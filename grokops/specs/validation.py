@@ -41,7 +41,9 @@ def _line(model: type[BaseModel], details: ErrorDetails, prefix: str) -> str:
     value, reason = details["input"], details["msg"].removeprefix("Input ")
     cause = details.get("ctx", {}).get("error")
     if isinstance(cause, InputError):
-        return str(cause)
+        # A method's params are checked by its class, which does not know the method's name.
+        named = path[:1] == ["methods"]
+        return str(cause).replace("regularizer.", f"{'.'.join(path)}.") if named else str(cause)
     if isinstance(cause, Refusal):
         path, value, reason = [*path, cause.key], cause.value, cause.reason
     elif isinstance(cause, ValueError):

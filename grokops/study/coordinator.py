@@ -45,6 +45,10 @@ def train_study(
     deferred: set[str] = set()  # runs whose weights need a replay, which waits for the end
     while True:
         standing = planner.standing(find)
+        if session.supply_checks(standing.runs.values()):
+            unscorable = tuple(sorted({*planner.blank.unscorable, *session.unscorable}))
+            planner.blank = planner.blank.model_copy(update={"unscorable": unscorable})
+            continue
         if session.meet(standing.runs.values()):
             continue
         todo = wants(standing, session.pool.slots)

@@ -5,9 +5,13 @@ two workers can claim one. Optuna cannot change a finished trial: if one no long
 was edited, a pruned trial completed, a run was deleted), that study is written anew.
 """
 
+import logging
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import optuna
+from alembic.util import CommandError
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
@@ -19,6 +23,8 @@ from grokops.study.stages import Stage
 from grokops.tracking.database import create_once
 from grokops.tracking.location import sqlite_uri
 
+log = logging.getLogger("grokops")
+
 
 def study_name(record: StudyRecord, stage: Stage) -> str:
     """Another base, seed list, budget or criterion makes another study."""
@@ -26,6 +32,7 @@ def study_name(record: StudyRecord, stage: Stage) -> str:
     base = without_added_keys(
         spec.model_dump(mode="json", exclude={"task": {"path"}, "trace": True, "probes": True})
     )
+    base["grok"] = spec.grok.shortened(spec.eval_every)
     for key in stage.spec.axes:
         *sections, leaf = key.split(".")
         table = base
@@ -37,12 +44,36 @@ def study_name(record: StudyRecord, stage: Stage) -> str:
     )
 
 
+class _Unusable(Exception):
+    """The database is damaged, or has the schema of another version of Optuna."""
+
+
+def _opened(path: Path) -> RDBStorage:
+    create_once(path, lambda uri: RDBStorage(uri).engine.dispose())
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as database:
+            if database.execute("PRAGMA quick_check").fetchone() != ("ok",):
+                raise _Unusable("it is damaged")
+        return RDBStorage(sqlite_uri(path), engine_kwargs={"connect_args": {"timeout": 60}})
+    except sqlite3.OperationalError:  # a lock or the disk, which a new database would not mend
+        raise
+    except (sqlite3.DatabaseError, RuntimeError, CommandError) as error:
+        raise _Unusable(str(error).partition(". ")[0]) from None
+
+
 class OptunaMirror:
     @quiet()
     def __init__(self, folder: Path) -> None:
         path = folder / "optuna.db"
-        create_once(path, lambda uri: RDBStorage(uri).engine.dispose())
-        self.storage = RDBStorage(sqlite_uri(path), engine_kwargs={"connect_args": {"timeout": 60}})
+        try:
+            self.storage = _opened(path)
+        except _Unusable as fault:
+            path.replace(aside := path.with_name("optuna-unusable.db"))
+            log.warning(
+                f"{path} is unusable ({fault}), and is now {aside.name}. It only mirrors the runs: "
+                "each study writes its part anew when it is next run."
+            )
+            self.storage = _opened(path)
 
     @quiet()
     def update(self, record: StudyRecord, stage: Stage) -> None:

@@ -33,8 +33,10 @@ class Planner:
         )
 
     def recall(self, earlier: StudyRecord | None) -> None:
-        """Let each search go on from the points that it proposed in an earlier command."""
+        """Go on from an earlier command: from its searches' points, and with its replicas."""
         self._earlier, self._searches = earlier, {}
+        if earlier:
+            self.blank = self.blank.model_copy(update={"unscorable": earlier.unscorable})
 
     def _configuration(self, base: Document, point: Document) -> Configuration:
         if (key := repr([base, point])) not in self._configurations:
@@ -64,7 +66,8 @@ class Planner:
                 stages[spec.name] = scorer.stage(spec, ())
                 continue
             base = override(bases[spec.after], spec.set)
-            stage = stages[spec.name] = self._open(spec, base, scorer, guess)
+            budget = {"steps": min(spec.steps or base["steps"], base["steps"])}
+            stage = stages[spec.name] = self._open(spec, base | budget, scorer, guess)
             carried = stage.carried
             guessed = best(stage.trials) or stage.trials[0] if guess and not carried else None
             if chosen := carried or guessed:
@@ -119,7 +122,11 @@ class Planner:
         if searches[0] != searches[1]:
             return []
         then, now = tried[0].spec, self._configuration(base, tried[0].params).spec
-        if (then.spec_hash, yardstick(then)) != (now.spec_hash, yardstick(now)):
+        if (then.spec_hash, then.steps, yardstick(then)) != (
+            now.spec_hash,
+            now.steps,
+            yardstick(now),
+        ):
             return []
         whole = spec.size if len(tried) >= spec.size else len(tried) - len(tried) % spec.batch
         return [configuration.params for configuration in tried[:whole]]

@@ -1,6 +1,7 @@
 """Which of a study's runs need more steps, most urgent first."""
 
 import math
+import re
 from collections import defaultdict
 from dataclasses import replace
 
@@ -47,7 +48,9 @@ def _with_fork_points(ordered: list[Want], standing: Standing) -> list[Want]:
     announced = {
         start
         for stage in standing.record.study.all_stages
-        for start in (stage.set.get("regularizer.start"), *stage.grid.get("regularizer.start", ()))
+        for key, values in (*((k, [v]) for k, v in stage.set.items()), *stage.grid.items())
+        if re.fullmatch(r"(regularizer|methods\.[^.]+)\.start", key)
+        for start in values
         if isinstance(start, int)
     }
     starts = defaultdict(set)

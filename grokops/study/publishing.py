@@ -32,7 +32,7 @@ class Publisher:
         opened = [
             [id(c) for c in group] for group in (*record.trials.values(), record.confirmed.values())
         ]
-        if self._is_news("/record", opened):
+        if self._is_news("/record", [opened, record.unscorable]):
             self.home.write_record(record.encode())
         for name, stage in standing.stages.items():
             ended = [(t.state, t.value, t.run_ids) for t in stage.trials if t.ended]

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from pydantic import PrivateAttr
 
 from grokops.errors import GrokopsError, InputError
-from grokops.specs.base import STORED, Frozen
-from grokops.specs.dotted import Document
+from grokops.specs.base import STORED, Frozen, Refusal
+from grokops.specs.dotted import Document, override
+from grokops.specs.grok import GrokSpec, spelled_out
 from grokops.specs.lineage import without_regularizer
-from grokops.specs.run import GrokSpec, RunSpec
+from grokops.specs.run import RunSpec
 from grokops.specs.study import StageSpec, StudySpec
 from grokops.specs.validation import validate
 from grokops.tracking.location import STORE_FORMAT, check_format
@@ -38,7 +39,13 @@ class Configuration(Frozen):
         return [known[seed, plain] for seed in seeds]
 
     def rescored(self, changes: Document) -> Configuration:
-        grok = validate(GrokSpec, self.spec.grok.model_dump() | changes, CRITERION)
+        given = {f"grok.{key}": value for key, value in changes.items()}
+        spec = self.spec
+        table = override({"grok": spec.grok.model_dump()}, given)["grok"]
+        try:
+            grok = validate(GrokSpec, spelled_out(table, spec.eval_every), CRITERION)
+        except Refusal as refusal:
+            raise InputError(f"run.{refusal}") from None
         return Configuration.model_construct(
             params=self.params, spec=self.spec.model_copy(update={"grok": grok})
         )
@@ -62,6 +69,8 @@ class StudyRecord(Frozen):
     confirmed: dict[str, Configuration] = {}  # noqa: RUF012 (pydantic copies defaults)
     raced: bool = False
     invocations: tuple[Invocation, ...] = ()
+    # The hashes of runs that lack checks and cannot be replayed. Their next replicas stand in.
+    unscorable: tuple[str, ...] = ()
     imported_runs: dict[str, str] | None = None  # spec hash → run id
     superseded: str | None = None  # the label that it had, until another baseline took that
 
@@ -79,6 +88,12 @@ class StudyRecord(Frozen):
     def specs(self) -> list[RunSpec]:
         tried = (configuration for stage in self.trials.values() for configuration in stage)
         return [configuration.spec for configuration in (self.baseline, *tried)]
+
+    def stand_in(self, target: Target) -> Target:
+        """The run that the study scores for this one, which is nearly always itself."""
+        while target.hash in self.unscorable:
+            target = target.next_replica
+        return target
 
     def rescored(self, changes: Document) -> StudyRecord:
         """Under another grok criterion. The stages keep the configurations that they tried."""

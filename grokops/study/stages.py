@@ -39,10 +39,11 @@ class Trial:
     def ended(self) -> bool:
         return self.state not in ("WAITING", "RUNNING")
 
-    @property
+    @functools.cached_property
     def spec(self) -> RunSpec:
-        """That of its first run."""
-        return self.runs[0].target.spec
+        """That of its first run, as it was asked for: a later replica may stand in for it."""
+        asked = {"replica": self.configuration.spec.replica}
+        return self.runs[0].target.spec.model_copy(update=asked)
 
     def compares_with(self, other: Trial) -> bool:
         """Whether both learn the same examples, and are measured alike."""
@@ -84,13 +85,14 @@ class Trial:
     def most_accurate(self) -> tuple[Scored, int] | None:
         """The run and step of its best kept weights, on the set that the study selects on. Of
         equals, those of a grok step go first, and then the earliest."""
-        key = "val/acc" if self.spec.task.validation_fraction else "test/acc"
+        split = "val" if self.spec.task.validation_fraction else "test"
         kept = [
-            ((-run.curve.at(step, key), step != scored.outcome.grok_step, step), scored, run)
+            ((-accuracy, step != scored.outcome.grok_step, step), scored, run)
             for scored in self.runs
             if (run := scored.run)
             for step in run.kept_steps()
-            if step <= scored.outcome.steps and step in run.curve["step"]
+            if step <= scored.outcome.steps
+            if (accuracy := run.curve.accuracy_at(step, split)) is not None
         ]
         ranked = sorted(kept, key=lambda entry: entry[0])
         return next(((s, rank[2]) for rank, s, run in ranked if run.checkpoint(rank[2])), None)
@@ -112,9 +114,19 @@ class Trial:
 
 
 def best(trials: Sequence[Trial]) -> Trial | None:
-    """The lowest value among trials in which a run grokked; then more runs, then the first."""
+    """The lowest value among trials in which a run grokked; then more runs, then the first.
+
+    Among stages with different budgets, a run that did not grok counts at the largest. Otherwise
+    a trial could win by having been stopped early.
+    """
+    budget = max((trial.configuration.spec.steps for trial in trials), default=0)
+
+    def merit(trial: Trial) -> tuple[float, int]:
+        steps = (budget if scored.crossing is None else scored.crossing for scored in trial.runs)
+        return fmean(steps), -trial.crossed
+
     eligible = [trial for trial in trials if trial.state == "COMPLETE" and trial.crossed]
-    return min(eligible, key=lambda trial: (fmean(trial.bounds), -trial.crossed), default=None)
+    return min(eligible, key=merit, default=None)
 
 
 def race(trials: Sequence[Trial]) -> list[Trial]:

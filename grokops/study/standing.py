@@ -27,7 +27,8 @@ class Standing:
         self, configuration: Configuration, seeds: Sequence[int], paired: bool = False
     ) -> Trial:
         def scored(plain: bool) -> tuple[Scored, ...]:
-            return tuple(Scored.of(t, self._lookup(t)) for t in configuration.targets(seeds, plain))
+            targets = map(self.record.stand_in, configuration.targets(seeds, plain))
+            return tuple(Scored.of(target, self._lookup(target)) for target in targets)
 
         plain = Trial(configuration, scored(True)) if paired else None
         return Trial(configuration, scored(False), plain=plain)

@@ -10,6 +10,8 @@ from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
 from mlflow.entities import Metric
+from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore as RegistryStore
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore as TrackingStore
 
 from grokops.tracking.location import Location, sqlite_uri
 
@@ -25,34 +27,35 @@ _PATH_COLUMNS = (
 )
 
 
-def create_once(path: Path, create: Callable[[str], None]) -> None:
-    """Have `create(uri)` build a database under another name, which it takes only when whole.
+def build_aside(path: Path, build: Callable[[Path], None]) -> None:
+    """Have `build` make a database under another name, which it takes only when whole. A kill in
+    the middle of building one in place would leave a database that never opens."""
+    partial = path.with_name(f".{path.name}.partial")
+    for leftover in path.parent.glob(f"{partial.name}*"):
+        leftover.unlink()
+    build(partial)
+    partial.replace(path)
 
-    Two processes creating one would race, and a kill midway leaves one that never opens.
-    """
+
+def create_once(path: Path, create: Callable[[str], None]) -> None:
+    """Have `create(uri)` build a database. Two processes that did so at once would race."""
     if path.exists():
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.parent / "create.lock"):
-        if path.exists():
-            return
-        partial = path.with_name(f".{path.name}.partial")
-        for leftover in path.parent.glob(f"{partial.name}*"):
-            leftover.unlink()
-        create(sqlite_uri(partial))
-        partial.replace(path)
+        if not path.exists():
+            build_aside(path, lambda partial: create(sqlite_uri(partial)))
 
 
 def prepare(location: Location) -> None:
     def create(uri: str) -> None:
-        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+        TrackingStore(uri, location.artifacts.as_uri()).engine.dispose()
 
-        SqlAlchemyStore(uri, location.artifacts.as_uri()).engine.dispose()
-
-    location.check_format()
-    if not location.database.exists():
-        location.mark_format()
     create_once(location.database, create)
+    # MLflow keeps its connections for good, though the file may since have been replaced.
+    for engines in (TrackingStore._engine_map, RegistryStore._engine_map):
+        if engine := engines.get(location.uri):
+            engine.dispose()
     _follow_move(location)
 
 
@@ -87,28 +90,18 @@ def append_metrics(
 
 
 def _follow_move(location: Location) -> None:
-    """The default experiment's folder, `<artifacts>/0`, says where the store last was."""
-    here = location.artifacts.as_uri()
+    """Our experiments' folders, and the default one's, say where the store last was."""
+    query = (
+        "SELECT artifact_location FROM experiments"
+        " WHERE artifact_location LIKE 'file:%' AND (experiment_id = 0 OR experiment_id IN"
+        " (SELECT experiment_id FROM experiment_tags WHERE key LIKE '%grokops.experiment'))"
+    )
     with _connect(location) as database:
-        query = "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
-        there = database.execute(query).fetchone()[0].removesuffix("/0")
-        if there == here or not there.startswith("file:"):
-            return
+        parents = {uri.rpartition("/")[0] for (uri,) in database.execute(query)}
         try:
-            with database:
-                for table, column in _PATH_COLUMNS:
-                    database.execute(
-                        f"UPDATE {table} SET {column} ="
-                        f" :here || substr({column}, length(:there) + 1)"
-                        f" WHERE substr({column}, 1, length(:there) + 1) = :there || '/'",
-                        {"here": here, "there": there},
-                    )
-                before = sqlite_uri(Path(unquote(urlsplit(there).path)).with_name("mlflow.db"))
-                for table in ("registered_models", "model_versions"):  # their snippets name it
-                    database.execute(
-                        f"UPDATE {table} SET description = replace(description, ?, ?)",
-                        (repr(before), repr(location.uri)),
-                    )
+            for there in parents - {location.artifacts.as_uri()}:
+                if there.endswith("/artifacts"):
+                    _move(database, there, location)
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode & 0xFF not in (
                 sqlite3.SQLITE_READONLY,
@@ -116,3 +109,19 @@ def _follow_move(location: Location) -> None:
             ):
                 raise
             log.warning("The store has moved but is read-only: MLflow will not find its artifacts.")
+
+
+def _move(database: sqlite3.Connection, there: str, location: Location) -> None:
+    before = sqlite_uri(Path(unquote(urlsplit(there).path)).with_name("mlflow.db"))
+    with database:
+        for table, column in _PATH_COLUMNS:
+            database.execute(
+                f"UPDATE {table} SET {column} = :here || substr({column}, length(:there) + 1)"
+                f" WHERE substr({column}, 1, length(:there) + 1) = :there || '/'",
+                {"here": location.artifacts.as_uri(), "there": there},
+            )
+        for table in ("registered_models", "model_versions"):  # their snippets name it
+            database.execute(
+                f"UPDATE {table} SET description = replace(description, ?, ?)",
+                (repr(before), repr(location.uri)),
+            )

@@ -23,11 +23,6 @@ def explained(location: Location) -> Iterator[None]:
 
 
 def _explain(location: Location, error: BaseException) -> str:
-    if "mlflow db upgrade" in str(error):
-        return (
-            f"the database of {location} is from another version of MLflow. Copy it, then run: "
-            f"mlflow db upgrade '{location.uri}'"
-        )
     cause = error
     while (deeper := cause.__cause__ or cause.__context__) and not isinstance(cause, sqlite3.Error):
         cause = deeper

@@ -1,15 +1,10 @@
 """The tags that say what a run is. The UI lets anyone edit or delete a tag, but hides those that
 begin with `mlflow.`; so each has a hidden twin, which counts."""
 
-import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
-from grokops.specs.base import STORED
 from grokops.specs.dotted import digest
-from grokops.specs.lineage import family
-from grokops.specs.run import RunSpec
-from grokops.tracking.artifacts import Artifacts
 
 HIDDEN = "mlflow.grokops."
 ROLE, FAMILY, TRIAL, EXPERIMENT = (
@@ -44,27 +39,10 @@ def identity(tags: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in found.items() if re.fullmatch(_FORMS[key], value)}
 
 
-def run_identity(
-    tags: Mapping[str, str], experiment: str, files: Callable[[], Artifacts]
-) -> dict[str, str]:
-    """Empty for someone else's run. The first release wrote no twins: what has been deleted from
-    one of its runs is worked out from the run's files."""
-    known = identity(tags)
-    if experiment.endswith("-summary"):
-        if ROLE not in known and (TRIAL in known or files().read(RECORD)):
-            known[ROLE] = "trial" if TRIAL in known else "study"
-        return known
-    if known.keys() >= {ROLE, FAMILY, "spec_hash", "origin"}:
-        return known
-    if not (known or files().names("state")):
-        return {}
-    try:
-        spec = RunSpec.model_validate(json.loads(files().read("spec.json") or ""), context=STORED)
-    except ValueError:
-        return {}
-    origin = "imported" if experiment.startswith("imported-") else "local"
-    hashes = {"spec_hash": spec.spec_hash, FAMILY: family(spec)}
-    return {"origin": origin} | known | hashes | {ROLE: "run"}
+def is_whole(known: Mapping[str, str]) -> bool:
+    """Whether these identity tags are all that one of our runs needs."""
+    needed = {FAMILY, "spec_hash", "origin"} if known.get(ROLE) == "run" else {ROLE}
+    return known.keys() >= needed
 
 
 def signature(text: str) -> dict[str, str]:

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from sqlalchemy import URL
@@ -16,7 +18,7 @@ from grokops.errors import GrokopsError, InputError
 from grokops.specs.dotted import digest
 from grokops.version import VERSION
 
-STORE_FORMAT = 1
+STORE_FORMAT = 2
 _NAME_BYTES = 255
 _CREDENTIALS = ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
 
@@ -51,6 +53,8 @@ class Location:
     server: str | None
     # Out of the URI, they cannot turn up in a message, a link or an artifact's address.
     credentials: tuple[str, str] | None = field(default=None, repr=False)
+    # Holds a migrated copy of the database, for a store that is due for one and cannot be written.
+    scratch: TemporaryDirectory[str] | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, folder: str | Path, tracking_uri: str | None = None) -> Location:
@@ -94,7 +98,7 @@ class Location:
 
     @property
     def database(self) -> Path:
-        return self.folder / "mlflow.db"
+        return (Path(self.scratch.name) if self.scratch else self.folder) / "mlflow.db"
 
     @property
     def artifacts(self) -> Path:
@@ -122,17 +126,18 @@ class Location:
                 f"leaves it alone. Choose another --store, or log to it with --tracking-uri "
                 f"{shlex.quote(sqlite_uri(self.database))}"
             )
+        check_format(self.format, STORE_FORMAT, f"the store {self.folder}")
+
+    @property
+    def format(self) -> Any:
         marker = self.folder / "store.json"
-        if marker.exists():
-            try:
-                found = json.loads(marker.read_bytes())["format"]
-            except ValueError, KeyError, TypeError:
-                raise GrokopsError(f'{marker} is damaged; it held {{"format": N}}') from None
-            check_format(found, STORE_FORMAT, f"the store {self.folder}")
+        try:
+            return json.loads(marker.read_bytes())["format"] if marker.exists() else STORE_FORMAT
+        except ValueError, KeyError, TypeError:
+            raise GrokopsError(f'{marker} is damaged; it held {{"format": N}}') from None
 
     def mark_format(self) -> None:
-        if not ((self.folder / "store.json").exists() or self._holds_a_plain_database):
-            write_atomically(self.folder / "store.json", b'{"format": %d}\n' % STORE_FORMAT)
+        write_atomically(self.folder / "store.json", b'{"format": %d}\n' % STORE_FORMAT)
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -12,6 +12,10 @@ from grokops.errors import GrokopsError
 from grokops.tracking.location import Location
 
 
+class Busy(GrokopsError):
+    """Another command is writing the store."""
+
+
 @contextmanager
 def writing(location: Location, purpose: str) -> Iterator[None]:
     location.folder.mkdir(parents=True, exist_ok=True)
@@ -19,7 +23,7 @@ def writing(location: Location, purpose: str) -> Iterator[None]:
     try:
         lock.acquire(timeout=1)  # a reader asking `writer` holds it for an instant
     except Timeout:
-        raise GrokopsError(
+        raise Busy(
             f"the store {location.folder} is being written by {writer(location)}. Wait for it, or "
             "use another --store; status, report and ui work meanwhile"
         ) from None

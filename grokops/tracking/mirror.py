@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 from mlflow.entities import Metric, Param, RunTag
 
-from grokops.outcomes import COUNTS, Outcome
+from grokops.outcomes import COUNTS, Outcome, judged_splits
 from grokops.specs.naming import parameters
 from grokops.tracking.database import append_metrics
 from grokops.tracking.identity import protected
@@ -76,7 +76,7 @@ def _tags(run: StoredRun, outcome: Outcome, study: str | None) -> dict[str, str]
     studies = {*run.tags.get("studies", "").split(), *([study] if study else [])}
     tags = {
         **protected(run.identity),
-        COLOUR: run.tags.get(COLOUR) or COLOURS[bool(run.spec.methods)],
+        COLOUR: run.tags.get(COLOUR) or COLOURS[bool(run.spec.every_method)],
         "status": outcome.status,
         "steps": str(history.step),
         "budget": str(run.spec.steps),
@@ -103,6 +103,12 @@ def _new_metrics(
         columns = (column[new].tolist() for column in (curve[key], times, curve["step"]))
         for value, time, step in zip(*columns, strict=True):
             yield Metric(key, value, time, int(step))
+    near = curve.checks.where(curve.checks.exact)  # the others hold only bounds
+    for split in ("train", *judged_splits(run.spec)):
+        key = f"check/{split}/acc"
+        for step, value in zip(near.steps.tolist(), near.accuracy(split).tolist(), strict=True):
+            if step > latest.get(key, (-1,))[0]:
+                yield Metric(key, value, run.time_at(curve.seconds_at(step)), step)
     for key in COUNTS:
         value = getattr(outcome, key)
         counting = key in ("relapses", "crashes") and outcome.status in _STATUS

@@ -79,7 +79,7 @@ def _mirror(
         if before.get(key) != now.get(key)
     }
     metrics = [
-        Metric(key, value, run.time_at(np.interp(step, curve["step"], curve["seconds"])), step)
+        Metric(key, value, run.time_at(curve.seconds_at(step)), step)
         for key, first in since.items()
         for step, value in now.get(key, {}).items()
         if step >= first and (location.server is None or before.get(key, {}).get(step) != value)

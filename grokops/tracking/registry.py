@@ -1,10 +1,9 @@
 """The model registry: a version for each grokked run, holding the weights of its grok step."""
 
-import functools
 import json
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -19,14 +18,13 @@ from grokops.specs.naming import arm, configuration_label, markdown
 from grokops.specs.run import RunSpec
 from grokops.tracking.descriptions import describe_model, describe_version
 from grokops.tracking.identity import HIDDEN, WRITTEN, may_replace, signature
-from grokops.tracking.runs import Runs, StoredRun
+from grokops.tracking.runs import StoredRun
 from grokops.tracking.store import Store, all_pages
 
 log = logging.getLogger("grokops")
 # Another engine rounds differently, which can flip an example whose top two logits nearly tie.
 _FLIPS_ALLOWED = 2
 _FACTS = ("configuration", "seed", "grok_step", "test_accuracy")
-_FIRST_DESCRIPTION = "Grok-step weights. Maps int64 token pairs (n, 2) to logits (n, classes)."
 _ALIASES = {
     "champion": "the winner's fastest seed",
     "stable": "the most accurate weights that the winner's runs kept",
@@ -51,16 +49,16 @@ class Version:
         return f"models:/{self.name}/{self.version}"
 
 
-def _folder(step: int) -> str:
+def model_folder(step: int) -> str:
     return f"models/step-{step}"
 
 
-def _facts_tag(step: int) -> str:
+def facts_tag(step: int) -> str:
     """On the run, where it is hidden. Every tag of a version can be edited in the UI."""
     return f"{HIDDEN}model.{step}"
 
 
-def _ours(store: Store, name: str | None) -> Iterator[tuple[ModelVersion, int]]:
+def our_versions(store: Store, name: str | None) -> Iterator[tuple[ModelVersion, int]]:
     """Each with the step of its weights. Its source says both, and cannot be edited."""
     query = f"name = '{name}'" if name else None  # our names are plain words
     search = store.client.search_model_versions
@@ -71,7 +69,7 @@ def _ours(store: Store, name: str | None) -> Iterator[tuple[ModelVersion, int]]:
             yield entity, int(found[1])
 
 
-def _facts(run: StoredRun, step: int, grok_step: int | None, accuracy: float) -> dict[str, str]:
+def facts_of(run: StoredRun, grok_step: int | None, accuracy: float) -> dict[str, str]:
     values = (configuration_label(run.spec)[:1000], run.spec.seed, grok_step, accuracy)
     return dict(zip(_FACTS, map(str, values), strict=True))
 
@@ -93,18 +91,10 @@ def _version(
     )
 
 
-def _stored_facts(
-    store: Store, entity: ModelVersion, step: int, runs: Callable[[], Runs]
-) -> dict[str, str] | None:
-    """The first release wrote no hidden tag, so for its versions the run's curve is asked, and if
-    the run has gone, the version's own tags."""
-    with suppress(KeyError, MlflowException):  # `mlflow gc` removes runs
-        return dict(
-            json.loads(store.client.get_run(str(entity.run_id)).data.tags[_facts_tag(step)])
-        )
-    run = runs().by_id.get(str(entity.run_id))
-    if run and step in run.curve["step"]:
-        return _facts(run, step, step, run.curve.at(step, "test/acc"))
+def _stored_facts(store: Store, entity: ModelVersion, step: int) -> dict[str, str] | None:
+    """From its run. If `mlflow gc` has removed that, from the version's own tags."""
+    with suppress(KeyError, MlflowException):
+        return dict(json.loads(store.client.get_run(str(entity.run_id)).data.tags[facts_tag(step)]))
     shown = {key: entity.tags.get(key, "") for key in _FACTS} | {"grok_step": str(step)}
     sound = re.fullmatch(r"\d+ \d\.\d+", f"{shown['seed']} {shown['test_accuracy']}")
     return shown if sound else None
@@ -114,51 +104,20 @@ def list_versions(store: Store, name: str | None = None) -> list[Version]:
     """Of one model or of all, but only those that grokops registered."""
     query, search = f"name = '{name}'" if name else None, store.client.search_registered_models
     aliases = {m.name: m.aliases for m in all_pages(lambda token: search(query, page_token=token))}
-    runs = functools.cache(lambda: Runs(store))
     versions = [
         _version(entity, step, aliases.get(entity.name, {}), facts)
-        for entity, step in _ours(store, name)
-        if (facts := _stored_facts(store, entity, step, runs))
+        for entity, step in our_versions(store, name)
+        if (facts := _stored_facts(store, entity, step))
     ]
     return sorted(versions, key=lambda version: (version.name, version.version))
 
 
-def _on_the_cpu(mlmodel: bytes) -> bytes:
+def on_the_cpu(mlmodel: bytes) -> bytes:
     """Or MLflow moves the model to any GPU that it finds, and then refuses it."""
     document = yaml.safe_load(mlmodel)
     flavour = document["flavors"]["python_function"]
     flavour["config"] = (flavour.get("config") or {}) | {"device": "cpu"}
     return yaml.safe_dump(document, allow_unicode=True).encode()
-
-
-def _describe(store: Store, entity: ModelVersion, version: Version, run: StoredRun) -> None:
-    if not entity.description:
-        text = describe_version(
-            run, version.step, version.grok_step, version.test_accuracy, version.uri
-        )
-        store.client.update_model_version(entity.name, str(entity.version), text)
-
-
-def mend_versions(runs: Runs) -> None:
-    """Bring what the first release registered up to date, and finish what a kill cut short."""
-    store, models = runs.store, set()
-    for entity, step in list(_ours(store, None)):
-        run = runs.by_id.get(str(entity.run_id))
-        if (
-            run is None
-            or (entity.description and _facts_tag(step) in run.tags)
-            or not run.reachable
-        ):
-            continue
-        if mlmodel := run.artifacts.read(name := f"{_folder(step)}/MLmodel"):
-            run.artifacts.write(name, _on_the_cpu(mlmodel))
-        if facts := _stored_facts(store, entity, step, lambda: runs):
-            run.set_tags({_facts_tag(step): json.dumps(facts)})
-            _describe(store, entity, _version(entity, step, {}, facts), run)
-            models.add(entity.name)
-    for name in models:
-        if re.fullmatch(r"[\w.-]+", name):  # else it has been renamed, and is the user's
-            RegisteredModel(store, name).describe(runs.by_id)
 
 
 class RegisteredModel:
@@ -167,7 +126,7 @@ class RegisteredModel:
         self._versions = {(v.run_id, v.step): v for v in list_versions(store, name)}
         self._unexportable: set[ModelSpec] = set()
         for model in () if self._versions else self._entities():
-            if WRITTEN not in model.tags and model.description != _FIRST_DESCRIPTION:
+            if WRITTEN not in model.tags:
                 raise InputError(
                     f"{store.location} has a registered model {name!r} that grokops did not "
                     "create, and leaves alone: rename that, or the study with name=..."
@@ -198,33 +157,40 @@ class RegisteredModel:
             log.warning(f"{spec.model.kind} is not registered: {cause_of(error)}")
             self._unexportable.add(spec.model)
             return None
-        logged, examples = run.curve.at(step, "test/acc"), spec.task.sizes[2]
+        logged, examples = run.curve.accuracy_at(step, "test"), spec.task.sizes[2]
+        assert logged is not None, "only weights that were measured are registered"
         if round(abs(accuracy - logged) * examples) > max(_FLIPS_ALLOWED, examples // 2000):
             log.warning(
                 f"Run {run.id} is not registered: as exported its test accuracy is "
                 f"{accuracy:.4f}, but {logged:.4f} was logged."
             )
             return None
-        for name, data in (files | {"MLmodel": _on_the_cpu(files["MLmodel"])}).items():
-            run.artifacts.write(f"{_folder(step)}/{name}", data)
-        return self._create(run, step, _facts(run, step, run.outcome(spec).grok_step, accuracy))
+        for name, data in (files | {"MLmodel": on_the_cpu(files["MLmodel"])}).items():
+            run.artifacts.write(f"{model_folder(step)}/{name}", data)
+        return self._create(run, step, facts_of(run, run.outcome(spec).grok_step, accuracy))
 
     def _create(self, run: StoredRun, step: int, facts: dict[str, str]) -> Version:
         if not self._entities():
             self.client.create_registered_model(self.name, signature(""))
-        run.set_tags({_facts_tag(step): json.dumps(facts)})
+        run.set_tags({facts_tag(step): json.dumps(facts)})
         tags = facts | {"spec_hash": run.hash, "arm": arm(run.spec)}
-        source = f"{run.entity.info.artifact_uri}/{_folder(step)}"
+        source = f"{run.entity.info.artifact_uri}/{model_folder(step)}"
         entity = self.client.create_model_version(self.name, source, run.id, tags)
         version = self._versions[run.id, step] = _version(entity, step, {}, facts)
-        _describe(self.store, entity, version, run)
+        self._describe_version(version, run)
         return version
+
+    def _describe_version(self, version: Version, run: StoredRun) -> None:
+        text = describe_version(
+            run, version.step, version.grok_step, version.test_accuracy, version.uri
+        )
+        self.client.update_model_version(self.name, str(version.version), text)
 
     def hand_over(self, heir: RegisteredModel, runs: Mapping[str, StoredRun]) -> None:
         """Copy these runs' versions to `heir`, and move their aliases there."""
         for version in self._versions.values():
             if run := runs.get(version.run_id):
-                facts = _facts(run, version.step, version.grok_step, version.test_accuracy)
+                facts = facts_of(run, version.grok_step, version.test_accuracy)
                 copy = heir.find(run, version.step) or heir._create(run, version.step, facts)
                 for alias in version.aliases:
                     heir.set_alias(alias, copy)
@@ -240,6 +206,11 @@ class RegisteredModel:
     def describe(self, runs: Mapping[str, StoredRun]) -> None:
         """By its aliases, or else its latest version; `runs` are by id."""
         versions = [v for v in list_versions(self.store, self.name) if v.run_id in runs]
+        blank = {
+            int(e.version) for e, _ in our_versions(self.store, self.name) if not e.description
+        }
+        for version in (version for version in versions if version.version in blank):
+            self._describe_version(version, runs[version.run_id])  # a kill came in between
         named = {alias: v for alias in _ALIASES for v in versions if alias in v.aliases}
         for model in self._entities() if versions else ():
             alias, shown = next(iter(named.items()), (None, versions[-1]))
@@ -250,10 +221,7 @@ class RegisteredModel:
             ]
             uri = f"models:/{self.name}@{alias}" if alias else shown.uri
             text = describe_model(runs[shown.run_id], lines, uri)
-            ours = model.description == _FIRST_DESCRIPTION or may_replace(
-                model.description, model.tags
-            )
-            if ours and text != model.description:
+            if may_replace(model.description, model.tags) and text != model.description:
                 self.client.update_registered_model(self.name, text)
                 for tag in signature(text).items():
                     self.client.set_registered_model_tag(self.name, *tag)

@@ -14,16 +14,17 @@ from grokops.errors import GrokopsError
 from grokops.outcomes import Curve, Outcome, outcome
 from grokops.specs.base import STORED
 from grokops.specs.dotted import digest
+from grokops.specs.grok import GrokSpec
 from grokops.specs.lineage import Lineage
 from grokops.specs.naming import arm, configuration_label, experiment_name, run_name, trial_label
-from grokops.specs.run import GrokSpec, RunSpec
+from grokops.specs.run import RunSpec
 from grokops.tracking.artifacts import Artifacts
 from grokops.tracking.identity import FAMILY, ROLE, protected
 from grokops.tracking.provenance import version_tags
 from grokops.tracking.sealed import DamagedSnapshot
 from grokops.tracking.snapshot import History, Snapshot
 from grokops.tracking.store import Store
-from grokops.training.jobs import Advance
+from grokops.training.jobs import Advance, State
 
 log = logging.getLogger("grokops")
 Origin = Literal["local", "imported", "adopted"]
@@ -48,6 +49,10 @@ class Target:
     @property
     def family(self) -> str:
         return self.lineage.family
+
+    @functools.cached_property
+    def next_replica(self) -> Target:
+        return Target(self.spec.model_copy(update={"replica": self.spec.replica + 1}))
 
     @functools.cached_property
     def shape(self) -> str:
@@ -203,6 +208,13 @@ class StoredRun:
         name = checkpoint_name(label, snapshot.history.step)
         self.artifacts.write(name, snapshot.noting(serial=self.history.serial).encode())
         self._damaged.discard(name)
+
+    def add_checkpoint(self, label: str, state: State) -> None:
+        """Keep a state that the run has already passed."""
+        latest = self.load()
+        self.keep(label, latest.rewound(state, latest.curve.seconds_at(state.step)))
+        kept = dict.fromkeys([*latest.history.checkpoints, (label, state.step)])
+        self.save(latest.noting(checkpoints=tuple(kept)))
 
     def append(self, before: Snapshot, advance: Advance) -> None:
         after = before.after(advance)

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -20,12 +21,16 @@ def seal(arrays: Arrays, text: str) -> bytes:
     return safetensors.numpy.save(whole, {"grokops": json.dumps(header)})
 
 
+def header_of(data: bytes) -> dict[str, Any]:
+    """safetensors reads metadata from files only. It is in the JSON after the 8-byte length."""
+    metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
+    return dict(json.loads(metadata["grokops"]))
+
+
 def unseal(data: bytes) -> tuple[dict[str, np.ndarray], str]:
     try:
         arrays = safetensors.numpy.load(data)
-        # safetensors reads metadata from files only. It is in the JSON after the 8-byte length.
-        metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
-        header = json.loads(metadata["grokops"])
+        header = header_of(data)
         found = header["format"]
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
         raise DamagedSnapshot(str(error)) from None

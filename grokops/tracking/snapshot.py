@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from pydantic import TypeAdapter
 
+from grokops.checks import Checks
 from grokops.outcomes import Curve, Ending
+from grokops.specs.run import RunSpec
 from grokops.tracking.sealed import seal, unseal
+from grokops.training.engines.choice import rounds_alike
 from grokops.training.jobs import Advance, Arithmetic, Arrays, Spectra, State
 
 Span = tuple[int, int, int]  # first step, last step, and the steps between two
@@ -21,12 +24,14 @@ class Stretch:
     hardware: str
     start: int
     end: int
-    revision: int = 1  # the first release recorded neither of these
-    threads: int = 1
+    revision: int
+    threads: int
+    torch: str | None
+    float64_loss: bool
 
     @property
     def arithmetic(self) -> Arithmetic:
-        return Arithmetic(self.engine, self.revision, self.threads)
+        return Arithmetic(self.engine, self.revision, self.threads, self.torch, self.float64_loss)
 
 
 @dataclass(frozen=True)
@@ -50,8 +55,10 @@ class History:
         """What took the run to `step`."""
         return next((s.arithmetic for s in self.stretches if s.start < step <= s.end), None)
 
-    def trained_only_by(self, arithmetic: Arithmetic, until: int) -> bool:
-        return all(s.arithmetic == arithmetic for s in self.stretches if s.start < until)
+    def trained_only_by(self, arithmetic: Arithmetic, spec: RunSpec, until: int) -> bool:
+        """Whether, up to that step, it has rounded as `arithmetic` would round a run of `spec`."""
+        earlier = (stretch for stretch in self.stretches if stretch.start < until)
+        return all(rounds_alike(s.arithmetic, arithmetic, spec, min(s.end, until)) for s in earlier)
 
 
 _HISTORY = TypeAdapter(History)
@@ -72,10 +79,11 @@ class Snapshot:
         """This snapshot, and then a segment."""
         past, rows = self.history, advance.curve
         if rows:  # a segment's clock starts at zero
-            rows = Curve({**rows.columns, "seconds": rows["seconds"] + past.seconds})
+            rows = Curve({**rows.columns, "seconds": rows["seconds"] + past.seconds}, rows.checks)
         how, hardware, earlier = advance.arithmetic, advance.hardware, past.stretches
-        span = (past.step, advance.state.step)
-        stretch = Stretch(how.engine, hardware, *span, how.revision, how.threads)
+        stretch = Stretch(
+            hardware=hardware, start=past.step, end=advance.state.step, **dataclasses.asdict(how)
+        )
         if earlier and (earlier[-1].arithmetic, earlier[-1].hardware) == (how, hardware):
             earlier, stretch = earlier[:-1], dataclasses.replace(stretch, start=earlier[-1].start)
         kept = [(checkpoint.label, checkpoint.state.step) for checkpoint in advance.checkpoints]
@@ -114,6 +122,8 @@ class Snapshot:
         groups: dict[str, Arrays] = {
             "curve": {key: _narrowed(c) for key, c in columns.items()} if compact else columns
         }
+        if self.curve.checks:
+            groups["checks"] = dataclasses.asdict(self.curve.checks)
         if self.spectra:
             groups["spectra"] = spectra_arrays(self.spectra)
         if self.state:
@@ -142,7 +152,8 @@ class Snapshot:
         kept = group("spectra")
         spectra = dict(zip(kept["steps"].tolist(), kept["values"], strict=True)) if kept else {}
         state = State(history.step, group("weights"), group("optimizer"), group("method"))
-        curve = Curve({key: c.astype(np.float64, copy=False) for key, c in group("curve").items()})
+        columns = {key: c.astype(np.float64, copy=False) for key, c in group("curve").items()}
+        curve = Curve(columns, Checks(**group("checks")))
         return cls(history, curve, spectra, state if state.weights else None)
 
 

@@ -1,10 +1,8 @@
 """An open store: its MLflow client, experiments and searches."""
 
-import functools
 import itertools
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -12,12 +10,12 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run, ViewType
 from mlflow.store.entities import PagedList
 
-from grokops.errors import GrokopsError, InputError
-from grokops.tracking import database, lock
+from grokops.errors import GrokopsError
+from grokops.tracking import database
 from grokops.tracking.artifacts import Artifacts, FolderArtifacts, ServerArtifacts
-from grokops.tracking.faults import explained
-from grokops.tracking.identity import EXPERIMENT, ROLE, hidden, identity, protected, run_identity
+from grokops.tracking.identity import EXPERIMENT, ROLE, hidden, identity, is_whole, protected
 from grokops.tracking.location import Location, folder_name
+from grokops.tracking.migration.files import InPresentFormat
 
 log = logging.getLogger("grokops")
 _SHARING = "run `mlflow server` with --artifacts-destination, and give its http:// address"
@@ -32,9 +30,14 @@ def all_pages[Item](search: Callable[[str | None], PagedList[Item]]) -> Iterator
             return
 
 
-def _local_path(uri: str) -> Path | None:
+def local_path(uri: str) -> Path | None:
     parts = urlsplit(uri)
     return {"file": Path(unquote(parts.path)), "": Path(uri)}.get(parts.scheme)
+
+
+def _our_name(experiment: Experiment) -> str | None:
+    """The name that we gave it, which outlasts a rename in the UI. So does its folder's."""
+    return identity(experiment.tags).get(EXPERIMENT)
 
 
 class Store:
@@ -42,32 +45,17 @@ class Store:
         self.location, self.writable = location, writable
         if location.server is None:
             database.prepare(location)
-        try:
-            self.client = MlflowClient(location.uri, location.uri)
-        except ModuleNotFoundError as error:
-            raise InputError(f"{location} needs a database driver: {error}") from None
-        self._experiments = list(
-            all_pages(lambda token: self.client.search_experiments(ViewType.ALL, page_token=token))
-        )
-        for name, experiment in self.experiments() if writable else ():
-            if hidden(EXPERIMENT) not in experiment.tags:
-                self.tag_experiment(experiment.experiment_id, protected({EXPERIMENT: name}))
-
-    def _our_name(self, experiment: Experiment) -> str | None:
-        """The name that we gave it, which outlasts a rename in the UI. So does its folder's."""
-        if hidden(EXPERIMENT) not in experiment.tags:
-            folder = _local_path(experiment.artifact_location)
-            if folder and folder.parent == self.location.artifacts and not folder.name.isdigit():
-                return folder.name
-        return identity(experiment.tags).get(EXPERIMENT)
+        self.client = MlflowClient(location.uri, location.uri)
+        search = self.client.search_experiments
+        self.all_experiments = list(all_pages(lambda token: search(ViewType.ALL, page_token=token)))
 
     def experiments(self) -> list[tuple[str, Experiment]]:
         """Ours, by our names for them, unless they are deleted."""
-        active = (e for e in self._experiments if e.lifecycle_stage == "active")
-        return [(name, e) for e in active if (name := self._our_name(e))]
+        active = (e for e in self.all_experiments if e.lifecycle_stage == "active")
+        return [(name, e) for e in active if (name := _our_name(e))]
 
     def experiment(self, experiment_id: str) -> Experiment:
-        return next(e for e in self._experiments if e.experiment_id == experiment_id)
+        return next(e for e in self.all_experiments if e.experiment_id == experiment_id)
 
     def tag_experiment(self, experiment_id: str, tags: dict[str, str]) -> None:
         known = self.experiment(experiment_id).tags
@@ -79,20 +67,20 @@ class Store:
     def experiment_id(self, name: str) -> str:
         """Of the experiment with this name, which is created if there is none."""
         if found := next((e for ours, e in self.experiments() if ours == name), None):
-            folder = _local_path(found.artifact_location) if self.location.server else None
+            folder = local_path(found.artifact_location) if self.location.server else None
             if folder and not folder.exists():
                 for run in self.client.search_runs([found.experiment_id], max_results=10):
                     self.artifacts(run)  # which refuses if they are on another machine
             return str(found.experiment_id)
         # A deleted experiment keeps its name, and someone else's is not ours to fill.
-        taken = {experiment.name for experiment in self._experiments}
+        taken = {experiment.name for experiment in self.all_experiments}
         names = itertools.chain([name], (f"{name} ({n})" for n in itertools.count(2)))
         free = next(candidate for candidate in names if candidate not in taken)
         tags = protected({EXPERIMENT: name, "mlflow.experimentKind": "custom_model_development"})
         own = None if self.location.web_address else self.location.artifacts / folder_name(name)
         created = self.client.create_experiment(free, own.as_uri() if own else None, tags)
-        self._experiments.append(experiment := self.client.get_experiment(created))
-        if self.location.server and (folder := _local_path(experiment.artifact_location)):
+        self.all_experiments.append(experiment := self.client.get_experiment(created))
+        if self.location.server and (folder := local_path(experiment.artifact_location)):
             log.warning(
                 f"{self.location} keeps no files: the states and models of {free} stay in {folder} "
                 f"on this machine. To share them, {_SHARING}."
@@ -100,27 +88,34 @@ class Store:
         return created
 
     def forget_deleted_experiments(self) -> None:
-        self._experiments = [self.client.get_experiment(e.experiment_id) for e in self._experiments]
+        self.all_experiments = [
+            self.client.get_experiment(e.experiment_id) for e in self.all_experiments
+        ]
+
+    def all_runs(self, experiment_ids: list[str], query: str = "") -> Iterator[Run]:
+        """Those that are not deleted, oldest first."""
+        search, order = self.client.search_runs, ["attributes.start_time ASC"]
+        if experiment_ids:
+            yield from all_pages(
+                lambda token: search(experiment_ids, query, order_by=order, page_token=token)
+            )
 
     def search(
         self, experiments: list[tuple[str, Experiment]], role: str | None = None
     ) -> Iterator[tuple[Run, dict[str, str]]]:
-        """Our undeleted runs, oldest first, each with its identity tags. `role` finds only those
-        that have its hidden tag."""
-        names = {experiment.experiment_id: name for name, experiment in experiments}
+        """Our runs, each with its identity tags. `role` finds only those with its hidden tag."""
         query = f"tags.`{hidden(ROLE)}` = '{role}'" if role else ""
-        order = ["attributes.start_time ASC"]
-
-        def page(token: str | None) -> PagedList[Run]:
-            return self.client.search_runs([*names], query, order_by=order, page_token=token)
-
-        for run in all_pages(page) if names else ():
-            files = functools.partial(self.artifacts, run)
-            if ROLE in (known := run_identity(run.data.tags, names[run.info.experiment_id], files)):
+        for run in self.all_runs(
+            [experiment.experiment_id for _, experiment in experiments], query
+        ):
+            if is_whole(known := identity(run.data.tags)):
                 yield run, known
 
     def artifacts(self, run: Run) -> Artifacts:
-        uri, folder = run.info.artifact_uri, _local_path(run.info.artifact_uri)
+        return InPresentFormat(self._files(run))
+
+    def _files(self, run: Run) -> Artifacts:
+        uri, folder = run.info.artifact_uri, local_path(run.info.artifact_uri)
         if self.location.server is None:
             return FolderArtifacts(self._embedded_folder(run, folder))
         if folder is None:
@@ -134,7 +129,7 @@ class Store:
 
     def _embedded_folder(self, run: Run, recorded: Path | None) -> Path:
         """In the store's present place, so that a moved, read-only store can still be read."""
-        name = self._our_name(self.experiment(run.info.experiment_id)) or ""
+        name = _our_name(self.experiment(run.info.experiment_id)) or ""
         usual: Path = self.location.artifacts / folder_name(name) / run.info.run_id / "artifacts"
         if usual.exists():
             return usual
@@ -145,29 +140,3 @@ class Store:
             )
         # What is logged through `grokops ui` lies under the experiment's id.
         return self.location.artifacts.joinpath(*map(folder_name, recorded.parts[-3:]))
-
-
-def exists(location: Location) -> bool:
-    return location.server is not None or location.database.exists()
-
-
-def check_exists(location: Location) -> None:
-    if not exists(location):
-        raise InputError(f"there is no store at {location}; run a study, or give --store")
-
-
-@contextmanager
-def reading(location: Location) -> Iterator[Store]:
-    with explained(location):
-        location.check_format()
-        check_exists(location)
-        yield Store(location, writable=False)
-
-
-@contextmanager
-def writing(location: Location, purpose: str) -> Iterator[Store]:
-    with explained(location):
-        location.check_format()
-        with lock.writing(location, purpose):
-            location.mark_format()
-            yield Store(location, writable=True)

@@ -40,6 +40,7 @@ def homes(store: Store, label: str | None = None) -> dict[str, Run]:
     """The own run of each study, oldest first, or of the one with this label."""
     experiments = _experiments(store, label)
     found = {run.info.experiment_id: run for run, _ in store.search(experiments, "study")}
+    # A server's studies get their hidden tags only once a command has written to it.
     older = [pair for pair in experiments if pair[1].experiment_id not in found]
     found |= {r.info.experiment_id: r for r, known in store.search(older) if known[ROLE] == "study"}
     named = ((name.removesuffix(_SUFFIX), found.get(e.experiment_id)) for name, e in experiments)

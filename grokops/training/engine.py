@@ -1,11 +1,12 @@
 """What the segment loop asks of an engine, and the flat parameter layout that all three share."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from grokops.models import starting_model, tensors_of
@@ -21,7 +22,8 @@ class Evaluation:
     scores: dict[str, Tensor]  # "train/loss", "test/acc", ...
     covariances: Sequence[Tensor]  # (runs, width, width) for each layer, on the training examples
     weight_norm: Tensor
-    own_penalty: float | None = None  # of a user's regulariser, where λ > 0
+    # Of users' own penalties whose λ is above zero, by the method's name.
+    own_penalties: Mapping[str, float] = field(default_factory=dict)
 
 
 class Engine(Protocol):
@@ -31,6 +33,9 @@ class Engine(Protocol):
     def train(self, steps: int) -> None: ...
 
     def evaluate(self) -> Evaluation: ...
+
+    def mistakes(self, split: str, chosen: NDArray[np.int64]) -> list[int]:
+        """For each run, how many of these examples it gets wrong."""
 
     def state(self, run: int) -> State: ...
 

@@ -9,8 +9,10 @@ from torch import Tensor, nn
 
 from grokops.errors import InputError, cause_of
 from grokops.models import load_model
+from grokops.models.forward import forward
 from grokops.probes.fourier import Fourier
 from grokops.probes.readings import Reading, Readings
+from grokops.specs.interfaces import ProbeContext, takes_context
 from grokops.specs.isolation import seeded, undisturbed
 from grokops.specs.watching import ProbeSpec
 from grokops.tasks import splits
@@ -35,7 +37,7 @@ def _read(job: Inspection, probe: ProbeSpec) -> Readings:
         try:
             with seeded(step), probe.calling(), job.spec.model.calling():
                 measure = measure or _measurer(job, probe, final)
-                found = measure(load_model(job.spec, weights), step in job.landmarks)
+                found = measure(load_model(job.spec, weights), step)
             rows[step] = {key: value for key, value in found.items() if np.isfinite(value).all()}
             faults += [
                 f"{key} is {found[key]} at step {step:,}"
@@ -50,15 +52,22 @@ def _read(job: Inspection, probe: ProbeSpec) -> Readings:
 
 def _measurer(
     job: Inspection, probe: ProbeSpec, final: tuple[int, Arrays] | None
-) -> Callable[[nn.Module, bool], Reading]:
+) -> Callable[[nn.Module, int], Reading]:
     plugin, parts = probe.plugin(), splits(job.spec.task, job.spec.seed)
 
     def data() -> dict[str, tuple[Tensor, Tensor]]:  # copies, as a probe may change them
         return {name: (torch.tensor(x), torch.tensor(y)) for name, (x, y) in parts.items()}
 
     if isinstance(plugin, Fourier):
-        return plugin.against(load_model(job.spec, final[1]) if final else None, data())
-    return lambda model, _: _checked(plugin.measure(model, data()))
+        against = plugin.against(load_model(job.spec, final[1]) if final else None, data())
+        return lambda model, step: against(model, step in job.landmarks)
+
+    def measure(model: nn.Module, step: int) -> Reading:
+        context = ProbeContext(step, lambda x: forward(job.spec, model, x, with_hidden=True)[1])
+        extra = {"context": context} if takes_context(plugin) else {}
+        return _checked(plugin.measure(model, data(), **extra))
+
+    return measure
 
 
 def _checked(found: object) -> Reading:

@@ -33,13 +33,17 @@ class Arithmetic:
     """What decides, beside the processor, how a step rounds, and so where a chaotic run goes."""
 
     engine: str  # `native`, `torch`, `torch-cuda` or `torch-mps`
-    revision: int = 1
+    revision: int = 1  # the native engine's
     threads: int = 1
+    torch: str | None = None  # its version, if it takes part in a step and that was recorded
+    float64_loss: bool = False  # whatever the spec says, which is how revision 1 rounded
 
     def __str__(self) -> str:
         details = [f"revision {self.revision}"] if self.engine == "native" else []
         details += [f"{self.threads} threads"] if self.threads > 1 else []
-        return f"{self.engine} engine" + "".join(f" ({detail})" for detail in details)
+        details += [f"torch {self.torch}"] if self.torch else []
+        details += ["float64 loss"] if self.float64_loss else []
+        return f"{self.engine} engine" + (f" ({', '.join(details)})" if details else "")
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ _WHOLE = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.
 class MethodState:
     """A dict for each owner: a transform's parameters by name, or "" for a penalty.
 
-    An array is stored as `PLACE:FORM:OWNER/KEY`; the first release wrote tensors as `OWNER/KEY`.
+    An array is stored as `PLACE:FORM:OWNER/KEY`.
     """
 
     def __init__(self, owners: Iterable[str], stored: Arrays, device: str) -> None:
@@ -25,7 +25,7 @@ class MethodState:
         self._kept: dict[str, Kept] = {owner: {} for owner in owners}
         for name in sorted(stored):
             head, _, key = name.partition("/")
-            _, form, owner = head.split(":") if ":" in head else ("", "tensor", head)
+            _, form, owner = head.split(":")
             if form == "number":
                 self._kept[owner][key] = stored[name].item()
             else:

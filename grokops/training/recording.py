@@ -1,6 +1,7 @@
 """What is noted of a run as a segment goes by: rows, checkpoints, its trace, and where to stop."""
 
 import bisect
+import dataclasses
 import math
 
 import numpy as np
@@ -11,38 +12,20 @@ from grokops.outcomes import (
     collapse_step,
     end_step,
     grok_step,
+    judged_splits,
     memorize_step,
     milestones,
 )
 from grokops.phases import applied, firings, in_force
-from grokops.probes.spectrum import effective_dimension, entropy_rank, spectra_of
+from grokops.specs.regularizer import RegularizerSpec, method_column
 from grokops.specs.run import RunSpec, penalised_layers
 from grokops.specs.schedules import strength
-from grokops.training.engine import Engine, Evaluation
+from grokops.training.checking import Checker, Row, Scores
+from grokops.training.engine import Engine
 from grokops.training.inspections import inspect_weights
 from grokops.training.jobs import Advance, Arithmetic, Arrays, Checkpoint, Inspection, Segment
 
-Row = dict[str, float]
 _TRACE_BYTES = 2**27  # at which a segment is cut short
-
-
-def measures_of(evaluation: Evaluation) -> list[tuple[Row, np.ndarray]]:
-    """For each run, the metrics that need no spec, and its spectra (layers, width)."""
-    values = spectra_of(evaluation.covariances, len(evaluation.weight_norm))
-    columns = evaluation.scores | {"weight_norm": evaluation.weight_norm}
-    for name, by_layer in (
-        ("effective_dim", effective_dimension(values)),
-        ("entropy_rank", entropy_rank(values)),
-        ("total_variance", values.sum(-1)),
-    ):
-        columns |= {f"{name}/layer{i}": column for i, column in enumerate(by_layer.T)}
-    # Accuracies meet a threshold, so they stay exact; the rest have float32's digits.
-    lists = {k: (v if k.endswith("/acc") else v.float()).tolist() for k, v in columns.items()}
-    own = math.nan if evaluation.own_penalty is None else evaluation.own_penalty
-    return [
-        ({key: column[run] for key, column in lists.items()} | {"reg/penalty": own}, spectra)
-        for run, spectra in enumerate(values.numpy())
-    ]
 
 
 class Recorder:
@@ -51,12 +34,8 @@ class Recorder:
     def __init__(self, segment: Segment, run: int) -> None:
         self.segment, self.spec, self.run = segment, segment.spec, run
         self.step = segment.state.step if segment.state else 0
-        self.due = not segment.evaluated and self.step % self.spec.eval_every == 0
-        self.milestones = segment.milestones
-        self.end = end_step(self.milestones, self.spec)
         self.keep = dict.fromkeys(segment.keep, "fork")
-        if self.spec.regularizer:
-            self.keep[self.spec.regularizer.start] = "start"
+        self.keep |= {method.start: "start" for method in self.spec.named_methods.values()}
         self.rows: list[Row] = []
         self.spectra: dict[int, np.ndarray] = {}
         self.checkpoints: list[Checkpoint] = []
@@ -65,6 +44,17 @@ class Recorder:
         self.watched: dict[int, Arrays] = {}
         self._watched_bytes = 0
         self._unseen = not segment.evaluated  # else an earlier segment has noted this step
+        self._checker = Checker(self.spec, run)
+        # The first of the checks that have met the criterion so far, which may be the grok step.
+        self._near: Checkpoint | None = None
+        self._learn(segment.milestones)
+
+    def _learn(self, curve: Curve) -> None:
+        spec = self.spec
+        self.milestones = milestones(curve, spec)
+        self.end = end_step(self.milestones, spec)
+        held = self.milestones.all_checks.first_held
+        self._unmet = [split for split in judged_splits(spec) if held(spec.grok, split) is None]
 
     def phase(self, step: int) -> RunSpec:
         return in_force(self.spec, self.milestones, step)
@@ -82,89 +72,106 @@ class Recorder:
     def stopped(self) -> bool:
         return self.diverged or self.step >= self.limit or self._watched_bytes > _TRACE_BYTES
 
-    @property
-    def wants_measures(self) -> bool:
-        return self.due or self.step == self.end
-
     def next_stop(self) -> int:
-        evaluation = (self.step // self.spec.eval_every + 1) * self.spec.eval_every
+        spacings = [self.spec.eval_every, *([self.spec.grok.every] if self._unmet else [])]
         watch = self.segment.watch
         stops = [*self.keep, *firings(self.spec, self.milestones).values()]
+        stops += [(self.step // every + 1) * every for every in spacings]
         for steps in (watch.weights_at, watch.probes_at):
             stops += steps[bisect.bisect_right(steps, self.step) :][:1]
-        return min(evaluation, self.limit, *(step for step in stops if step > self.step))
+        return min(self.limit, *(step for step in stops if step > self.step))
 
     def moved(self, steps: int) -> None:
         self.step += steps
         self._unseen = True
-        self.due = self.step % self.spec.eval_every == 0
 
-    def record(
-        self, engine: Engine, measured: list[tuple[Row, np.ndarray]] | None, seconds: float
-    ) -> None:
-        labels = []
-        if self.due and measured:
-            row, spectra = measured[self.run]
-            self.diverged = not all(math.isfinite(v) for k, v in row.items() if k != "reg/penalty")
+    def record(self, scores: Scores, seconds: float) -> None:
+        is_row = self._unseen and self.step % self.spec.eval_every == 0
+        if is_row:
+            self.diverged = not all(map(math.isfinite, scores.measures[self.run][0].values()))
             if self.diverged:
                 return
-            labels = self._add_row(row | {"step": self.step, "seconds": seconds}, spectra)
-        elif measured and self.step == self.end:
-            row = measured[self.run][0]
+        if self._unseen and self._unmet and self.step % self.spec.grok.every == 0:
+            self._check(scores, seconds)
+        labels = self._add_row(scores, seconds) if is_row else []
+        if not is_row and self.step == self.end:
+            row = scores.measures[self.run][0]
             self.diverged = not math.isfinite(row["weight_norm"])
             self.endings = (Ending(self.step, row["train/acc"], row["test/acc"]),)
         if self.step in self.keep:
             labels.append(self.keep[self.step])
         if self.is_changing:
             labels.append("change")
+        if labels:  # a fork from here may go on to grok at that step, though this run does not
+            self._keep_near()
         watch = self.segment.watch
         watched = self._unseen and (self.step in watch.weights_at or self.step in watch.probes_at)
         if labels or watched:
-            state = engine.state(self.run)
+            state = scores.engine.state(self.run)
             self.checkpoints += [Checkpoint(label, state, seconds) for label in labels]
         if watched:
             self.watched[self.step] = state.weights
             self._watched_bytes += sum(array.nbytes for array in state.weights.values())
         self._unseen = False
 
-    def _add_row(self, row: Row, spectra: np.ndarray) -> list[str]:
+    def _check(self, scores: Scores, seconds: float) -> None:
+        grok, is_open = self.spec.grok, "test" in self._unmet
+        if check := self._checker.check(scores, self.step, self._unmet):
+            self._learn(self.milestones + Curve(checks=check))
+        if not (is_open and check and len(check.met(grok, "test"))):
+            self._near = None
+            return
+        if self.step - grok.every not in self.milestones.all_checks.met(grok, "test"):
+            self._near = Checkpoint("near", scores.engine.state(self.run), seconds)
+        if self._near and self._near.state.step == grok_step(self.milestones, self.spec):
+            self.checkpoints.append(dataclasses.replace(self._near, label="grok"))
+            self._near = None
+
+    def _keep_near(self) -> None:
+        if self._near and not any(kept is self._near for kept in self.checkpoints):
+            self.checkpoints.append(self._near)
+
+    def _add_row(self, scores: Scores, seconds: float) -> list[str]:
         """Returns the events that this row is."""
         spec, before = self.spec, self.phase(self.step - 1)
+        measured, spectra = scores.measures[self.run]
+        row = measured | {"step": self.step, "seconds": seconds}
         # A condition may hold at this very row, which then shows what its change brings.
         known = Curve({key: self.milestones[key] for key in row}) + Curve.from_rows([row])
         phase = in_force(spec, known, self.step)
-        row |= applied(spec, phase, self.step) | {"reg/lambda": strength(phase, self.step)}
-        if (method := phase.regularizer) != before.regularizer:
-            row["reg/penalty"] = math.nan
-        if method and method.is_geomdr and row["reg/lambda"]:
-            values = spectra[list(penalised_layers(phase))]
-            tails = values[:, method.d_star :]
-            if method.normalize:
-                tails = tails / values.sum(1, keepdims=True).clip(min=np.finfo(float).tiny)
-            row["reg/penalty"] = float(np.float32(tails.sum()))
+        row |= applied(spec, phase, self.step)
+        own = dict(scores.evaluation.own_penalties)
+        if phase.regularizer != before.regularizer:
+            own.pop("", None)
+        for name, method in {"": phase.regularizer, **phase.methods}.items():
+            row[method_column(name, "lambda")] = weight = strength(method, self.step)
+            penalty = own.get(name, math.nan)
+            if method and method.is_geomdr and weight:
+                penalty = _tail_variance(spec, method, spectra)
+            row[method_column(name, "penalty")] = penalty
         self.rows.append(row)
         # Evaluations 1 to 99, then every tenth, then every hundredth: even on a log axis.
         significant_digits = str(self.step // spec.eval_every).rstrip("0")
         if len(significant_digits) <= 2 and spectra.size:
             self.spectra[self.step] = spectra.astype(np.float32)
-        self.milestones = curve = milestones(self.milestones + Curve.from_rows([row]), spec)
-        self.end = end_step(curve, spec)
+        self._learn(self.milestones + Curve.from_rows([row]))
         events = {
             "init": 0,
-            "memorize": memorize_step(curve, spec),
-            "collapse": collapse_step(curve, spec),
-            "grok": grok_step(curve, spec),
+            "memorize": memorize_step(self.milestones, spec),
+            "collapse": collapse_step(self.milestones, spec),
         }
         return [label for label, step in events.items() if step == self.step]
 
     def result(
         self, engine: Engine, arithmetic: Arithmetic, seconds: float, elapsed: float
     ) -> Advance:
+        self._keep_near()
         watch = self.segment.watch
         probed = {step: w for step, w in self.watched.items() if step in watch.probes_at}
+        checks = self._checker.worth_storing(kept.state.step for kept in self.checkpoints)
         return Advance(
             state=engine.state(self.run),
-            curve=Curve.from_rows(self.rows),
+            curve=Curve(Curve.from_rows(self.rows).columns, checks),
             spectra=self.spectra,
             checkpoints=tuple(self.checkpoints),
             seconds=seconds,
@@ -177,3 +184,12 @@ class Recorder:
             trace={step: w for step, w in self.watched.items() if step in watch.weights_at},
             readings=inspect_weights(Inspection(self.spec, watch.probes, probed)) if probed else {},
         )
+
+
+def _tail_variance(spec: RunSpec, method: RegularizerSpec, spectra: np.ndarray) -> float:
+    """GeomDR's penalty on all the training examples, also where a step takes only a sample."""
+    values = spectra[list(penalised_layers(spec.model, method))]
+    tails = values[:, method.d_star :]
+    if method.normalize:
+        tails = tails / values.sum(1, keepdims=True).clip(min=np.finfo(float).tiny)
+    return float(np.float32(tails.sum()))

@@ -8,6 +8,7 @@ from grokops.models.forward import forward
 from grokops.specs import limits
 from grokops.specs.isolation import undisturbed
 from grokops.specs.lineage import without_regularizer
+from grokops.specs.regularizer import method_section
 from grokops.specs.run import RunSpec, penalised_layers
 from grokops.tasks import Examples, splits
 from grokops.training.engines.torch_engine import TorchEngine
@@ -45,15 +46,17 @@ def rehearse(spec: RunSpec) -> list[str]:
 def _check_layers(spec: RunSpec, engine: TorchEngine) -> None:
     with torch.no_grad():
         layers = forward(spec, engine.model, engine.data["train"][0].clone(), with_hidden=True)[1]
-    method = spec.regularizer
     for i, (name, rows) in enumerate(zip(spec.model.hidden_names, layers, strict=True)):
         if (width := rows.shape[1]) > limits.FEEDFORWARD:
             limit = f"{limits.FEEDFORWARD:,}"
             raise InputError(f"model.hidden names {name}, of width {width:,}; the limit is {limit}")
-        if method and method.is_geomdr and i in penalised_layers(spec) and method.d_star >= width:
-            raise InputError(
-                f"regularizer.d_star = {method.d_star} must be below {width}, the width of {name!r}"
-            )
+        for key, method in spec.named_methods.items():
+            acts = method.is_geomdr and i in penalised_layers(spec.model, method)
+            if acts and method.d_star >= width:
+                raise InputError(
+                    f"{method_section(key)}.d_star = {method.d_star} must be below {width}, "
+                    f"the width of {name!r}"
+                )
 
 
 def _check_resuming(going_on: TorchEngine, resumed: TorchEngine) -> None:

@@ -8,13 +8,14 @@ import torch
 
 from grokops.specs.isolation import undisturbed
 from grokops.specs.run import RunSpec
+from grokops.training.checking import Scores
 from grokops.training.engine import Engine
 from grokops.training.engines.choice import batch_key, choose_engine
 from grokops.training.engines.native.engine import NativeEngine
 from grokops.training.engines.torch_engine import TorchEngine
 from grokops.training.jobs import Advance, Arithmetic, Failure, Job, State
-from grokops.training.recording import Recorder, measures_of
-from grokops.training.updates import IDLE
+from grokops.training.methods import forgetting_the_regularizer
+from grokops.training.recording import Recorder
 
 # By batch key: the most runs that a batch here may hold, once a larger one ran out of memory.
 _fitting: dict[str | None, int] = {}
@@ -72,13 +73,12 @@ def _advance(job: Job) -> list[Advance]:
     stride = 1000 if len(recorders) > 1 or job.compute.device != "cpu" else 10
     trained = False
     while True:
-        wanted = any(recorder.wants_measures for recorder in recorders)
-        measured = measures_of(engine.evaluate()) if wanted else None
-        elapsed = time.perf_counter() - began
-        share = (work_clock() - work_began) / len(recorders)
+        scores, share = Scores(engine), (work_clock() - work_began) / len(recorders)
         for recorder in recorders:
-            recorder.record(engine, measured, share)
+            recorder.record(scores, share)
+        elapsed = time.perf_counter() - began
         if any(r.stopped for r in recorders) or (trained and elapsed >= job.seconds):
+            share = (work_clock() - work_began) / len(recorders)
             return [
                 r.result(engine, arithmetic, share, elapsed / len(recorders)) for r in recorders
             ]
@@ -88,7 +88,7 @@ def _advance(job: Job) -> list[Advance]:
                 _carried(engine.state(i), *both)
                 for i, both in enumerate(zip(earlier, phases, strict=True))
             ]
-            del engine  # a batch's buffers are free for the next only once it has gone
+            del engine, scores  # a batch's buffers are free for the next only once it has gone
             engine = _start_engine(arithmetic, job, phases, states)
         steps = min(stride, *(recorder.next_stop() - recorder.step for recorder in recorders))
         engine.train(steps)
@@ -100,18 +100,18 @@ def _advance(job: Job) -> list[Advance]:
 def _carried(state: State, earlier: RunSpec, phase: RunSpec) -> State:
     """Into another phase. What one method has kept is not another's."""
     kinds = {spec.regularizer and spec.regularizer.kind for spec in (earlier, phase)}
-    if len(kinds) == 1:
-        return state
-    optimizer = {name: array for name, array in state.optimizer.items() if name != IDLE}
-    return State(state.step, state.weights, optimizer)
+    return state if len(kinds) == 1 else forgetting_the_regularizer(state)
 
 
 def _start_engine(
     arithmetic: Arithmetic, job: Job, specs: list[RunSpec], states: Sequence[State | None]
 ) -> Engine:
     device = job.compute.device
+    if arithmetic.float64_loss:
+        loss = specs[0].loss.model_copy(update={"dtype": "float64"})
+        specs = [spec.model_copy(update={"loss": loss}) for spec in specs]
     if arithmetic.engine == "native":
-        return NativeEngine(specs[0], states[0], revision=arithmetic.revision)
+        return NativeEngine(specs[0], states[0])
     if device.startswith("cuda:"):
         torch.cuda.set_device(device)  # or the first GPU would get a context from every worker
     if _is_batch(job):

@@ -1,28 +1,27 @@
-"""From a gradient to new weights: clipping, a method's transform, then the optimiser."""
+"""From a gradient to new weights: clipping, the methods' transforms, then the optimiser."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from grokops.errors import InputError
 from grokops.models import load_model, tensors_of
-from grokops.specs.interfaces import Context, GradientTransform, Regularizer, takes_context
+from grokops.specs.interfaces import Context, GradientTransform
 from grokops.specs.isolation import seeded
 from grokops.specs.run import RunSpec
 from grokops.specs.schedules import strength
 from grokops.training.engine import Layout, initial_state, to_arrays
 from grokops.training.jobs import Arrays, State
-from grokops.training.method_state import MethodState
+from grokops.training.methods import ActiveMethod
 from grokops.training.optimizers.flat import FlatAdamW
 from grokops.training.optimizers.groups import trained
 from grokops.training.optimizers.wrapped import WrappedOptimizer
 
-IDLE = "penalty/idle_steps"
 # Apart in a seed's low 32 bits, which are all that torch's generator reads.
-_STREAMS = {"method": 0, "model": 2**30, "optimizer": 2**31}
+_STREAMS = {"model": 2**30, "optimizer": 2**31}
 
 
 class Learner:
@@ -43,18 +42,12 @@ class Learner:
         self.gradients = self.layout.views(self.gradient)
         self.unused: set[str] = set()  # the parameters that this step's loss does not depend on
         self._link()
-        section = spec.regularizer
-        self.method = section.plugin() if section else None
-        self.with_context = self.method is not None and takes_context(self.method)
-        # GeomDR's value is read off the spectrum, and its gradient is known to be sound.
-        self.own_penalty = isinstance(self.method, Regularizer) and not (
-            section and section.is_geomdr
-        )
-        self.method_state = MethodState(("", *self.weights), state.method, device)
-        # Steps on which a penalty had a value but no gradient, until it first has one; then −1.
-        self.idle_steps = int(state.optimizer.get(IDLE, np.zeros((), np.int64)))
+        self.methods = [
+            ActiveMethod(name, method, self.weights, state, device)
+            for name, method in spec.named_methods.items()
+        ]
         self._has_own_code = any(
-            s.built_in is None for s in spec.plugins if s is not section and s is not spec.task
+            s.built_in is None for s in (spec.model, spec.optimizer, spec.loss)
         )
         self.optimizer = self._optimizer(state.optimizer)
 
@@ -76,45 +69,49 @@ class Learner:
 
     def drawing(self, stream: str) -> AbstractContextManager[None]:
         """For a user's model, loss or optimiser: random numbers that depend only on the step."""
-        return self._seeded(stream) if self._has_own_code else nullcontext()
+        return self._seeded(_STREAMS[stream]) if self._has_own_code else nullcontext()
 
     @contextmanager
-    def _seeded(self, stream: str) -> Iterator[None]:
-        seed = (self.spec.seed * 2_654_435_761 + self.step + _STREAMS[stream]) % 2**63
+    def _seeded(self, stream: int) -> Iterator[None]:
+        seed = (self.spec.seed * 2_654_435_761 + self.step + stream) % 2**63
         with seeded(seed):
             if self.packed.is_mps:
                 torch.mps.manual_seed(seed)
             yield
 
     @contextmanager
-    def calling_method(self) -> Iterator[None]:
-        assert self.spec.regularizer
-        with self._seeded("method"), self.spec.regularizer.calling():
+    def calling(self, method: ActiveMethod) -> Iterator[None]:
+        with self._seeded(method.stream), method.spec.calling():
             yield
 
+    def acting(self, kind: type) -> list[tuple[ActiveMethod, float]]:
+        """The methods of this kind whose λ is above zero at this step, each with its λ."""
+        strengths = ((method, strength(method.spec, self.step)) for method in self.methods)
+        return [(m, weight) for m, weight in strengths if weight and isinstance(m.plugin, kind)]
+
     def shape_gradient(self) -> None:
-        """Clip the gradient, then move it a share λ(t) of the way to its transform."""
+        """Clip the gradient, then move it a share λ(t) of the way to each transform in turn."""
         if limit := self.spec.optimizer.clip_norm:
             self.gradient.mul_((limit / (self.gradient.norm() + 1e-6)).clamp_max(1))
-        share = strength(self.spec, self.step)
-        if isinstance(self.method, GradientTransform) and share:
-            with self.calling_method():
+        for method, share in self.acting(GradientTransform):
+            with self.calling(method):
                 for name in self.gradients:
                     if name not in self.unused:
-                        self._transform(self.method, name, share)
+                        self._transform(method, name, share)
 
-    def _transform(self, method: GradientTransform, name: str, share: float) -> None:
+    def _transform(self, method: ActiveMethod, name: str, share: float) -> None:
+        assert isinstance(method.plugin, GradientTransform)
         gradient = self.gradients[name]
         extra = (
-            {"context": Context(self.step, self.weights, name=name)} if self.with_context else {}
+            {"context": Context(self.step, self.weights, name=name)} if method.with_context else {}
         )
         # A copy, since the method may change it in place.
-        new = method.transform(
-            self.weights[name], gradient.clone(), self.method_state[name], **extra
+        new = method.plugin.transform(
+            self.weights[name], gradient.clone(), method.state[name], **extra
         )
         if not isinstance(new, Tensor) or new.shape != gradient.shape:
             raise TypeError(f"transform must return a tensor shaped like {name}'s gradient")
-        self.method_state.settle(name)
+        method.state.settle(name)
         gradient.copy_(new if share == 1 else gradient.lerp(new.to(gradient), share))
 
     def update(self, compute_gradient: Callable[[], Tensor]) -> None:
@@ -132,8 +129,8 @@ class Learner:
             self._link()
 
     def state(self) -> State:
-        optimizer = dict(self.optimizer.arrays())
-        if self.own_penalty:
-            optimizer[IDLE] = np.array(self.idle_steps, np.int64)
-        weights = to_arrays(tensors_of(self.model))
-        return State(self.step, weights, optimizer, self.method_state.arrays())
+        optimizer, kept = dict(self.optimizer.arrays()), dict[str, Any]()
+        for method in self.methods:
+            optimizer |= method.counters()
+            kept |= method.arrays()
+        return State(self.step, to_arrays(tensors_of(self.model)), optimizer, kept)

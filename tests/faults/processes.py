@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 import psutil
 
 from grokops.tracking.location import Location
+from grokops.tracking.opening import reading
 from grokops.tracking.runs import Runs
-from grokops.tracking.store import reading
 from grokops.tracking.traces import read_trace
 from tests import lab
 

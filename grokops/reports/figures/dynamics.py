@@ -17,8 +17,8 @@ def mark_changes(axes: Axes, scored: Scored, colour: str = "black", named: bool 
     """A dashed line at t_s, and a dotted one where each change fired."""
     assert scored.run
     spec, end = scored.target.spec, scored.outcome.steps
-    if spec.regularizer and spec.regularizer.start <= end:
-        axes.axvline(spec.regularizer.start, color=colour, linestyle="--", linewidth=0.9)
+    for start in {method.start for method in spec.named_methods.values() if method.start <= end}:
+        axes.axvline(start, color=colour, linestyle="--", linewidth=0.9)
     for name, step in firings(spec, scored.run.curve).items():
         if step <= end:
             axes.axvline(step, color=colour, linestyle=":", linewidth=1.1)
@@ -81,9 +81,11 @@ def _draw_run(scored: Scored, accuracy: Axes, dimension: Axes, colour: str, bold
         )
         if step is not None:
             face = colour if bold else "white"
-            axes.scatter(
-                step, curve.at(step, column), 34, face, marker=marker, edgecolors="black", zorder=5
+            # The grok step may lie between two rows.
+            value = (
+                curve.at(step, column) if column == key else curve.accuracy_at(step, "test") or 0
             )
+            axes.scatter(step, value, 34, face, marker=marker, edgecolors="black", zorder=5)
 
 
 def spectra(arms: list[Arm]) -> Plot:

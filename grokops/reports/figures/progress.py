@@ -55,7 +55,10 @@ def _measures(runs: list[_Probed]) -> Plot:
     metrics = [probe_metrics(run.readings) for run in runs]
     keys = list(dict.fromkeys(key for found in metrics for key in found))
     losses = [key for key in keys if key.endswith("_loss")]
-    panels = [group for group in (losses, *([key] for key in keys if key not in losses)) if group]
+    by_measure: dict[str, list[str]] = {}  # the layers of one measure share a panel
+    for key in (key for key in keys if key not in losses):
+        by_measure.setdefault(key.partition("/layer")[0], []).append(key)
+    panels = [group for group in (losses, *by_measure.values()) if group]
     panels = panels[:_MOST_MEASURES]
     figure = Figure((4.5 * max(len(runs), 1.5), 1.0 + 1.7 * (1 + len(panels))))
     grid = figure.subplots(1 + len(panels), len(runs), sharex=True, sharey="row", squeeze=False)
@@ -82,7 +85,9 @@ def _measures(runs: list[_Probed]) -> Plot:
         plain_ticks(below[-1].xaxis)
     for axes, group in zip(grid[:, 0], [["accuracy", ""], *panels], strict=True):
         axes.set_ylabel(
-            "loss" if group is losses and len(group) > 1 else wrapped(_name(group[0]), 22)
+            "loss"
+            if group is losses and len(group) > 1
+            else wrapped(_name(group[0].partition("/layer")[0]), 22)
         )
         if len(group) > 1:
             axes.legend(fontsize=8)

@@ -45,7 +45,7 @@ def _title(standing: Standing, stage: Stage) -> str:
         if not key.startswith((*swept, "regularizer.source"))
         and all(own.get(key) == value for own in every)
     }
-    one_method = spec.regularizer and "regularizer.kind" not in swept
+    one_method = spec.named_methods and len({arm(trial.spec) for trial in stage.trials}) == 1
     setting = f"{arm(spec) if one_method else ''} {settings_label(held)}".strip()
     return f"By {' and '.join(map(short_key, swept))}{f', at {setting}' if setting else ''}"
 

@@ -8,6 +8,8 @@ from matplotlib.figure import Figure
 from grokops.reports import statistics
 from grokops.reports.figures.style import COLOURS, DASHES, GREY, Arm, Plot, plain_ticks, wrapped
 
+_WIDE = 20  # grok steps that differ by this factor go on logarithmic axes
+
 
 def fraction_grokked(name: str, seeds: str, arms: list[Arm]) -> Plot:
     figure = Figure((6.4, 3.8))
@@ -33,7 +35,7 @@ def collapse_and_grok(arms: list[Arm]) -> Plot:
     figure = Figure((6.4, 3.8))
     axes = figure.subplots()
     uncollapsed = 0
-    for arm, colour, marker in zip(arms, COLOURS, "so", strict=False):
+    for arm, colour, marker in zip(arms, COLOURS, "soDPXv*", strict=False):
         collapsed = [s for s in arm.started if s.outcome.collapse_step is not None]
         uncollapsed += len(arm.started) - len(collapsed)
         for reached, shape, face in ((True, marker, colour), (False, "^", "none")):
@@ -45,11 +47,17 @@ def collapse_and_grok(arms: list[Arm]) -> Plot:
                 axes.scatter(
                     x, y, marker=shape, facecolors=face, edgecolors=colour, alpha=0.8, label=label
                 )
+    groks = [s.at_least(s.outcome.grok_step) for arm in arms for s in arm.started]
     if not axes.collections:
         axes.text(0.5, 0.5, "no run collapsed", ha="center", transform=axes.transAxes)
     else:
-        axes.set(xlim=(0, 1.1 * axes.get_xlim()[1]), ylim=(0, 1.05 * axes.get_ylim()[1]))
-        axes.axline((0, 0), slope=1, color=GREY, linewidth=0.8, label="no lag")
+        if 0 < _WIDE * min(groks) < max(groks):
+            axes.set(xscale="log", yscale="log")
+            axes.autoscale_view()
+        else:
+            axes.set(xlim=(0, 1.1 * axes.get_xlim()[1]), ylim=(0, 1.05 * axes.get_ylim()[1]))
+        across = axes.get_xlim()
+        axes.plot(across, across, c=GREY, lw=0.8, label="no lag", scalex=False, scaley=False)
         figure.legend(loc="outside lower center", ncols=2)
     axes.set(xlabel="collapse step", ylabel="grok step")
     plain_ticks(axes.xaxis)

@@ -1,5 +1,6 @@
 """The tables that sum a study up."""
 
+from grokops.outcomes import Outcome
 from grokops.reports import cells, findings, inference, statistics
 from grokops.reports.tables.rows import comparison, paper_figure, trial_row
 from grokops.reports.tables.table import Table
@@ -108,7 +109,7 @@ def unfinished_table(standing: Standing) -> Table:
         {
             "Run": scored.run.name,
             "Stopped at": cells.count(scored.outcome.steps),
-            "Needs": "its tail" if scored.outcome.grok_step is not None else "more steps to grok",
+            "Needs": _need(scored.outcome),
         }
         for scored in standing.runs.values()
         if scored.run and scored.outcome.status == "unfinished"
@@ -117,8 +118,19 @@ def unfinished_table(standing: Standing) -> Table:
     return Table("Runs that would need more steps", rows, [note])
 
 
+def _need(outcome: Outcome) -> str:
+    if outcome.lacks_checks:
+        return "a replay, for the checks from there on"
+    return "more steps to grok" if outcome.grok_step is None else "its tail"
+
+
 def lag_table(standing: Standing) -> Table:
-    """From memorising to collapse to grokking, for the baselines and the winners."""
+    """From memorising to collapse to grokking, for the baselines, the winners, and every trial
+    whose lag the paper gives."""
+    tried = [trial for stage in standing.stages.values() for trial in stage.trials]
+    paper = {id(trial): paper_figure(standing, trial) for trial in (*standing.featured, *tried)}
+    shown = {id(trial): trial for trial in standing.featured}
+    shown |= {id(t): t for t in tried if (figure := paper[id(t)]) and figure.lag}
     rows = [
         {
             "Configuration": standing.label(trial),
@@ -129,10 +141,13 @@ def lag_table(standing: Standing) -> Table:
             "Grok step": cells.mean_where_known(trial, "grok_step"),
             "Lag": cells.mean_where_known(trial, "lag"),
             "Lasting lag": cells.mean_where_known(trial, "lasting_lag"),
+            "Paper's collapse": cells.paper_steps(figure.collapse if figure else None),
+            "Paper's lag": cells.paper_steps(figure.lag if figure else None),
             "Crashes": cells.mean_where_known(trial, "crashes", digits=1),
             "Relapses": cells.mean_where_known(trial, "relapses", digits=1),
         }
-        for trial in standing.featured
+        for trial in shown.values()
+        for figure in [paper[id(trial)]]
     ]
     note = "Each mean is over the k of n runs that have one."
     return Table("Collapse and lag", rows, [note], dash="no run has one")

@@ -1,7 +1,9 @@
 """A trial as a row, beside the paper's figure for it."""
 
+import re
+
 from grokops.reports import cells, inference
-from grokops.specs.dotted import flatten
+from grokops.specs.dotted import Document, flatten
 from grokops.specs.naming import parameters
 from grokops.specs.study import PaperFigure
 from grokops.study.stages import Trial
@@ -46,14 +48,29 @@ def trial_row(
 
 
 def paper_figure(standing: Standing, trial: Trial) -> PaperFigure | None:
-    """What the paper reports for this very configuration."""
-    paper, spec = standing.record.study.paper, trial.spec
-    ours = parameters(spec)
-    known = [(figure.set, figure) for figure in paper.figures]
-    for settings, figure in (*known, (paper.winner, paper.best), ({}, paper.baseline)):
+    """What the paper reports for this very configuration, in this trial's stage."""
+    paper = standing.record.study.paper
+    stages = [
+        name
+        for name, stage in standing.stages.items()
+        if any(trial is own or trial is own.plain for own in stage.trials)
+    ]
+    figures = [(f.set, f) for f in paper.figures if f.stage in stages]
+    figures += [(f.set, f) for f in paper.figures if f.stage is None]
+    baseline, ours = parameters(standing.record.baseline.spec), parameters(trial.spec)
+    swept = flatten(trial.configuration.params)
+    for settings, figure in (*figures, (paper.winner, paper.best), ({}, paper.baseline)):
         theirs = flatten(settings)
-        same_arm = any(key.startswith("regularizer") for key in theirs) == bool(spec.regularizer)
+        # What a figure does not name is the baseline's, and so may be none of the trial's sweep.
+        unnamed = [key for key in swept if key not in theirs and key in baseline]
+        same_arm = _method_sections(theirs) == _method_sections(ours)
         plain = theirs or standing.label(trial) == "baseline"
-        if same_arm and plain and all(ours.get(key) == value for key, value in theirs.items()):
+        matches = all(ours.get(key) == value for key, value in theirs.items())
+        if same_arm and plain and matches and all(ours[key] == baseline[key] for key in unnamed):
             return figure
     return None
+
+
+def _method_sections(settings: Document) -> set[str]:
+    found = (re.match(r"regularizer|methods\.[^.]+", key) for key in settings)
+    return {match[0] for match in found if match}

@@ -61,7 +61,7 @@ def _notes(standing: Standing, stage: Stage) -> Iterator[str]:
     pairs = ((trial, trial.plain or stage.baseline) for trial in stage.trials)
     if any(reference and not trial.compares_with(reference) for trial, reference in pairs):
         yield (
-            "A trial with another task, budget or criterion than the baseline's has no speed-up; "
+            "A trial with another task or criterion than the baseline's has no speed-up; "
             "paired = true gives each its own baseline."
         )
     if early := sum(s.outcome.grokked_before_start for trial in stage.trials for s in trial.runs):

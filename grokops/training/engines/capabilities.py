@@ -25,14 +25,25 @@ class Capabilities:
 
     def obstacle(self, spec: RunSpec) -> str | None:
         for path, value in flatten(identity(spec)).items():
-            key = "changes" if path.startswith("changes.") else ".".join(path.split(".")[:2])
-            if reason := self.rules.get(key, _never)(value, spec):
-                return f"{key} = {value}: {reason}"
+            for shown, key in _keys_of(path):
+                if reason := self.rules.get(key, _never)(value, spec):
+                    return f"{shown} = {value}: {reason}"
         later = every_phase(spec)[1:] if spec.changes else ()
         return next(filter(None, map(self.obstacle, later)), None)
 
     def accepts(self, spec: RunSpec) -> bool:
         return self.obstacle(spec) is None
+
+
+def _keys_of(path: str) -> list[tuple[str, str]]:
+    """The rules that a hashed key must pass, each after the name by which the user knows it."""
+    section, *rest = path.split(".")
+    if section == "changes":
+        return [(section, section)]
+    if section == "methods":
+        shown = ".".join([section, *rest[:2]])
+        return [(shown, section), (shown, f"regularizer.{rest[1]}")]
+    return [(key := ".".join([section, *rest[:1]]), key)]
 
 
 def _always(value: object, spec: RunSpec) -> None:
@@ -64,11 +75,20 @@ def _up_to(**limits: int) -> Rule:
 
 
 def _without_autograd(kind: str, spec: RunSpec) -> str | None:
-    assert spec.regularizer
-    if kind in (GEOMDR, "grokfast", "orthograd"):
+    methods = [method for method in spec.named_methods.values() if method.short_name == kind]
+    if kind == GEOMDR:
+        return None if len(methods) == 1 else "it takes GeomDR once in a run"
+    if kind in ("grokfast", "orthograd"):
         return None
-    transform = isinstance(spec.regularizer.plugin(), GradientTransform)
-    return None if transform else "a penalty needs autograd"
+    transforms = all(isinstance(method.plugin(), GradientTransform) for method in methods)
+    return None if transforms else "a penalty needs autograd"
+
+
+def _papers_mlp(value: object, spec: RunSpec) -> str | None:
+    """A hash leaves out `input` and `block` at some values, so they are read off the spec."""
+    if value == "mlp" and (spec.model.input, spec.model.block) != ("gelu-norm", "post-single"):
+        return 'its MLP has input = "gelu-norm" and block = "post-single"'
+    return _one_of("transformer", "mlp")(value, spec)
 
 
 def _one_split(value: object, spec: RunSpec) -> str | None:
@@ -101,11 +121,11 @@ _PAPERS_MODELS = {"model.kind": _one_of("transformer", "mlp"), "task.name": _ope
 # What comes with the models' own torch code, with updates.Learner, and with autograd.
 _SIZES = _any_value(
     *("model.width", "model.depth", "model.heads", "model.feedforward"),
-    *("model.embedding", "model.block"),
+    *("model.embedding", "model.input", "model.block"),
 )
 _LEARNER = _any_value(
     *("optimizer.momentum", "optimizer.clip_norm", "optimizer.no_decay", "optimizer.batch_size"),
-    *("regularizer.params", "regularizer.source"),
+    *("regularizer.params", "regularizer.source", "regularizer.sample", "methods"),
 )
 _PLUGINS = _any_value(
     *("model.kind", "model.params", "model.source", "model.hidden"),
@@ -133,12 +153,12 @@ NATIVE = Capabilities(
     | _EVERY_ENGINE
     | _PAPERS_MODELS
     | _LEARNER
-    | _any_value("model.depth", "model.heads")
+    | _any_value("model.depth", "model.heads", "model.input", "model.block")
     | {
-        "model.block": _one_of("pre", "pre-single", "post", "post-single"),
+        "model.kind": _papers_mlp,
         # Beyond these a tile leaves the cache, and a library's blocked product is faster.
         "model.width": _up_to(transformer=128, mlp=256),
-        "model.feedforward": _up_to(transformer=512, mlp=512),
+        "model.feedforward": _up_to(transformer=512),
         "model.embedding": _up_to(mlp=64),
         "loss.kind": _one_of("softmax", "stablemax"),
         "optimizer.kind": _one_of("adamw", "muon", "adam", "sgd"),

@@ -1,10 +1,14 @@
 """Which engine trains a run, and which runs can share a batch. Decided without loading torch."""
 
+import dataclasses
+import functools
+import importlib.metadata
 import logging
 import re
 from collections.abc import Iterable
 
 from grokops.errors import InputError
+from grokops.specs import limits
 from grokops.specs.dotted import digest, flatten
 from grokops.specs.hashing import identity
 from grokops.specs.run import RunSpec
@@ -44,19 +48,46 @@ def native_obstacle(spec: RunSpec, compute: Compute) -> str | None:
 
 
 def choose_engine(spec: RunSpec, compute: Compute, begun: Arithmetic | None = None) -> Arithmetic:
-    """A run goes on as it has `begun`, unless `compute` says otherwise."""
+    """A run goes on as it has `begun`, as far as that can be had and `compute` allows."""
     stays_on_torch = compute.engine == "auto" and begun and begun.engine != "native"
+    float64_loss = bool(begun and begun.float64_loss)
     if compute.engine != "torch" and not stays_on_torch:
         obstacle = native_obstacle(spec, compute)
         if obstacle is None:
-            return begun if begun and begun.engine == "native" else Arithmetic("native", REVISION)
+            torch = _torch_version() if _updates_in_torch(spec, limits.STEPS) else None
+            return Arithmetic("native", REVISION, 1, torch, float64_loss)
         if compute.engine == "native":
             raise InputError(f"--engine native cannot train this run: {obstacle}")
     if obstacle := TORCH.obstacle(spec):
         raise InputError(f"the torch engine cannot train this run: {obstacle}")
     if compute.device == "cpu":
-        return Arithmetic("torch", threads=compute.threads)
-    return Arithmetic(f"torch-{compute.device.partition(':')[0]}")
+        return Arithmetic("torch", 1, compute.threads, _torch_version(), float64_loss)
+    return Arithmetic(f"torch-{compute.device.partition(':')[0]}", torch=_torch_version())
+
+
+@functools.cache
+def _torch_version() -> str:
+    return importlib.metadata.version("torch")
+
+
+def _updates_in_torch(spec: RunSpec, until: int) -> bool:
+    """Whether the native engine leaves any part of the steps before `until` to torch."""
+    optimizer = spec.optimizer
+    if optimizer.kind != "adamw" or optimizer.clip_norm or optimizer.no_decay:
+        return True
+    starts = [method.start for method in spec.named_methods.values() if not method.is_geomdr]
+    for change in spec.changes.values():
+        transforms = change.method and not change.method.is_geomdr
+        if transforms or change.set.get("optimizer", {}).get("clip_norm"):
+            starts.append(change.at or 0)
+    return any(start < until for start in starts)
+
+
+def rounds_alike(past: Arithmetic, present: Arithmetic, spec: RunSpec, until: int) -> bool:
+    """Whether both take this run to the same state at step `until`, on one kind of processor."""
+    if present.engine == "native" and not _updates_in_torch(spec, until):
+        past = dataclasses.replace(past, torch=present.torch)
+    return past == present
 
 
 def announce_engines(specs: Iterable[RunSpec], compute: Compute) -> None:

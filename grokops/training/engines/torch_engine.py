@@ -1,9 +1,10 @@
 """The torch engine: the definition of a training step, for any run on any device."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from grokops.errors import InputError
@@ -11,14 +12,16 @@ from grokops.geometry import centre, covariance
 from grokops.losses import as_logits, example_losses
 from grokops.models.forward import forward
 from grokops.specs.interfaces import Regularizer
+from grokops.specs.regularizer import RegularizerSpec
 from grokops.specs.run import RunSpec
-from grokops.specs.schedules import minibatch, strength
+from grokops.specs.schedules import minibatch, sampled
 from grokops.tasks import Examples, splits
 from grokops.training.engine import Evaluation
 from grokops.training.engines.onednn import fastest_linears
 from grokops.training.engines.penalties import penalty_term, penalty_value
 from grokops.training.hardware import processor
 from grokops.training.jobs import State
+from grokops.training.methods import ActiveMethod
 from grokops.training.updates import Learner
 
 _PIECE = 4096  # examples evaluated at once, unless a training step takes more
@@ -49,22 +52,40 @@ class TorchEngine:
         with self.spec.loss.calling():
             return example_losses(self.loss, self.spec.loss.dtype, outputs, labels)
 
+    def _forward(self, inputs: Tensor, with_hidden: bool) -> tuple[Tensor, list[Tensor]]:
+        if not self.spec.model.built_in:  # a user's model may change its inputs in place
+            return forward(self.spec, self.model, inputs.clone(), with_hidden)
+        with fastest_linears(self.hardware):
+            return forward(self.spec, self.model, inputs, with_hidden)
+
+    def _sampled_rows(
+        self, method: RegularizerSpec, inputs: Tensor, hidden: list[Tensor]
+    ) -> list[Tensor]:
+        """The hidden layers of the examples that GeomDR has drawn for this step."""
+        if method.sample == 1:
+            return hidden
+        drawn = torch.from_numpy(sampled(self.spec, method, self.learner.step, len(inputs)))
+        if all(len(rows) == len(inputs) for rows in hidden):
+            return [rows[drawn] for rows in hidden]
+        # Only the model knows which of several rows belong to an example.
+        return self._forward(inputs[drawn], with_hidden=True)[1]
+
     def compute_gradient(self) -> Tensor:
         """Of the mean loss + λ(t) · penalty on the step's examples. Returns that sum."""
         spec, learner = self.spec, self.learner
         chosen = minibatch(spec, learner.step, len(self.data["train"][1]))
         inputs, labels = (column[chosen] for column in self.data["train"])
-        weight = strength(spec, learner.step) if isinstance(learner.method, Regularizer) else 0
+        penalties = learner.acting(Regularizer)
         with learner.drawing("model"), torch.enable_grad():
-            if not spec.model.built_in:
-                inputs = inputs.clone()  # which a user's model may change in place
-            with fastest_linears(self.hardware) if spec.model.built_in else nullcontext():
-                outputs, hidden = forward(spec, self.model, inputs, with_hidden=bool(weight))
+            outputs, hidden = self._forward(inputs, with_hidden=bool(penalties))
             loss = self._losses(outputs, labels).mean()
             if not loss.requires_grad:
                 raise InputError("the loss has no gradient: the model or the loss detaches it")
-            if weight:
-                loss = loss + weight * penalty_term(learner, hidden, as_logits(outputs), labels)
+            for method, weight in penalties:
+                rows = self._sampled_rows(method.spec, inputs, hidden)
+                loss = loss + weight * penalty_term(
+                    learner, method, rows, as_logits(outputs), labels
+                )
             found = torch.autograd.grad(loss, list(learner.parameters.values()), allow_unused=True)
         learner.unused.clear()
         for (name, slot), gradient in zip(learner.gradients.items(), found, strict=True):
@@ -92,10 +113,19 @@ class TorchEngine:
                 scores[f"{name}/acc"] = right.cpu().double().mean()[None]
                 if name == "train":
                     covariances = [covariance(centre(rows))[None] for rows in layers]
-            acting = learner.own_penalty and strength(self.spec, learner.step)
-            own = self._own_penalty() if acting else None
+            acting = (method for method, _ in learner.acting(Regularizer) if method.is_own_penalty)
+            own = {method.name: self._own_penalty(method) for method in acting}
         self.model.train()
         return Evaluation(scores, covariances, learner.packed[0].norm()[None], own)
+
+    @torch.no_grad()
+    def mistakes(self, split: str, chosen: NDArray[np.int64]) -> list[int]:
+        inputs, labels = (column[chosen] for column in self.data[split])
+        self.model.eval()
+        with self.learner.drawing("model"):
+            right = self._score(inputs, labels, with_hidden=False)[1]
+        self.model.train()
+        return [int((~right).sum())]
 
     def _score(
         self, inputs: Tensor, labels: Tensor, with_hidden: bool
@@ -112,13 +142,13 @@ class TorchEngine:
         layers = [torch.cat(pieces) for pieces in zip(*hidden, strict=True)]
         return torch.cat(losses), torch.cat(right), layers
 
-    def _own_penalty(self) -> float:
+    def _own_penalty(self, method: ActiveMethod) -> float:
         """On the examples of the coming step. A penalty may differentiate the hidden layers."""
         chosen = minibatch(self.spec, self.learner.step, len(self.data["train"][1]))
         inputs, labels = (column[chosen] for column in self.data["train"])
         with torch.enable_grad():
             outputs, hidden = forward(self.spec, self.model, inputs.clone(), with_hidden=True)
-            return penalty_value(self.learner, hidden, as_logits(outputs), labels)
+            return penalty_value(self.learner, method, hidden, as_logits(outputs), labels)
 
     def state(self, run: int = 0) -> State:
         return self.learner.state()

@@ -5,7 +5,9 @@ import weakref
 from collections import deque
 from collections.abc import Sequence
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from grokops.specs.run import RunSpec, layers_with_a_tail
 from grokops.specs.schedules import strength
@@ -62,7 +64,11 @@ class BatchedEngine:
             range(self.specs[0].model.hidden_layers),
             [s.regularizer for s in self.specs],
         )
-        penalised = [[layer in layers_with_a_tail(spec) for layer in layers] for spec in self.specs]
+        tails = [
+            layers_with_a_tail(spec.model, spec.regularizer) if spec.regularizer else ()
+            for spec in self.specs
+        ]
+        penalised = [[layer in own for layer in layers] for own in tails]
         self.packed.copy_(torch.stack([self.program.layout.pack(s) for s in states], dim=1))
         self.stepper.penalised.copy_(torch.tensor(penalised))
         self.stepper.ranks.copy_(torch.tensor([[m.d_star if m else 0] for m in methods]))
@@ -73,7 +79,10 @@ class BatchedEngine:
         schedule = torch.tensor(
             [
                 [
-                    (strength(spec, step + i), *adamw_factors(spec.optimizer, step + i + 1))
+                    (
+                        strength(spec.regularizer, step + i),
+                        *adamw_factors(spec.optimizer, step + i + 1),
+                    )
                     for spec, step in zip(self.specs, self.steps, strict=True)
                 ]
                 for i in range(steps)
@@ -99,6 +108,13 @@ class BatchedEngine:
                 if name == "train":
                     covariances = program.covariances(program.centred(hidden))
         return Evaluation(scores, covariances.unbind(1), weights.norm(dim=1))
+
+    @torch.no_grad()
+    def mistakes(self, split: str, chosen: NDArray[np.int64]) -> list[int]:
+        with _TURN:
+            shards = self.program.shards_of(split, chosen)
+            right = self.program.run_shards(self.packed[0], shards)[1].sum(1)
+        return [len(chosen) - round(count) for count in right.tolist()]
 
     def state(self, run: int) -> State:
         return State(self.steps[run], *self.program.layout.unpack(self.packed[:, run]))

@@ -4,7 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, cast
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from grokops.geometry import leading_projector, purify
@@ -52,6 +54,7 @@ class Program:
             name: _Shards(torch.tensor(pairs), torch.tensor(labels), device)
             for name, (pairs, labels) in splits(spec.task).items()
         }
+        self._chosen: dict[tuple[str, bytes], _Shards] = {}
         tokens = spec.model.rows_per_example
         train = self.data["train"]
         self.rows = tokens * train.count
@@ -65,6 +68,13 @@ class Program:
         jit: Callable[[Any], Any] = compiler or (lambda function: function)
         self.losses, self.forward = jit(self._losses), jit(self._forward)
         self.purify, self.update = jit(purify), jit(self._update)
+
+    def shards_of(self, split: str, chosen: NDArray[np.int64]) -> _Shards:
+        """Some of a split's examples. The same few are asked for again and again."""
+        if (key := (split, chosen.tobytes())) not in self._chosen:
+            pairs, labels = (column[chosen] for column in splits(self.spec.task)[split])
+            self._chosen[key] = _Shards(torch.tensor(pairs), torch.tensor(labels), self.device)
+        return self._chosen[key]
 
     def run_shards(self, weights: Tensor, shards: _Shards) -> tuple[Tensor, Tensor, list[Tensor]]:
         """Summed losses and right answers (runs, shards); layers as (runs, shards, rows, width)."""

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import NoReturn
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from grokops.specs.run import RunSpec, layers_with_a_tail
-from grokops.specs.schedules import minibatch, strength
+from grokops.specs.schedules import minibatch, sampled, strength
 from grokops.tasks import Examples, splits
 from grokops.training.engine import Evaluation
 from grokops.training.engines.native.library import (
-    REVISION,
     Kernel,
     Penalty,
     instruction_sets,
@@ -33,25 +34,30 @@ class NativeEngine:
         spec: RunSpec,
         state: State | None,
         instruction_set: str = "",
-        revision: int = REVISION,
     ) -> None:
         instruction_set = instruction_set or instruction_sets()[0]
         self.spec = spec
         self.hardware = f"{processor()}, {instruction_set}"
         self.learner = Learner(spec, state, "cpu")
         library = load(instruction_set)
-        self.kernel = Kernel(spec.model, spec.task.vocabulary, spec.loss, library, revision)
+        self.kernel = Kernel(spec.model, spec.task.vocabulary, spec.loss, library)
         self.data = splits(spec.task, spec.seed)
+        self._geomdr = next((m for m in spec.named_methods.values() if m.is_geomdr), None)
         # The learner's own memory.
         self.packed, self.gradient = self.learner.packed.numpy(), self.learner.gradient.numpy()
 
     def compute_gradient(self) -> None:
-        method, penalty = self.spec.regularizer, None
-        if method and method.is_geomdr:
-            weight, layers = strength(self.spec, self.learner.step), layers_with_a_tail(self.spec)
-            penalty = Penalty(weight, method.d_star, layers, method.normalize)
-        chosen = minibatch(self.spec, self.learner.step, len(self.data["train"].labels))
+        spec, step, method, penalty = self.spec, self.learner.step, self._geomdr, None
+        chosen = minibatch(spec, step, len(self.data["train"].labels))
         examples = Examples(*(column[chosen] for column in self.data["train"]))
+        if method and (weight := strength(method, step)):
+            count, layers = len(examples.labels), layers_with_a_tail(spec.model, method)
+            if method.sample < 1:  # the kernel takes the covariance from the first examples
+                drawn = sampled(spec, method, step, count)
+                order = np.concatenate([np.flatnonzero(drawn), np.flatnonzero(~drawn)])
+                examples = Examples(*(column.take(order, axis=0) for column in examples))
+            size = method.sample_size(count)
+            penalty = Penalty(weight, method.d_star, layers, method.normalize, size)
         self.kernel.gradient(self.packed[0], examples, self.gradient, penalty)
 
     def train(self, steps: int) -> None:
@@ -75,6 +81,11 @@ class NativeEngine:
             scores[f"{name}/loss"] = torch.tensor([loss], dtype=torch.float64)
             scores[f"{name}/acc"] = torch.tensor([accuracy], dtype=torch.float64)
         return Evaluation(scores, covariances.unbind(1), self.learner.packed[0].norm()[None])
+
+    def mistakes(self, split: str, chosen: NDArray[np.int64]) -> list[int]:
+        examples = Examples(*(column[chosen] for column in self.data[split]))
+        accuracy = self.kernel.evaluate(self.packed[0], examples)[1]
+        return [round((1 - accuracy) * len(chosen))]
 
     def state(self, run: int = 0) -> State:
         return self.learner.state()

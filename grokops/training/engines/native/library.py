@@ -17,8 +17,7 @@ from grokops.specs.schedules import learning_rate
 from grokops.tasks import Examples
 
 Floats = NDArray[np.float32]
-# Raised whenever a step rounds differently. Every earlier one stays, for the runs begun under it.
-# 1: the float32 loss kept digits that torch's loses. 2: it rounds as torch's does.
+# Raised whenever a step rounds differently, so that no run forks or replays across the change.
 REVISION = 2
 _BY_CPU_LEVEL = ("baseline", "avx2", "avx512")
 
@@ -34,6 +33,7 @@ class Penalty(NamedTuple):
     d_star: int = 0
     layers: tuple[int, ...] = ()
     normalize: bool = False
+    sample: int | None = None  # it acts on so many of the examples, from the first; None: on all
 
 
 class _Penalty(ctypes.Structure):
@@ -42,6 +42,7 @@ class _Penalty(ctypes.Structure):
         ("d_star", c_int32),
         ("layers", c_uint32),  # a bit each
         ("normalize", c_int32),
+        ("sample", c_int64),
     )
 
 
@@ -97,7 +98,6 @@ class Kernel:
         vocabulary: int,
         loss: LossSpec,
         library: ctypes.CDLL,
-        revision: int = REVISION,
     ) -> None:
         mlp = model.kind == "mlp"
         sizes = (
@@ -110,11 +110,9 @@ class Kernel:
         )
         if min(sizes) < 1 or (model.width % model.heads and not mlp):
             raise ValueError(f"no {model.kind} has the sizes {sizes}")
-        if not 1 <= revision <= REVISION:
-            raise ValueError(f"the native engine has no revision {revision}; upgrade grokops")
         self._library, self._model, self._vocabulary = library, model, vocabulary
         losses = (loss.kind == "stablemax", loss.dtype == "float64")
-        shape = (mlp, *sizes, model.post_norm, model.single, *losses, revision)  # see network.h
+        shape = (mlp, *sizes, *losses)  # see network.h
         self._handle = library.grokops_create((c_int32 * len(shape))(*shape))
         if not self._handle:
             raise MemoryError("the native engine could not allocate its buffers")
@@ -137,12 +135,15 @@ class Kernel:
         self, weights: Floats, examples: Examples, out: Floats, penalty: Penalty | None = None
     ) -> None:
         """Of the mean cross-entropy + the penalty."""
-        strength, d_star, layers, normalize = penalty or Penalty()
+        strength, d_star, layers, normalize, sample = penalty or Penalty()
+        sample = len(examples.labels) if sample is None else sample
+        if not 0 <= sample <= len(examples.labels):
+            raise ValueError(f"a sample of {sample} does not fit {len(examples.labels)} examples")
         known = set(range(self._model.hidden_layers))
         if not 0 <= d_star < self._model.width or not set(layers) <= known:
             raise ValueError(f"d* = {d_star} on layers {layers} does not fit the model")
         mask = sum(1 << layer for layer in set(layers))
-        data, terms = self._examples(examples), _Penalty(strength, d_star, mask, normalize)
+        data, terms = self._examples(examples), _Penalty(strength, d_star, mask, normalize, sample)
         arguments = (self._vector(weights), byref(data), byref(terms), self._vector(out))
         if not self._library.grokops_gradient(self._handle, *arguments):
             raise MemoryError("the native engine could not hold a full batch's activations")

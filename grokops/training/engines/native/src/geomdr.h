@@ -3,14 +3,12 @@
 // 2λ/((n − 1) V) · (H − mean)((1 − s) I − U Uᵀ).
 #pragma once
 
-#include <variant>
-
 #include "eigen.h"
-#include "eigen_ql.h"
 #include "matmul.h"
 #include "transpose.h"
 
-struct Penalty { float strength; int32_t d_star; uint32_t layers; int32_t normalize; };
+// It acts on the first `sample` examples.
+struct Penalty { float strength; int32_t d_star; uint32_t layers; int32_t normalize; int64_t sample; };
 
 // A block of the layer has COLUMNS vectors for each of an example's TOKENS rows.
 template <int COLUMNS, int TOKENS>
@@ -25,7 +23,7 @@ class Geometry {
     std::vector<float> centre, leading, onto, back;  // [width], Uᵀ [rank][width], Uᵀ and U packed
     Buffer sums, products;
     std::vector<double> all_sums, all_products;
-    std::variant<LeadingEigen, RotatingEigen> eigen;
+    LeadingEigen eigen;
 
     void flush() {
         for (int i = 0; i < width; i++) {
@@ -44,12 +42,10 @@ class Geometry {
     }
 
 public:
-    Geometry(int width, int revision)
+    explicit Geometry(int width)
         : width(width), stride(vectors_for(width)), centre(width), leading(width * width),
           onto(width * width), back(width * width), sums(width), products(width * stride),
-          all_sums(width), all_products(width * width), eigen(LeadingEigen(width)) {
-        if (revision == 1) eigen.template emplace<RotatingEigen>(width);
-    }
+          all_sums(width), all_products(width * width), eigen(width) {}
 
     void reset() {
         rows = tiles = 0;
@@ -94,8 +90,7 @@ public:
         double *covariance = finish(), variance = 0;
         for (int i = 0; i < width; i++) variance += covariance[i * width + i];
         rank = penalty.d_star;
-        auto solve = [&](auto& solver) { return solver.leading(covariance, rank, leading.data()); };
-        const double spared = std::visit(solve, eigen);
+        const double spared = eigen.leading(covariance, rank, leading.data());
         pack(rank, width, C, onto.data(), [&](int k, int i) { return leading[k * width + i]; });
         pack(width, rank, C, back.data(), [&](int i, int k) { return leading[k * width + i]; });
         const double plain = 2 * penalty.strength / std::max(rows - 1, 1.0);

@@ -34,10 +34,6 @@ public:
         weight_gradient.clear(), bias_gradient.clear();
     }
 
-    // For a caller that adds b' itself.
-    float folded_bias(int o) const { return bias[o]; }
-    void add_bias_gradient(int o, float amount) { bias_gradient[o][0] += amount; }
-
     // Adds the gradients of W, b, γ and β, from those gathered for W' and b'.
     void unload(const float* p, float* g) const {
         for (int o = 0; o < out; o++) {

@@ -53,9 +53,9 @@ INLINE Vec kept_in_float64(Vec others, Vec chosen) {
     return others;
 }
 
-// `loss.dtype = float64`, at float32's speed. Without `collapses`: revision 1's float32.
+// `loss.dtype = float64`, at float32's speed.
 template <int C>
-void precise_softmax_loss(Vec* z, int classes, Ints label, Vec weight, double* losses, bool collapses) {
+void precise_softmax_loss(Vec* z, int classes, Ints label, Vec weight, double* losses) {
     Vec top = z[0], chosen = {}, others = {};
     for (int j = 0; j < classes; j++) {
         top = maximum(z[j * C], top);
@@ -64,7 +64,7 @@ void precise_softmax_loss(Vec* z, int classes, Ints label, Vec weight, double* l
     for (int j = 0; j < classes; j++)
         others += z[j * C] = select(label == j, Vec{}, exp2_negative((z[j * C] - top) * LOG2_E));
     const Vec own = exp2_negative((chosen - top) * LOG2_E), scale = weight / (others + own);
-    if (collapses) others = kept_in_float64(others, own);
+    others = kept_in_float64(others, own);
     for (int j = 0; j < classes; j++) z[j * C] = select(label == j, -others, z[j * C]) * scale;
     for (int lane = 0; losses && lane < LANES; lane++) losses[lane] = loss_from(others[lane], (chosen - top)[lane]);
 }
@@ -81,29 +81,6 @@ void precise_stablemax_loss(Vec* z, int classes, Ints label, Vec weight, double*
     for (int j = 0; j < classes; j++)
         z[j * C] = select(label == j, -others, stable(z[j * C])) * scale / (1.0f + magnitude(z[j * C]));
     for (int lane = 0; losses && lane < LANES; lane++) losses[lane] = loss_from(others[lane], std::log(chosen[lane]));
-}
-
-// Revision 1's float64: either loss, a lane at a time.
-template <int C>
-void lanewise_loss(Vec* z, int classes, Ints label, Vec weight, double* losses, bool stablemax) {
-    std::vector<double> s(classes);
-    for (int lane = 0; lane < LANES; lane++) {
-        auto logit = [&](int j) { return double(z[j * C][lane]); };
-        const int y = label[lane];
-        double top = logit(0), others = 0;
-        for (int j = 0; j < classes; j++) top = std::max(top, logit(j));
-        for (int j = 0; j < classes; j++) {
-            double x = logit(j);
-            s[j] = !stablemax ? std::exp(x - top) : x >= 0 ? 1 + x : 1 / (1 - x);
-            if (j != y) others += s[j];
-        }
-        if (losses) losses[lane] = loss_from(float(others), float(stablemax ? std::log(s[y]) : logit(y) - top));
-        const double scale = weight[lane] / (others + s[y]);
-        for (int j = 0; j < classes; j++) {
-            double slope = stablemax ? 1 / (1 + std::abs(logit(j))) : 1;
-            z[j * C][lane] = float((j == y ? -others : s[j]) * scale * slope);
-        }
-    }
 }
 
 // The first of the largest logits, as torch's argmax gives.

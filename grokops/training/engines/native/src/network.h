@@ -7,8 +7,8 @@
 
 // As in library.py.
 struct Shape {
-    int32_t mlp, vocabulary, width, feedforward, depth, heads, embedding, post_norm, single;
-    int32_t stablemax, float64_loss, revision;
+    int32_t mlp, vocabulary, width, feedforward, depth, heads, embedding;
+    int32_t stablemax, float64_loss;
 };
 struct Examples { const int64_t *pairs, *labels; int64_t count; };
 
@@ -58,7 +58,7 @@ protected:
     TiledNetwork(const Shape& s, int hidden_layers)
         : shape(s), logits(s.vocabulary * COLUMNS), deviations(s.width * COLUMNS * TOKENS),
           spare(EXAMPLES * TOKENS * vectors_for(s.width)) {
-        for (int i = 0; i < hidden_layers; i++) geometry.emplace_back(s.width, s.revision);
+        for (int i = 0; i < hidden_layers; i++) geometry.emplace_back(s.width);
     }
 
     // A step is `load`; for each tile `forward`, `classify`, the loss and `backward`; then `unload`.
@@ -95,12 +95,9 @@ private:
         Vec *z = logits + c, w = tile.real[c] * weight;
         const int classes = shape.vocabulary;
         const Ints label = tile.labels[c];
-        const bool first_revision = shape.revision == 1;
-        if (first_revision && shape.float64_loss)
-            lanewise_loss<COLUMNS>(z, classes, label, w, losses, shape.stablemax);
-        else if (first_revision || shape.float64_loss)
+        if (shape.float64_loss)
             shape.stablemax ? precise_stablemax_loss<COLUMNS>(z, classes, label, w, losses)
-                            : precise_softmax_loss<COLUMNS>(z, classes, label, w, losses, !first_revision);
+                            : precise_softmax_loss<COLUMNS>(z, classes, label, w, losses);
         else
             shape.stablemax ? rounded_loss<COLUMNS, true>(z, classes, label, w, losses)
                             : rounded_loss<COLUMNS, false>(z, classes, label, w, losses);
@@ -114,28 +111,28 @@ private:
 
 public:
     void gradient(const float* p, const Examples& data, Penalty penalty, float* g) override {
-        const int64_t tiles = (data.count + EXAMPLES - 1) / EXAMPLES;
+        const uint32_t penalised = penalty.strength == 0 || penalty.sample == 0 ? 0 : penalty.layers;
+        const Examples sample = {data.pairs, data.labels, penalised ? penalty.sample : 0};
+        const Examples rest = {data.pairs + 2 * sample.count, data.labels + sample.count, data.count - sample.count};
+        const int64_t tiles = (sample.count + EXAMPLES - 1) / EXAMPLES;
         const float weight = 1.0f / data.count;
         const size_t size = saved_size();
-        const uint32_t penalised = penalty.strength == 0 ? 0 : penalty.layers;
-        begin(p, penalised, penalised ? tiles : 1);
-        if (!penalised) {  // no tile waits for the others, so all stays in cache
-            for (int64_t t = 0; t < tiles; t++) {
-                const Tile tile(data, t);
-                forward(tile, saved, 0);
-                from_the_loss(tile, saved, weight, 0);
-            }
-        } else {
-            for (int64_t t = 0; t < tiles; t++) {
-                ahead.aim(saved + std::min(t + 1, tiles - 1) * size, size * sizeof(Vec));
-                forward(Tile(data, t), saved + t * size, penalised);
-            }
-            for (size_t i = 0; i < geometry.size(); i++)
-                if (penalised >> i & 1) geometry[i].find_leading(penalty);
-            for (int64_t t = tiles - 1; t >= 0; t--) {  // the last tiles are still in cache
-                ahead.aim(saved + std::max<int64_t>(t - 1, 0) * size, size * sizeof(Vec));
-                from_the_loss(Tile(data, t), saved + t * size, weight, penalised);
-            }
+        begin(p, penalised, std::max<int64_t>(tiles, 1));
+        // These wait for no covariance, so each tile's backward pass finds it still in cache.
+        for (int64_t t = 0; t * EXAMPLES < rest.count; t++) {
+            const Tile tile(rest, t);
+            forward(tile, saved, 0);
+            from_the_loss(tile, saved, weight, 0);
+        }
+        for (int64_t t = 0; t < tiles; t++) {
+            ahead.aim(saved + std::min(t + 1, tiles - 1) * size, size * sizeof(Vec));
+            forward(Tile(sample, t), saved + t * size, penalised);
+        }
+        for (size_t i = 0; i < geometry.size(); i++)
+            if (penalised >> i & 1) geometry[i].find_leading(penalty);
+        for (int64_t t = tiles - 1; t >= 0; t--) {  // the last tiles are still in cache
+            ahead.aim(saved + std::max<int64_t>(t - 1, 0) * size, size * sizeof(Vec));
+            from_the_loss(Tile(sample, t), saved + t * size, weight, penalised);
         }
         std::fill_n(g, parameters(), 0.0f);
         unload(p, g);

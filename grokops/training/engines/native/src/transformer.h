@@ -1,4 +1,4 @@
-// The Transformer of grokops/models.py, a tile of examples at a time, forward beside backward.
+// The Transformer of grokops/models/transformer.py, a tile of examples at a time, forward beside backward.
 #pragma once
 
 #include "gelu.h"

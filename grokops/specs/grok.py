@@ -1,0 +1,101 @@
+"""The `[grok]` section: when a run counts as grokked, and how its other outcomes are read."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from grokops.specs import limits
+from grokops.specs.base import Float, Frozen, Int, Refusal, or_word
+from grokops.specs.dotted import EVERY_ROW, Document, override
+
+CRITERION_KEYS = ("test_threshold", "train_threshold", "hold", "every")
+
+
+class GrokSpec(Frozen):
+    test_threshold: Float = Field(
+        0.999,
+        gt=0,
+        le=1,
+        description="The test accuracy to reach. `threshold = X` is short for a plain crossing: "
+        'both thresholds at X, `hold = 1` and `every = "row"`.',
+    )
+    train_threshold: Float = Field(
+        1.0, ge=0, le=1, description="The train accuracy to reach. 0 goes by the test set alone."
+    )
+    hold: Int = Field(
+        10,
+        ge=1,
+        le=limits.STEPS,
+        description="Both must hold on so many successive checks. The grok step is the first.",
+    )
+    every: Int = Field(
+        10,
+        ge=1,
+        le=limits.STEPS,
+        description='Steps between two checks. `"row"` stands for `eval_every`.',
+    )
+    tail: Annotated[Annotated[Int, Field(ge=0)] | Literal["all"], or_word("all")] = Field(
+        1000, description="Steps that a run goes on for after its grok step. `all`: to its budget."
+    )
+    sustain: Int = Field(
+        5,
+        ge=1,
+        description="Successive evaluations that make a grok sustained or a collapse lasting.",
+    )
+    relapse_below: Float = Field(
+        0.9,
+        gt=0,
+        le=1,
+        description="Falling below this is a relapse for test accuracy after grokking, and a crash "
+        "for train accuracy before it.",
+    )
+    collapse_ratio: Float = Field(
+        0.5,
+        gt=0,
+        lt=1,
+        description="Collapse: the deepest layer's effective dimension is under this share of its "
+        "initial value.",
+    )
+
+    @property
+    def span(self) -> int:
+        """The steps from the first of the successive checks to the last."""
+        return (self.hold - 1) * self.every
+
+    @property
+    def criterion(self) -> Document:
+        """The keys that decide the grok step."""
+        return {key: getattr(self, key) for key in CRITERION_KEYS}
+
+    @property
+    def memorized_at(self) -> float:
+        """The train accuracy at which a run has memorised its examples."""
+        return self.train_threshold or self.test_threshold
+
+    @property
+    def in_words(self) -> str:
+        """The criterion, to follow "has"."""
+        train = f"train accuracy {self.train_threshold:g} and " if self.train_threshold else ""
+        checks = f"{self.hold} successive checks" if self.hold > 1 else "a check"
+        return (
+            f"{train}test accuracy {self.test_threshold:g} on {checks}, "
+            f"one every {self.every:,} steps"
+        )
+
+    def shortened(self, eval_every: int) -> Document:
+        """The section as a user would write it, with `threshold` for a plain crossing."""
+        table = self.model_dump(mode="json")
+        if (self.train_threshold, self.hold, self.every) != (self.test_threshold, 1, eval_every):
+            return table
+        rest = {key: value for key, value in table.items() if key not in CRITERION_KEYS}
+        return {"threshold": self.test_threshold} | rest
+
+
+def spelled_out(table: Mapping[str, Any], eval_every: object) -> Document:
+    """The section without its short forms, `threshold` and `every = "row"`."""
+    whole: Document = override({}, {"grok": table})["grok"]
+    if "threshold" in whole:
+        reason = "should be a number above 0 and at most 1"
+        raise Refusal("grok.threshold", whole["threshold"], reason)
+    return whole | {"every": eval_every} if whole.get("every") == EVERY_ROW else whole

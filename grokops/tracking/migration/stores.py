@@ -1,0 +1,130 @@
+"""The migration of a whole store. Each step can be repeated, and the store gets its new format
+last, so after a kill the next command simply starts again."""
+
+import json
+import logging
+import re
+from contextlib import suppress
+
+from grokops.errors import GrokopsError
+from grokops.specs.base import STORED
+from grokops.specs.lineage import family
+from grokops.specs.run import RunSpec
+from grokops.tracking import registry, ui
+from grokops.tracking.artifacts import Artifacts
+from grokops.tracking.identity import (
+    EXPERIMENT,
+    FAMILY,
+    RECORD,
+    ROLE,
+    TRIAL,
+    hidden,
+    identity,
+    is_whole,
+    protected,
+    signature,
+)
+from grokops.tracking.location import STORE_FORMAT, Location, write_atomically
+from grokops.tracking.lock import Busy
+from grokops.tracking.migration import schema
+from grokops.tracking.migration.files import in_present_format
+from grokops.tracking.runs import Runs
+from grokops.tracking.store import Store, local_path
+
+log = logging.getLogger("grokops")
+_FIRST_DESCRIPTION = "Grok-step weights. Maps int64 token pairs (n, 2) to logits (n, classes)."
+
+
+def is_due(location: Location) -> bool:
+    exists = location.database.exists()
+    return exists and (schema.is_earlier(location) or location.format < STORE_FORMAT)
+
+
+def migrate(location: Location) -> None:
+    """The caller holds the store's lock."""
+    if not is_due(location):
+        return
+    if ui.port_in_use(location):  # it would go on writing to the database that is replaced
+        raise Busy(f"the store {location} is due for a migration; first stop its `grokops ui`")
+    log.warning(
+        f"Migrating the store {location} to format {STORE_FORMAT} and this MLflow's schema. "
+        "Earlier versions of grokops will no longer open it."
+    )
+    if schema.is_earlier(location):
+        schema.upgrade(location)
+    for name in ("spec.json", RECORD):
+        for path in location.artifacts.glob(f"*/*/artifacts/{name}"):
+            if (upgraded := in_present_format(name, data := path.read_bytes())) != data:
+                write_atomically(path, upgraded)
+    complete_tags(Store(location, writable=True))
+    location.mark_format()
+
+
+def complete_tags(store: Store) -> None:
+    """Format 1 began without hidden tags. They are worked out here, also where the visible ones
+    have since been deleted in the UI."""
+    for experiment in store.all_experiments:
+        if experiment.lifecycle_stage == "active" and hidden(EXPERIMENT) not in experiment.tags:
+            folder = local_path(experiment.artifact_location)
+            ours = (
+                folder and folder.parent == store.location.artifacts and not folder.name.isdigit()
+            )
+            if (
+                name := folder.name
+                if folder and ours
+                else identity(experiment.tags).get(EXPERIMENT)
+            ):
+                store.tag_experiment(experiment.experiment_id, protected({EXPERIMENT: name}))
+    names = {experiment.experiment_id: name for name, experiment in store.experiments()}
+    for run in store.all_runs(list(names)):
+        if hidden(ROLE) not in run.data.tags:
+            with suppress(GrokopsError):  # a colleague's files may be on another machine
+                known = _identity(
+                    run.data.tags, names[run.info.experiment_id], store.artifacts(run)
+                )
+                for key, value in sorted(
+                    protected(known).items(), key=lambda t: t[0] == hidden(ROLE)
+                ):
+                    store.client.set_tag(run.info.run_id, key, value)
+    _complete_versions(Runs(store))
+
+
+def _identity(tags: dict[str, str], experiment: str, files: Artifacts) -> dict[str, str]:
+    """Empty for someone else's run."""
+    if is_whole(known := identity(tags)):
+        return known
+    if experiment.endswith("-summary"):
+        if TRIAL in known:
+            return known | {ROLE: "trial"}
+        return {ROLE: "study"} if files.read(RECORD) else {}
+    if not (known or files.names("state")):
+        return {}
+    try:
+        spec = RunSpec.model_validate(json.loads(files.read("spec.json") or ""), context=STORED)
+    except ValueError:
+        return {}
+    origin = "imported" if experiment.startswith("imported-") else "local"
+    hashes = {"spec_hash": spec.spec_hash, FAMILY: family(spec)}
+    return {"origin": origin} | known | hashes | {ROLE: "run"}
+
+
+def _complete_versions(runs: Runs) -> None:
+    """The first versions had no description, and MLflow refused them on a machine with CUDA."""
+    store, client = runs.store, runs.store.client
+    for entity, step in list(registry.our_versions(store, None)):
+        run = runs.by_id.get(str(entity.run_id))
+        if run is None or registry.facts_tag(step) in run.tags or not run.reachable:
+            continue
+        if mlmodel := run.artifacts.read(name := f"{registry.model_folder(step)}/MLmodel"):
+            run.artifacts.write(name, registry.on_the_cpu(mlmodel))
+        if client.get_registered_model(entity.name).description == _FIRST_DESCRIPTION:
+            for tag in signature(_FIRST_DESCRIPTION).items():
+                client.set_registered_model_tag(entity.name, *tag)
+        if (accuracy := run.curve.accuracy_at(step, "test")) is not None:
+            facts = registry.facts_of(run, step, accuracy)
+            run.set_tags({registry.facts_tag(step): json.dumps(facts)})
+    for name in {
+        entity.name for entity, _ in registry.our_versions(store, None) if not entity.description
+    }:
+        if re.fullmatch(r"[\w.-]+", name):  # else it has been renamed, and is the user's
+            registry.RegisteredModel(store, name).describe(runs.by_id)
