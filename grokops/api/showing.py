@@ -27,9 +27,16 @@ class Links:
 
 
 def arrival(
-    location: Location, study: str | None, overrides: Document, port: int | None
+    location: Location,
+    study: str | None,
+    overrides: Document,
+    port: int | None,
+    token: str | None = None,
 ) -> Document:
-    """What `ui --json` prints: the study's addresses, or the latest's, on this port."""
+    """What `ui --json` prints: the study's addresses, or the latest's, on this port.
+
+    With a `token`, each link signs in the browser that opens it.
+    """
     if not (exists(location) or study):
         with writing(location, "grokops ui"):
             pass
@@ -37,9 +44,10 @@ def arrival(
         standing = read_standing(store, study, overrides)[0] if study else _latest(store)
         links = Links.of(store, standing) if standing else Links(None, None)
     url = ui.address(location, port)
+    query = f"?token={token}" if token else ""
 
     def served(link: str | None) -> str | None:
-        return link and f"{url}/#{link.partition('#')[2]}"
+        return link and f"{url}/{query}#{link.partition('#')[2]}"
 
     return {
         "url": url,
@@ -47,7 +55,7 @@ def arrival(
         "comparison_url": served(links.comparison),
         "page_url": served(links.page),
         "experiments_url": served(route("experiments")),
-    }
+    } | ({"token": token} if token else {})
 
 
 def _latest(store: Store) -> Standing | None:

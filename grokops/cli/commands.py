@@ -331,7 +331,7 @@ def ui(
     tracking_uri: o.TrackingUri = None,
     json: o.Json = False,
 ) -> None:
-    """Serve MLflow's UI on this machine only, and open a study's comparison."""
+    """Serve MLflow's UI on this machine, behind a token, and open a study's comparison."""
     with command(json) as out:
         import webbrowser
 
@@ -340,15 +340,19 @@ def ui(
         from grokops.specs.dotted import parse_overrides
         from grokops.tracking import ui
         from grokops.tracking.location import Location
+        from grokops.tracking.ui_token import ensure_token, forwarding_page
 
         location = Location.of(store, tracking_uri)
+        token = None if location.web_address else ensure_token(location)
         running = ui.port_in_use(location)
         served = location.web_address or (running and port in (None, running))
         chosen = None if served else ui.free_port(port)
-        document = arrival(location, study, parse_overrides(overrides or ()), chosen)
+        document = arrival(location, study, parse_overrides(overrides or ()), chosen, token)
         out.finish(document, printing.arrival(document, location))
         link = document["comparison_url"] or document["experiments_url"]
         to_open = link if open_browser and not json and ui.has_display() else None
+        if to_open and token:
+            to_open = forwarding_page(location, to_open)
         if chosen:
             ui.serve(location, chosen, to_open)
         if to_open:

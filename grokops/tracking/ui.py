@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from grokops.errors import InputError
 from grokops.tracking.location import Location, write_atomically
+from grokops.tracking.ui_token import FILE_VARIABLE, private_folder, token_file
 
 _USUAL_PORT = 5000
 _PORT, _LATEST = "ui-port.txt", "latest-study.txt"
@@ -18,8 +19,11 @@ _START_SECONDS = 120
 
 
 def port_in_use(location: Location) -> int | None:
-    """By this store's UI, which holds a lock on the file that names it."""
-    with suppress(OSError, ValueError), (location.folder / _PORT).open() as file:
+    """Return the port of this account's UI on the store, which locks the file that names it."""
+    with (
+        suppress(OSError, RuntimeError, ValueError),
+        (private_folder(location) / _PORT).open() as file,
+    ):
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -77,8 +81,8 @@ def serve(location: Location, port: int, then_open: str | None) -> NoReturn:
     os.dup2(2, 1)
     if then_open:
         _open_when_served(then_open, port)
-    with suppress(OSError):  # the store is read-only, or has another UI
-        note = os.open(location.folder / _PORT, os.O_RDWR | os.O_CREAT, 0o666)
+    with suppress(OSError):  # the store has a UI on another port
+        note = os.open(private_folder(location) / _PORT, os.O_RDWR | os.O_CREAT, 0o600)
         fcntl.flock(note, fcntl.LOCK_EX | fcntl.LOCK_NB)
         os.ftruncate(note, os.pwrite(note, b"%d" % port, 0))
         os.set_inheritable(note, True)
@@ -89,6 +93,7 @@ def serve(location: Location, port: int, then_open: str | None) -> NoReturn:
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
     environment = quiet | dict(os.environ) | {"MLFLOW_BACKEND_STORE_URI": location.uri}
+    environment[FILE_VARIABLE] = str(token_file(location))
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     options += ["--default-artifact-root", location.artifacts.as_uri(), "--app-name", "grokops"]
     options += ["--uvicorn-opts", "--log-level warning"]  # or its requests bury the link

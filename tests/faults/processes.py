@@ -1,6 +1,7 @@
 """Real commands and servers in processes of their own, on loopback only."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -61,6 +62,21 @@ def mlflow_server(home, database, port):
     line += ["--artifacts-destination", home / "artifacts"]
     quiet = lab.environment(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false", MLFLOW_MODEL_CATALOG_URI="")
     return running(line, home.parent / "served", port, env=quiet, cwd=home)
+
+
+@contextmanager
+def grokops_ui(store, log, *words, port=None, **variables):
+    """Serve the store, and yield the links that `grokops ui` prints, by the words before them."""
+    port = port or free_port()
+    line = [*lab.GROKOPS, "ui", *words, "--store", store, "--port", port]
+    without_docker = lab.environment(PATH=str(log.parent), DISPLAY="", WAYLAND_DISPLAY="")
+    with running(line, log, port, env=without_docker | variables):
+        yield dict(re.findall(r"^(.*): (http://\S+)$", log.read_text(), re.MULTILINE))
+    lab.wait_for(lambda: not listening(port))  # so that another server can take its place
+
+
+def address_and_token(links):
+    return re.match(r"(.*)/\?token=(\w+)#", links["All experiments"]).groups()
 
 
 def kill_all(process):

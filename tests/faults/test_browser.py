@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -12,36 +12,45 @@ from tests.faults import processes as p
 
 pytestmark = pytest.mark.slow
 BLUE, ORANGE = "rgb(0, 114, 178)", "rgb(213, 94, 0)"
+CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 LINES = 8  # two arms of two seeds, each drawn raw and smoothed
+POST_WITH_COOKIES = """url => {
+    fetch(url, {method: "POST", mode: "no-cors", credentials: "include", body: '{"name": "x"}'})
+}"""
 expect.set_options(timeout=120_000)
 
 
 @pytest.fixture(scope="module")
-def visit():
-    path = shutil.which("chromium") or shutil.which("google-chrome")
-    assert path, "these tests need Chromium on the PATH"
+def chromium():
+    assert CHROMIUM, "these tests need Chromium on the PATH"
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path)
-
-        def in_a_new_profile(link, width=1440):
-            page = browser.new_context(viewport={"width": width, "height": 900}).new_page()
-            origin = link.partition("#")[0]
-            page.context.route(lambda url: not url.startswith(origin), lambda route: route.abort())
-            page.set_default_timeout(120_000)
-            page.goto(link)
-            return page
-
-        yield in_a_new_profile
+        yield playwright.chromium
 
 
-@contextmanager
-def served(store, tmp_path, *words, **variables):
-    """The links that `grokops ui` prints, by the words before them."""
-    log, port = tmp_path / "log", p.free_port()
-    line = [*lab.GROKOPS, "ui", *words, "--store", store, "--port", port]
-    without_docker = lab.environment(PATH=str(tmp_path), DISPLAY="", WAYLAND_DISPLAY="")
-    with p.running(line, log, port, env=without_docker | variables):
-        yield dict(re.findall(r"^(.*): (http://\S+)$", log.read_text(), re.MULTILINE))
+@pytest.fixture(scope="module")
+def visit(chromium):
+    browser = chromium.launch(executable_path=CHROMIUM)
+
+    def in_a_new_profile(link, width=1440):
+        return open_link(browser.new_context(viewport={"width": width, "height": 900}), link)
+
+    return in_a_new_profile
+
+
+def open_link(profile, link):
+    page = profile.new_page()
+    page.context.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: route.abort())
+    page.set_default_timeout(120_000)
+    page.goto(link)
+    return page
+
+
+def served(store, tmp_path, *words, **options):
+    return p.grokops_ui(store, tmp_path / "log", *words, **options)
+
+
+def without_token(link):
+    return re.sub(r"\?token=\w+", "", link)
 
 
 def in_sight(*locators):
@@ -71,11 +80,13 @@ def assert_shows_both_arms(page):
 def test_a_study_is_found_from_the_printed_links(store, study_file, tmp_path, visit):
     lab.command("study", study_file, "--store", store)
     with served(store, tmp_path) as links:
-        assert_shows_both_arms(visit(comparison := links["Compare the runs of tiny"]))
+        assert_shows_both_arms(page := visit(comparison := links["Compare the runs of tiny"]))
+        assert "token" not in page.url
+        plain = without_token(comparison)
         assert (
-            f"Compare the runs: {comparison}"
-            in lab.command("status", "tiny", "--store", store).stdout
+            f"Compare the runs: {plain}" in lab.command("status", "tiny", "--store", store).stdout
         )
+        assert_shows_both_arms(open_link(page.context, plain))
 
         in_sight(visit(comparison.partition("#")[0]).get_by_text("Model registry"))
         page = visit(links["All experiments"])
@@ -85,6 +96,7 @@ def test_a_study_is_found_from_the_printed_links(store, study_file, tmp_path, vi
         in_sight(
             *(page.get_by_role("link", name=re.compile(row.replace("/", r"\/"))) for row in rows)
         )
+        expect(page.get_by_text("Assistant").filter(visible=True)).to_have_count(0)
 
         page = visit(links["The study's page"])
         in_sight(page.get_by_text("The winner, geomdr"))
@@ -117,10 +129,36 @@ def test_a_store_without_views_opens_on_curves_too(old_store, tmp_path, visit):
     (browser := tmp_path / "browser").write_text(f'#!/bin/sh\necho "$1" > {tmp_path}/opened\n')
     browser.chmod(0o755)
     with served(old_store, tmp_path, "finished", DISPLAY=":99", BROWSER=str(browser)) as links:
-        page = visit(link := links["Compare the runs of finished"])
+        opened = tmp_path / "opened"
+        argument = lab.wait_for(lambda: opened.exists() and opened.read_text().strip())
+        assert p.address_and_token(links)[1] not in argument
+        assert Path.from_uri(argument).stat().st_mode & 0o777 == 0o600
+        page = visit(argument)
         expect(lines := page.locator(".scatterlayer path.js-line")).to_have_count(4)
         in_sight(lines)
-        assert (tmp_path / "opened").read_text() == link + "\n"
+
+
+def test_a_browser_signs_in_once_for_each_store(store, old_store, tmp_path, chromium):
+    def browser():
+        return chromium.launch_persistent_context(tmp_path / "profile", executable_path=CHROMIUM)
+
+    port = p.free_port()
+    with served(store, tmp_path, port=port) as links, browser() as profile:
+        plain = without_token(links["All experiments"])
+        in_sight(open_link(profile, plain).get_by_text("Run grokops ui in a terminal"))
+        in_sight(open_link(profile, links["All experiments"]).get_by_text("Model registry"))
+        with p.grokops_ui(old_store, tmp_path / "other log") as other:
+            link = other["All experiments"]
+            in_sight(open_link(profile, without_token(link)).get_by_text("not signed in"))
+            page = open_link(profile, link)
+            in_sight(page.get_by_text("Model registry"))
+            # A page on another port is of the same site, so the browser adds the cookie for it.
+            creation = f"http://127.0.0.1:{port}/ajax-api/2.0/mlflow/registered-models/create"
+            with page.expect_response(creation) as answer:
+                page.evaluate(POST_WITH_COOKIES, creation)
+            assert answer.value.status == 401
+    with served(store, tmp_path, port=port), browser() as profile:
+        in_sight(open_link(profile, plain).get_by_role("link", name="Default"))
 
 
 def test_the_division_reports_tables_fit_1280_pixels(store, tmp_path, visit):

@@ -49,17 +49,16 @@ def test_a_server_that_goes_away_and_comes_back(study_file, tmp_path, undisturbe
 
 
 def test_runs_logged_through_the_uis_address_go_on_when_the_store_is_opened(
-    store, study_file, tmp_path, reference
+    store, study_file, tmp_path, reference, monkeypatch
 ):
-    port = p.free_port()
-    with (
-        p.running([*lab.GROKOPS, "ui", "--store", store, "--port", port], tmp_path / "log", port),
-        pytest.raises(KeyboardInterrupt),
-    ):
+    with p.grokops_ui(store, tmp_path / "log") as links:
+        address, token = p.address_and_token(links)
+        monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", token)
         first = lab.Inline(interrupt_after=5)
-        lab.study(
-            study_file, tmp_path / "elsewhere", first, tracking_uri=f"http://127.0.0.1:{port}"
-        )
+        with pytest.raises(KeyboardInterrupt):
+            lab.study(study_file, tmp_path / "elsewhere", first, tracking_uri=address)
+    files = [file for file in tmp_path.rglob("*") if file.is_file()]
+    assert [file.name for file in files if token.encode() in file.read_bytes()] == ["log"]
     begun = grokops.load_study("tiny", store).runs.dropna(subset="run_id")
     assert begun["steps"].sum() >= first.steps > 0
     lab.study(study_file, store, second := lab.Inline())
