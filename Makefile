@@ -7,7 +7,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 STUDIES := $(addprefix study-,$(basename $(notdir $(wildcard studies/*.toml))))
 FIRST := studies/results/transformer-div
-BENCHMARKS ?= steps presets overhead traces scale gpu
+BENCHMARKS ?= steps options presets overhead traces scale gpu
 
 .PHONY: help install demo ui results test test-faults lint bench gpu-check docs $(STUDIES)
 

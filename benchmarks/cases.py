@@ -3,10 +3,8 @@
 from typing import Any
 
 ON = {"start": 0, "ramp": 0}
-_MLP = {"task": {"name": "add"}, "regularizer": ON}
 CASES: dict[str, dict[str, Any]] = {
     "transformer-div": {"regularizer": ON},
     "transformer-perm": {"task": {"name": "perm"}, "regularizer": ON | {"d_star": 16}},
-    "mlp-add, pre": _MLP | {"model": {"kind": "mlp", "block": "pre"}},
-    "mlp-add, pre-single": _MLP | {"model": {"kind": "mlp", "block": "pre-single"}},
+    "mlp-add": {"task": {"name": "add"}, "model": {"kind": "mlp"}, "regularizer": ON},
 }

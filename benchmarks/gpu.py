@@ -72,7 +72,7 @@ def check(
 ) -> bool:
     deadline, sound = time.monotonic() + DEADLINE_SECONDS, True
     print(f"\n{processor(device)}, torch {torch.__version__}")
-    names = ("transformer-div", "mlp-add, pre-single")
+    names = ("transformer-div", "mlp-add")
     specs = {name: resolve_run(CASES[name], {"task.modulus": modulus}) for name in names}
     for name, spec in specs.items():
         print(f"{name}: a batch against single runs on the CPU", flush=True)

@@ -12,7 +12,6 @@ from benchmarks.cases import CASES
 from benchmarks.plain import plain_trainer
 from benchmarks.stock import stock_trainer
 from grokops import RunSpec
-from grokops.specs.run import layers_with_a_tail
 from grokops.training import worker
 from grokops.training.engines import onednn
 from grokops.training.engines.native.engine import NativeEngine
@@ -82,14 +81,13 @@ def compare(spec: RunSpec, names: list[str]) -> dict[str, float]:
 def native_operations(spec: RunSpec) -> int:
     """The floating-point operations in the matrix products that the native step really does."""
     model, method = spec.model, spec.regularizer
-    d, f, depth = model.width, model.width if model.single else model.feedforward, model.depth
+    d, f, depth = model.width, model.feedforward, model.depth
     network = d * spec.task.vocabulary
     if model.kind == "transformer":
         network += depth * (2 * d * d + 4 * d * f) + (depth - 1) * 5 * d * d
-    else:  # the first block's first matrix has the rank of the joined embeddings
-        joined, matrices = 2 * model.embedding, depth * (1 if model.single else 2)
-        network += joined * d + (joined + 1) * f + (matrices - 1) * d * f
-    rows = model.rows_per_example * len(layers_with_a_tail(spec))
+    else:
+        network += 2 * model.embedding * d + depth * d * d
+    rows = model.rows_per_example * model.hidden_layers
     penalty = rows * (d * d // 2 + 2 * d * method.d_star) if method else 0
     return 2 * spec.task.sizes[0] * (3 * network + penalty)
 

@@ -52,13 +52,15 @@ class StockMLP(nn.Module):
         model, vocabulary = spec.model, spec.task.vocabulary
         self.embedding = nn.Embedding(vocabulary, model.embedding)
         self.project = nn.Linear(2 * model.embedding, model.width)
+        normed = nn.Sequential(nn.GELU(), nn.LayerNorm(model.width))
+        self.input = normed if model.input == "gelu-norm" else nn.Identity()
         self.blocks = nn.ModuleList(
             StockBlock(model.block, model.width, model.feedforward) for _ in range(model.depth)
         )
         self.classifier = nn.Linear(model.width, vocabulary)
 
     def forward(self, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
-        hidden = [self.project(self.embedding(pairs).flatten(1))]
+        hidden = [self.input(self.project(self.embedding(pairs).flatten(1)))]
         for block in self.blocks:
             hidden.append(block(hidden[-1]))
         return self.classifier(hidden[-1]), hidden

@@ -16,7 +16,7 @@ _STOCK_NAMES = {
         (".out.", ".self_attn.out_proj."),
         (".norm.", ".norm1."),
     ],
-    "mlp": [(".up.", ".branch.0."), (".down.", ".branch.2.")],
+    "mlp": [("project.norm.", "input.1."), (".up.", ".branch.0."), (".down.", ".branch.2.")],
 }
 
 
@@ -32,22 +32,25 @@ def stock_copy(spec, weights):
     return model
 
 
-def stock_loss(spec, model, strength, split="train"):
+def stock_loss(spec, model, strength, split="train", drawn=None):
+    """With `drawn`, the penalty is on those examples alone."""
     pairs, labels = map(torch.tensor, splits(spec.task)[split])
     logits, hidden = model(pairs)
     if spec.loss.kind == "stablemax":
         s = torch.where(logits >= 0, logits + 1, 1 / (1 - logits.clamp_max(0)))
         logits = s.log()
     loss = torch.nn.functional.cross_entropy(logits, labels)
-    for layer in penalised_layers(spec) if strength else ():
+    if drawn is not None:
+        hidden = model(pairs[drawn])[1]
+    for layer in penalised_layers(spec.model, spec.regularizer) if strength else ():
         method = spec.regularizer
         loss = loss + strength * stock_penalty(hidden[layer], method.d_star, method.normalize)
     return loss
 
 
-def stock_gradients(spec, weights, strength, dtype=torch.float64):
+def stock_gradients(spec, weights, strength, dtype=torch.float64, drawn=None):
     model = stock_copy(spec, weights).to(dtype)
-    stock_loss(spec, model, strength).backward()
+    stock_loss(spec, model, strength, drawn=drawn).backward()
     return {name: model.get_parameter(stock_name(spec, name)).grad for name in weights}
 
 

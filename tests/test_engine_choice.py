@@ -39,7 +39,8 @@ OTHER_VALUES = {
     "model.width": ({}, 16),
     "model.depth": ({}, 1),
     "model.heads": ({}, 2),
-    "model.feedforward": (MLP, 5),
+    "model.feedforward": ({}, 5),
+    "model.input": (MLP, "linear"),
     "model.block": (MLP, "post"),
     "model.embedding": (MLP, 3),
     "model.position_std": ({}, 1),
@@ -69,7 +70,9 @@ OTHER_VALUES = {
     "regularizer.lambda_max": ({}, 3),
     "regularizer.start": ({}, 1),
     "regularizer.ramp": ({}, 2),
-    "regularizer.ramp_shape": ({}, "cosine"),
+    "regularizer.ramp_shape": ({}, "linear"),
+    "regularizer.sample": ({"regularizer.d_star": 2}, 0.5),
+    "methods": ({}, {"fast": {"kind": "grokfast"}}),
     "regularizer.layers": ({}, [0]),
     "regularizer.params": ({"regularizer.kind": "grokfast"}, {"gain": 9}),
 }
@@ -78,6 +81,7 @@ READ_FROM_A_FILE = {"task.table", "task.data", "model.loaded", "loss.params"} | 
     f"{section}.source" for section in REGISTRIES.keys() - {"probes"}
 }
 ONLY_ON_TORCH = {"optimizer.params", "model.hidden", "model.params", "task.params"}
+ONLY_ON_TORCH |= {"model.input", "model.block"}
 ENGINES = {
     "torch": (capabilities.TORCH, lambda spec: TorchEngine(spec, None)),
     "native": (capabilities.NATIVE, lambda spec: NativeEngine(spec, None)),
@@ -86,7 +90,8 @@ ENGINES = {
 
 
 def hashed_keys():
-    keys = {".".join(key.split(".")[:2]) for key in keys_of(RunSpec) if "changes." not in key}
+    named = ("changes.", "methods.")
+    keys = {".".join(key.split(".")[:2]) for key in keys_of(RunSpec) if not key.startswith(named)}
     leaves = {key for key in keys if not any(other.startswith(f"{key}.") for other in keys)}
     unhashed = (
         "trace",

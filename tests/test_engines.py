@@ -9,8 +9,9 @@ from benchmarks.stock import stock_model
 from grokops import RunSpec
 from grokops.models import build_model
 from grokops.specs.files import resolve_run
-from grokops.specs.schedules import strength
+from grokops.specs.schedules import sampled, strength
 from grokops.tasks import splits
+from grokops.training.engines.batched.engine import BatchedEngine
 from grokops.training.engines.native.engine import NativeEngine
 from grokops.training.engines.native.library import instruction_sets
 from grokops.training.engines.onednn import OneDnnLinears
@@ -29,12 +30,24 @@ def engine_for(name, spec, state=None):
     return TorchEngine(spec, state) if name == "torch" else NativeEngine(spec, state, name)
 
 
+def gradient_of(name, spec, state):
+    """By parameter, with the state at which it was taken."""
+    if name != "batched":
+        engine = engine_for(name, spec, state)
+        engine.compute_gradient()
+        return engine.learner.gradients, engine.state()
+    # From moments of zero, AdamW's first moment becomes (1 − β₁) times the gradient.
+    engine = BatchedEngine([spec], [state and State(state.step, state.weights)], "cpu")
+    before = engine.state(0)
+    engine.train(1)
+    first = engine.packed[1, 0] / (1 - spec.optimizer.betas[0])
+    return engine.program.layout.views(first), before
+
+
 def assert_true_gradient(name, spec, state=None, tolerance=1e-4):
-    engine = engine_for(name, spec, state)
-    engine.compute_gradient()
-    now = engine.state()
-    true = oracle.stock_gradients(spec, now.weights, strength(spec, now.step))
-    assert oracle.worst_error(engine.learner.gradients, true) < tolerance
+    found, now = gradient_of(name, spec, state)
+    true = oracle.stock_gradients(spec, now.weights, strength(spec.regularizer, now.step))
+    assert oracle.worst_error(found, true) < tolerance
 
 
 def test_the_native_engine_was_built():
@@ -50,7 +63,7 @@ def trained():
     return engine.state()
 
 
-@pytest.mark.parametrize("name", ENGINES)
+@pytest.mark.parametrize("name", [*ENGINES, "batched"])
 @pytest.mark.parametrize("regularizer", [None, ON], ids=["plain", "geomdr"])
 @pytest.mark.parametrize("state", [lambda: None, trained], ids=["initial", "trained"])
 def test_gradients_at_the_papers_size(name, regularizer, state):
@@ -81,10 +94,11 @@ def test_near_a_minimum_the_gradient_is_as_good_as_float32_allows(name):
         {"loss": {"kind": "stablemax", "dtype": "float64"}},
         {"regularizer.normalize": True},
         {"regularizer.normalize": True, "model.init_scale": 0.1, "regularizer.layers": [1]},
-        *(MLP | {"model.block": block, "model.width": 37} for block in BLOCKS),
-        MLP | {"model": {"width": 256, "feedforward": 50, "depth": 1}, "regularizer.d_star": 40},
+        MLP | {"model.width": 37},
+        MLP | {"model": {"width": 256, "depth": 1}, "regularizer.d_star": 40},
+        MLP | {"regularizer.layers": [0]},
         MLP | {"model.embedding": 30, "loss.kind": "stablemax"},
-        MLP | {"regularizer.normalize": True, "loss.dtype": "float64", "model.block": "post"},
+        MLP | {"regularizer.normalize": True, "loss.dtype": "float64"},
         MLP | {"regularizer": {"normalize": True, "d_star": 8}, "model.embedding": 4},
     ],
     ids=str,
@@ -107,28 +121,64 @@ def test_gradients_and_scores_of_other_shapes_and_losses(name, changes):
 
 
 @functools.cache
-def trained_mlp(block):
+def trained_mlp(first, block):
     """The paper's size, part of the way into a collapse."""
-    spec = RunSpec(model={"kind": "mlp", "block": block}, task={"modulus": 31}, regularizer=ON)
-    engine = NativeEngine(spec, None)
+    model = {"kind": "mlp", "input": first, "block": block}
+    spec = RunSpec(model=model, task={"modulus": 31}, regularizer=ON)
+    engine = TorchEngine(spec, None)
     engine.train(60)
     return engine.state()
 
 
-@pytest.mark.parametrize("name", ENGINES)
-@pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.parametrize(
+    ("name", "first", "block"),
+    [
+        *((name, "gelu-norm", "post-single") for name in (*ENGINES, "batched")),
+        *(("torch", "linear", block) for block in BLOCKS),
+        ("torch", "gelu-norm", "pre"),
+        ("batched", "linear", "pre"),
+    ],
+)
 @pytest.mark.parametrize("d_star", [None, 4, 16, 64])
-def test_the_mlps_gradient(name, block, d_star):
+def test_the_mlps_gradient(name, first, block, d_star):
+    """At d* = 16 and more, a linear h₀ has no tail, and the paper's has one."""
     method = d_star and ON | {"d_star": d_star}
-    task = {"modulus": 31, "split_seed": 1}
-    spec = RunSpec(model={"kind": "mlp", "block": block}, task=task, regularizer=method)
+    model, task = {"kind": "mlp", "input": first, "block": block}, {"modulus": 31, "split_seed": 1}
+    spec = RunSpec(model=model, task=task, regularizer=method)
     # So deep in the spectrum, a float32 covariance barely tells neighbouring eigenvalues apart.
-    assert_true_gradient(name, spec, trained_mlp(block), 3e-3 if d_star == 64 else 1e-4)
+    assert_true_gradient(name, spec, trained_mlp(first, block), 3e-3 if d_star == 64 else 1e-4)
 
 
 @pytest.mark.parametrize("name", ENGINES)
-def test_the_mlps_gradient_at_the_papers_size(name):
-    assert_true_gradient(name, RunSpec(model={"kind": "mlp"}, task={"name": "add"}, regularizer=ON))
+@pytest.mark.parametrize("kind", ["transformer", "mlp"])
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.999])
+def test_a_sampled_penalty_is_that_of_the_examples_drawn(name, kind, share):
+    method = ON | {"sample": share, "d_star": 4}
+    spec = RunSpec(model={"kind": kind}, task={"modulus": 31}, regularizer=method)
+    engine = engine_for(name, spec)
+    engine.train(3)
+    engine.compute_gradient()
+    drawn = sampled(spec, spec.regularizer, 3, spec.task.sizes[0])
+    true = oracle.stock_gradients(spec, engine.state().weights, 1, drawn=drawn)
+    assert oracle.worst_error(engine.learner.gradients, true) < 1e-4
+
+
+def test_a_sample_is_drawn_evenly_and_anew_by_seed_and_step():
+    spec = RunSpec(regularizer={"sample": 0.1})
+    draws = np.array([sampled(spec, spec.regularizer, step, 200) for step in range(2000)])
+    assert set(draws.sum(1)) == {20} and len(np.unique(draws, axis=0)) == 2000
+    assert np.abs(draws.mean(0) - 0.1).max() < 4.5 * (0.1 * 0.9 / 2000) ** 0.5
+    assert np.array_equal(draws[7], sampled(spec, spec.regularizer, 7, 200))
+    other = resolve_run(spec, {"seed": 1})
+    assert not np.array_equal(draws[7], sampled(other, spec.regularizer, 7, 200))
+
+
+@pytest.mark.parametrize("name", [*ENGINES, "batched"])
+@pytest.mark.parametrize(
+    ("kind", "task"), [("mlp", "add"), ("mlp", "perm"), ("transformer", "perm")]
+)
+def test_the_gradient_at_the_papers_other_sizes(name, kind, task):
+    assert_true_gradient(name, RunSpec(model={"kind": kind}, task={"name": task}, regularizer=ON))
 
 
 @pytest.mark.parametrize("name", ENGINES)
@@ -166,7 +216,9 @@ def test_twenty_steps_follow_torchs_adamw_on_the_stock_model(name, clip):
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, weight_decay=2.0)
     for step in range(20):
         optimizer.zero_grad()
-        oracle.stock_loss(spec, model, 0.1 * min(max(step - 5, 0) / 10, 1)).backward()
+        oracle.stock_loss(
+            spec, model, 0.1 * np.sin(np.clip(step - 5, 0, 10) * np.pi / 20) ** 2
+        ).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), clip or 1e9)
         optimizer.step()
     engine.train(20)
@@ -178,7 +230,7 @@ def test_twenty_steps_follow_torchs_adamw_on_the_stock_model(name, clip):
 
 @pytest.mark.parametrize("kind", ["transformer", "mlp"])
 def test_initial_weights_are_drawn_as_stock_pytorch_draws_them(kind):
-    spec = RunSpec(model={"kind": kind, "width": 256, "feedforward": 256})
+    spec = RunSpec(model={"kind": kind, "width": 256})
     torch.manual_seed(0)
     stock, ours = stock_model(spec).state_dict(), build_model(spec).state_dict()
     for name, found in ours.items():

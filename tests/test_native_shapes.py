@@ -13,6 +13,7 @@ from grokops import RunSpec
 from grokops.specs.loss import LossSpec
 from grokops.specs.model import ModelSpec
 from grokops.specs.optimizer import OptimizerSpec
+from grokops.specs.schedules import sampled
 from grokops.tasks import Examples, splits
 from grokops.training.engines.native.library import Kernel, Penalty, declare, instruction_sets, load
 from grokops.training.engines.torch_engine import TorchEngine
@@ -29,13 +30,13 @@ def specs(draw):
     )
     width = heads * draw(st.integers(5, 18))
     model = {"width": width, "heads": heads, "feedforward": draw(st.integers(1, 70))}
-    if block := draw(st.sampled_from([None] * 3 + ["pre", "pre-single", "post", "post-single"])):
-        inner = {} if block.endswith("single") else {"feedforward": model["feedforward"]}
+    if draw(st.booleans()):
         embedding = draw(st.sampled_from([1, 3, 8, 25]))
-        model = {"kind": "mlp", "block": block, "width": width, "embedding": embedding} | inner
+        model = {"kind": "mlp", "width": width, "embedding": embedding}
     d_star = draw(st.integers(0, min(width - 1, 4)))
     normalize = d_star > 0 and draw(st.booleans())
     method = {"start": 0, "ramp": 0, "d_star": d_star, "normalize": normalize}
+    method["sample"] = draw(st.sampled_from([1, 0.5, 0.9])) if examples > 30 else 1
     return RunSpec(
         seed=draw(st.integers(0, 9)),
         task={"name": "cubic", "modulus": modulus, "train_fraction": (examples + 0.5) / modulus**2},
@@ -49,15 +50,19 @@ def specs(draw):
 
 
 @settings(max_examples=100)
-@given(specs(), st.sampled_from([2, 2, 1]))
-def test_any_shape_agrees_with_the_torch_engine(spec, revision):
+@given(specs())
+def test_any_shape_agrees_with_the_torch_engine(spec):
     engine = TorchEngine(spec, None)
     engine.compute_gradient()
     expected, train = engine.learner.gradient.numpy(), splits(spec.task)["train"]
     method, layers = spec.regularizer, tuple(range(spec.model.hidden_layers))
-    penalty = method and Penalty(1.0, method.d_star, layers, method.normalize)
+    penalty = None
+    if method:
+        drawn = sampled(spec, method, 0, len(train.labels))
+        train = Examples(*(column[np.argsort(~drawn)] for column in train))
+        penalty = Penalty(1.0, method.d_star, layers, method.normalize, int(drawn.sum()))
     for library in LIBRARIES:
-        kernel = Kernel(spec.model, spec.task.vocabulary, spec.loss, library, revision)
+        kernel = Kernel(spec.model, spec.task.vocabulary, spec.loss, library)
         packed, found = engine.learner.packed.numpy().copy(), np.full_like(expected, np.nan)
         kernel.gradient(packed[0], train, found, penalty)
         assert np.linalg.norm(found - expected) < 1e-3 * np.linalg.norm(expected)

@@ -7,6 +7,7 @@ import sys
 import time
 import webbrowser
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from grokops.errors import InputError
@@ -20,10 +21,13 @@ _START_SECONDS = 120
 
 def port_in_use(location: Location) -> int | None:
     """Return the port of this account's UI on the store, which locks the file that names it."""
-    with (
-        suppress(OSError, RuntimeError, ValueError),
-        (private_folder(location) / _PORT).open() as file,
-    ):
+    with suppress(RuntimeError):  # the account has no home folder
+        return port_named_in(private_folder(location))
+    return None
+
+
+def port_named_in(folder: Path) -> int | None:
+    with suppress(OSError, ValueError), (folder / _PORT).open() as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -135,14 +135,11 @@ def test_readers_are_welcome_beside_a_running_study_and_a_writer_is_not(
         lab.command("report", *endless, "--out", tmp_path / "report")
         assert "Unfinished" in (tmp_path / "report/report.md").read_text()
         assert f"pid {process.pid}" in lab.command("run", "--store", store, code=1).stderr
-        port = p.free_port()
-        with p.running(
-            [*lab.GROKOPS, "ui", "--store", store, "--port", port], tmp_path / "ui", port
-        ):
-            uri = f"http://127.0.0.1:{port}"
-            assert lab.command_json("models", "--store", tmp_path / "x", "--tracking-uri", uri) == {
-                "models": []
-            }
+        with p.grokops_ui(store, tmp_path / "ui") as links:
+            uri, token = p.address_and_token(links)
+            words = ["models", "--store", tmp_path / "x", "--tracking-uri", uri]
+            signed_in = lab.environment(MLFLOW_TRACKING_TOKEN=token)
+            assert lab.command_json(*words, env=signed_in) == {"models": []}
         p.wait_for_saves(store, 1)
 
 

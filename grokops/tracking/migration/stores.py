@@ -44,7 +44,8 @@ def migrate(location: Location) -> None:
     """The caller holds the store's lock."""
     if not is_due(location):
         return
-    if ui.port_in_use(location):  # it would go on writing to the database that is replaced
+    # A UI would go on writing to the database that is replaced. Format 1 named its port here.
+    if ui.port_in_use(location) or ui.port_named_in(location.folder):
         raise Busy(f"the store {location} is due for a migration; first stop its `grokops ui`")
     log.warning(
         f"Migrating the store {location} to format {STORE_FORMAT} and this MLflow's schema. "
