@@ -175,6 +175,15 @@ def end_step(curve: Curve, spec: RunSpec) -> int:
     return min(max(step or 0 for step in held) + max(grok.tail, grok.span), spec.steps)
 
 
+def spec_reaching(step: int, curve: Curve, spec: RunSpec) -> RunSpec:
+    """Return the spec with a tail long enough that the run does not end before `step`."""
+    grok, beyond = spec.grok, step - end_step(curve, spec)
+    if grok.tail == "all" or beyond <= 0:
+        return spec
+    longer = grok.model_copy(update={"tail": max(grok.tail, grok.span) + beyond})
+    return spec.model_copy(update={"grok": longer})
+
+
 def milestones(curve: Curve, spec: RunSpec) -> Curve:
     """The few rows and checks from which a segment can go on as from the whole curve."""
     found = [collapse_step(curve, spec), memorize_step(curve, spec)]

@@ -1,6 +1,5 @@
 import os
 import shutil
-import tarfile
 
 import pytest
 from hypothesis import settings
@@ -65,6 +64,4 @@ def finished(reference, tmp_path):
 @pytest.fixture
 def old_store(tmp_path):
     """Of format 1: a finished study, a half-trained one, and a lone MLP run of 20 steps."""
-    with tarfile.open(lab.FIXTURES / "store-1.tar.xz") as archive:
-        archive.extractall(tmp_path / "old", filter="data")
-    return tmp_path / "old"
+    return lab.unpacked("store-1.tar.xz", tmp_path / "old")

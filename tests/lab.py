@@ -5,6 +5,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+import tarfile
 import time
 from concurrent.futures import Executor, Future
 from contextlib import closing
@@ -13,6 +14,7 @@ from pathlib import Path
 import mlflow.pyfunc
 import numpy as np
 import optuna
+import torch
 from mlflow import MlflowClient
 
 import grokops
@@ -65,6 +67,12 @@ winner.regularizer = { d_star = 8, lambda_max = 0.1, start = 5, ramp = 10 }
 baseline = { mean = 12345, sd = 678 }
 """
 DISTINCT_RUNS = 8  # 2 baselines and 4 trials of 2 seeds, one trial twice
+
+
+def unpacked(fixture, folder):
+    with tarfile.open(FIXTURES / fixture) as archive:
+        archive.extractall(folder)
+    return folder
 
 
 def tiny(**changes):
@@ -146,6 +154,10 @@ def contents(store, tracking_uri=None):
             assert stored.tags["spec_hash"] not in found, "a run is there twice"
             found[stored.tags["spec_hash"]] = as_bytes(snapshot.state.weights), as_bytes(curve)
         return found
+
+
+def same_weights(one, other):
+    return all(map(torch.equal, one.parameters(), other.parameters(), strict=True))
 
 
 def as_bytes(arrays):

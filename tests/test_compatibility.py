@@ -5,6 +5,7 @@ import json
 import mlflow
 import numpy as np
 import pytest
+import torch
 
 import grokops
 from grokops.api.archives import import_studies
@@ -14,7 +15,6 @@ from grokops.tracking import sealed, snapshot
 from grokops.tracking.location import Location
 from grokops.tracking.opening import reading
 from grokops.tracking.runs import Runs
-from grokops.training.engines import choice
 from tests import lab, pinned
 from tests.lab import FIXTURES
 
@@ -64,7 +64,10 @@ def test_a_store_of_format_1_opens_whole(old_store):
     listed = json.loads(json.dumps(list_models(Location.of(old_store))["models"]))
     keys = STORE_1["models"][0]
     assert [{key: version[key] for key in keys} for version in listed] == STORE_1["models"]
-    assert grokops.load_run(STORE_1["mlp"], old_store).model("last") is not None
+    mlp = grokops.load_run(STORE_1["mlp"], old_store)
+    inputs, labels = mlp.data["test"]
+    loss = torch.nn.functional.cross_entropy(mlp.model("last")(inputs), labels)
+    assert loss.item() == pytest.approx(mlp.curve["test/loss"].iloc[-1], rel=1e-5)
     client = mlflow.MlflowClient(Location.of(old_store).uri, Location.of(old_store).uri)
     source = client.get_model_version_by_alias("finished", "champion").source
     answer = mlflow.pyfunc.load_model(source).predict(np.array([[1, 2], [3, 1]]))
@@ -83,19 +86,21 @@ def test_a_store_of_format_1_goes_on(old_store):
     stored = stored_runs(old_store)
     for run_id in resumed.runs["run_id"]:
         history = stored[run_id].history
-        assert {s.revision for s in history.stretches} == {1 if run_id in begun else 2}
+        # A run of revision 1 goes on as that rounded the loss, and no new run forks from it.
+        assert {s.float64_loss for s in history.stretches} == {run_id in begun}
+        assert history.stretches[0].revision == (1 if run_id in begun else 2)
         assert run_id in begun or history.forked_from is None
     mlp = grokops.load_run(STORE_1["mlp"], old_store).spec
     assert lab.run(mlp, old_store, overrides={"steps": 30}).to_dict()["engine"] == "torch"
 
 
-def test_a_run_of_revision_1_replays_under_it(store, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(choice, "REVISION", 1)
-        first = lab.run(lab.tiny(), store)
-    rescored = lab.run(lab.tiny(grok={"threshold": 0.6, "tail": 0}), store)
-    assert 0 < rescored.grok_step < first.grok_step
-    assert rescored.model_uri not in (None, first.model_uri)
+def test_a_run_of_revision_1_keeps_its_checkpoints_and_is_not_replayed(old_store):
+    run = grokops.load_run(STORE_1["studies"]["finished"]["runs"][0]["run_id"], old_store)
+    inputs, labels = run.data["test"]
+    accuracy = (run.model("grok")(inputs).argmax(1) == labels).float().mean().item()
+    assert accuracy == pytest.approx(run.curve.set_index("step")["test/acc"][run.grok_step])
+    with pytest.raises(grokops.InputError, match=r"revision 1.* no longer trains"):
+        run.model(1)
 
 
 def test_an_archive_of_format_1_opens_and_goes_on(store, study_file):
@@ -115,15 +120,15 @@ def test_an_archive_of_format_1_opens_and_goes_on(store, study_file):
 
 
 def test_a_newer_store_is_refused_by_name(store):
-    (store / "store.json").write_text('{"format": 2}')
+    (store / "store.json").write_text('{"format": 3}')
     for attempt in (lambda: lab.run(lab.tiny(), store), lambda: grokops.load_study("tiny", store)):
-        with pytest.raises(grokops.InputError, match=r"has format 2, .* up to format 1"):
+        with pytest.raises(grokops.InputError, match=r"has format 3, .* up to format 2"):
             attempt()
 
 
 def test_a_newer_state_is_refused_and_not_taken_for_damage(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(sealed, "STORE_FORMAT", 2)
+        patch.setattr(sealed, "STORE_FORMAT", 3)
         data = snapshot.Snapshot().encode()
-    with pytest.raises(grokops.InputError, match="has format 2"):
+    with pytest.raises(grokops.InputError, match="has format 3"):
         snapshot.Snapshot.decode(data)

@@ -7,6 +7,7 @@ from typing import Any
 from grokops.api.results import RunResult, StudyResult
 from grokops.errors import InputError
 from grokops.execution.wants import Scored
+from grokops.outcomes import spec_reaching
 from grokops.reports.pages import comparison_url
 from grokops.specs.dotted import Document
 from grokops.specs.files import StudySource
@@ -24,12 +25,12 @@ from grokops.tracking.store import Store
 def load_run(
     run_id: str, store: str | Path = "mlruns", *, tracking_uri: str | None = None
 ) -> RunResult:
-    """The run with this MLflow id, or this `spec_hash`."""
+    """The run with this MLflow id, or this `spec_hash`, as far as it has ever been trained."""
     with reading(Location.of(store, tracking_uri)) as opened:
         run = Runs(opened).named(run_id)
         if run is None:
             raise InputError(f"the store {opened.location} has no run {run_id!r}")
-        scored = Scored.of(Target(run.spec), run)
+        scored = Scored.of(Target(spec_reaching(run.history.step, run.curve, run.spec)), run)
         mine = (run.id, scored.outcome.grok_step)
         uris = (v.uri for v in list_versions(opened) if (v.run_id, v.step) == mine)
         return RunResult(scored, next(uris, None))

@@ -60,7 +60,11 @@ class RunResult:
             "grok": outcome.grok_step,
         }
         kept = {step for _, step in history.checkpoints}
-        found = {name: step for name, step in named.items() if step is not None and step in kept}
+        found = {
+            name: step
+            for name, step in named.items()
+            if step is not None and (step in kept or can_replay(self._run, step))
+        }
         if self._scored.finished and self.status != "diverged":
             reached = self._run.checkpoint(self.steps) or can_replay(self._run, self.steps)
             found |= {"end": self.steps} if reached else {}

@@ -11,7 +11,7 @@ from grokops.execution.pools import POLL_SECONDS, Pool, Results
 from grokops.execution.replay import Replay, kept_weights
 from grokops.execution.wants import Scored
 from grokops.specs.run import RunSpec
-from grokops.tracking.probed import add_readings
+from grokops.tracking.probed import add_readings, readings_of
 from grokops.tracking.runs import StoredRun
 from grokops.tracking.traces import write_trace
 from grokops.training.jobs import Arrays, Failure, Inspection, Job
@@ -76,6 +76,12 @@ def _errand(scored: Scored, run: StoredRun) -> Errand:
     for weights in kept_weights(run, missing):
         missing -= weights.keys()
         yield from use(weights)
+    # A probe that has failed on all the weights at hand is not worth a replay.
+    known = readings_of(run)
+    for probe, steps in unread.items():
+        if (readings := known.get(probe.short_name)) and readings.fault and not readings.keys:
+            steps.clear()
+    missing &= untraced.union(*unread.values())
     if missing:
         log.info(f"Replaying {run.name} for its weights at {len(missing):,} steps.")
     replay = Replay(run, spec, missing)

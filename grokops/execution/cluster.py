@@ -2,9 +2,11 @@
 
 import logging
 import pickle
+import platform
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from typing import Any
 
 from grokops.errors import GrokopsError, InputError
 from grokops.execution.pools import Results
@@ -23,8 +25,7 @@ def _checked_work() -> Callable[[str, bytes | None], Results | str]:
             from grokops import version
         except ImportError:
             return "no grokops"
-        found = version.build() if hasattr(version, "build") else version.VERSION
-        if found != expected:
+        if (found := version.build()) != expected:
             return f"grokops {found}"
         from grokops.training.worker import work
 
@@ -72,15 +73,29 @@ class DaskPool:
     def _check(self, workers: list[str]) -> None:
         if not workers:
             return
-        answers = self._client.run(self._work, build(), None, workers=workers, on_error="ignore")
-        for address, answer in answers.items():
+        # Code from another Python can crash a worker, so the first question carries none.
+        for address, python in self._ask(workers, platform.python_version).items():
+            if python.split(".")[:2] != list(platform.python_version_tuple()[:2]):
+                raise self._unfit(address, f"Python {python}")
+        for address, answer in self._ask(workers, self._work, build(), None).items():
             if isinstance(answer, str):
-                about = self._client.scheduler_info(n_workers=-1)["workers"].get(address, {})
-                raise InputError(
-                    f"the Dask worker {about.get('name', '')} at {address} has {answer}, "
-                    f"but this is grokops {build()}; install the same code there"
-                )
+                raise self._unfit(address, answer)
             self._checked.add(address)
+
+    def _ask(self, workers: list[str], question: Callable[..., Any], *arguments: Any) -> Any:
+        """Return each worker's answer by its address. One that has just left gives none."""
+        answers = self._client.run(question, *arguments, workers=workers, on_error="return")
+        for address, answer in answers.items():
+            if isinstance(answer, Exception) and not isinstance(answer, OSError):
+                raise self._unfit(address, f"an installation that raises {answer!r}")
+        return {at: answer for at, answer in answers.items() if not isinstance(answer, OSError)}
+
+    def _unfit(self, address: str, found: str) -> InputError:
+        about = self._client.scheduler_info(n_workers=-1)["workers"].get(address, {})
+        return InputError(
+            f"the Dask worker {about.get('name', '')} at {address} has {found}, but this is "
+            f"grokops {build()} on Python {platform.python_version()}; install the same there"
+        )
 
     def _watch_memory(self) -> None:
         """A worker that is short of memory takes no work, and tells only its own log."""

@@ -13,8 +13,6 @@ from grokops.tracking.snapshot import Snapshot, Span
 from grokops.tracking.traces import read_trace, write_trace
 from grokops.training.jobs import Arithmetic
 
-_INHERITED = ("init", "memorize", "collapse", "near", "grok")
-
 
 def _shared_until(target: Target, relative: StoredRun) -> float:
     def fires(condition: Condition) -> float:
@@ -55,7 +53,11 @@ def fork(target: Target, runs: Runs, arithmetic: Arithmetic) -> tuple[Snapshot, 
             begun = dataclasses.replace(
                 found, curve=as_own(found.curve.until(step - 1), target.spec)
             )
-            kept = tuple(c for c in found.history.checkpoints if c[0] in _INHERITED and c[1] < step)
+            kept = tuple(
+                (label, at)
+                for label, at in found.history.checkpoints
+                if label != "fork" and at < step  # the parent kept those for its other relatives
+            )
             return begun.noting(
                 forked_from=parent.id, checkpoints=kept, error=None, traced=()
             ), parent

@@ -43,16 +43,20 @@ class Gaps:
         return cls(
             untraced=grid - traced_steps(run) if every else set(),
             probed=grid | {*landmarks(scored).values(), end},
-            final=last_outside_a_crash(run.curve, spec.grok, end),
+            # Readings belong to the run, so a smaller budget does not change these weights.
+            final=last_outside_a_crash(run.curve, spec.grok, sound),
             known=readings_of(run) if spec.probes else {},
         )
 
     def unread(self, probe: ProbeSpec, final: int | None) -> set[int]:
-        """If it is measured against the weights of step `final`."""
+        """Return the steps to measure, if the probe is measured against the weights of `final`."""
         readings = self.known.get(probe.short_name)
+        if readings is None:
+            return set(self.probed)
         wanted = (probe.version, final if probe.needs_last_weights else None)
-        current = readings and (readings.version, readings.final) == wanted
-        return self.probed.difference(readings.rows if readings and current else ())
+        if (readings.version, readings.final) != wanted:  # all that is replaced is measured again
+            return self.probed.union(readings.rows)
+        return self.probed.difference(readings.rows) | readings.failed
 
 
 def last_outside_a_crash(curve: Curve, grok: GrokSpec, end: int) -> int:

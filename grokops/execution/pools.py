@@ -6,11 +6,13 @@ import os
 import signal
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from typing import Any, Protocol
 
 import loky
 
+from grokops.errors import GrokopsError
 from grokops.training import worker
 from grokops.training.jobs import Inspection, Job
 
@@ -89,6 +91,12 @@ class ExecutorPool:
         return self._executor.submit(worker.work, job)
 
     def lost_worker(self, error: BaseException) -> bool:
+        if isinstance(error, BrokenProcessPool):
+            raise GrokopsError(
+                "a process of the executor has died. A ProcessPoolExecutor runs your script again "
+                'in each process, so the script must train under `if __name__ == "__main__":`. '
+                "If it does, memory may be short."
+            ) from error
         return False
 
     def close(self) -> None:

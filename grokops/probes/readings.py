@@ -21,9 +21,14 @@ class Readings:
         """Those of another version, or against other last weights, give way."""
         if (self.version, self.final) != (later.version, later.final):
             return later
-        return Readings(
-            self.version, self.final, {**self.rows, **later.rows}, self.fault or later.fault
-        )
+        tried_again = self.failed and self.failed <= later.rows.keys()
+        fault = later.fault if tried_again else self.fault or later.fault
+        return Readings(self.version, self.final, {**self.rows, **later.rows}, fault)
+
+    @property
+    def failed(self) -> set[int]:
+        """The steps at which a fault has left it without any value."""
+        return {step for step, row in self.rows.items() if self.fault and not row}
 
     @property
     def keys(self) -> list[str]:

@@ -33,7 +33,7 @@ def _read(job: Inspection, probe: ProbeSpec) -> Readings:
     final = job.final if probe.needs_last_weights else None
     measure = None
     for step, weights in job.weights.items():
-        rows[step] = {}  # so that a step at which it fails is not tried for ever
+        rows[step] = {}
         try:
             with seeded(step), probe.calling(), job.spec.model.calling():
                 measure = measure or _measurer(job, probe, final)

@@ -1,4 +1,7 @@
+import os
+import re
 import shutil
+import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,10 +17,16 @@ DASK = Path(sys.executable).with_name("dask")
 
 
 @pytest.fixture
-def cluster(tmp_path):
-    """A scheduler's address, and a function that adds a worker with a folder of its own."""
+def cluster(tmp_path, monkeypatch):
+    """A scheduler's address, and a function that adds a worker with a folder of its own. The
+    cluster is closed to strangers in the way that the manual shows."""
+    setup = re.search(r"```sh\n(.*?)```", (lab.ROOT / "docs/clusters.md").read_text(), re.DOTALL)[1]
+    home = lab.environment(HOME=str(tmp_path))
+    for line in subprocess.check_output(["sh", "-c", f"{setup}env"], env=home, text=True).split():
+        if line.startswith("DASK_"):
+            monkeypatch.setenv(*line.split("=", 1))
     port = p.free_port()
-    address, local = f"tcp://127.0.0.1:{port}", ["--host", "127.0.0.1", "--no-dashboard"]
+    address, local = f"tls://127.0.0.1:{port}", ["--host", "127.0.0.1", "--no-dashboard"]
     local += ["--dashboard-address", "127.0.0.1:0"]
     with ExitStack() as stack:
         stack.enter_context(
@@ -70,6 +79,24 @@ def test_a_worker_with_other_code_is_refused_by_name(
     ).stderr
     assert "worker straggler" in refusal
     assert f"has grokops {named}" in refusal
+
+
+def test_a_worker_on_another_python_is_refused_by_name(cluster, store, study_file, tmp_path):
+    address, join = cluster
+    (tmp_path / "sitecustomize.py").write_text(
+        "import platform\nplatform.python_version = lambda: '3.11.9'"
+    )
+    join("straggler", PYTHONPATH=str(tmp_path))
+    words = ["study", study_file, "--store", store, "--scheduler", address]
+    assert re.search(r"worker straggler .* has Python 3\.11\.9", lab.command(*words, code=2).stderr)
+
+
+def test_the_manuals_cluster_takes_no_work_without_its_key(cluster, store, study_file):
+    address, join = cluster
+    join("mine")
+    keyless = {name: value for name, value in os.environ.items() if not name.startswith("DASK_")}
+    words = ["study", study_file, "--store", store, "--scheduler", address.replace("tls:", "tcp:")]
+    assert "scheduler = " in lab.command(*words, code=2, env=keyless).stderr
 
 
 def test_a_paused_worker_is_named(cluster, store, study_file, tmp_path):

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -33,3 +35,13 @@ def test_oversized_files(tmp_path):
         for _ in range(1100):
             member.write(bytes(2**20))
     assert "512 MB" in refusal(tmp_path, "import", "bomb.zip")
+
+
+def test_a_process_pool_without_a_main_guard_is_told_the_cause(store, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import concurrent.futures, grokops\n"
+        "with concurrent.futures.ProcessPoolExecutor(1) as pool:\n"
+        f"    grokops.run({{'steps': 1}}, {str(store)!r}, executor=pool)\n"
+    )
+    done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
+    assert 'if __name__ == "__main__"' in done.stderr.splitlines()[-1]
