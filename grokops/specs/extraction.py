@@ -4,18 +4,25 @@ The whole script would not do: a worker that ran it would start the training aga
 """
 
 import ast
+import builtins
 import inspect
 import linecache
+import re
 import symtable
 import sys
+import types
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePath
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeAliasType
 
 from grokops.errors import InputError
-from grokops.specs.plugins import MAIN
+from grokops.specs.plugins import MAIN, run_afresh
+
+# Python 3.12 has neither lazy imports nor `frozendict`.
+_LAZY_IMPORT: Any = getattr(types, "LazyImportType", ())
+_CONTAINERS = {name: getattr(builtins, name, None) for name in ("set", "frozendict")}
 
 
 def text_of(plugin: type) -> str:
@@ -26,10 +33,12 @@ def text_of(plugin: type) -> str:
     while waiting:
         if (found := waiting.pop()) in definitions:
             continue
-        definitions[found] = text = ast.unparse(_definition(found))
-        scope = _scope(found)
-        for name in sorted(set(_globals(symtable.symtable(text, "", "exec"))) & scope.keys()):
-            value = scope[name]
+        node, scope = _definition(found), _scope(found)
+        _write_own_values(node, _values(found), scope)
+        definitions[found] = ast.unparse(node)
+        table = symtable.symtable(ast.unparse(_ScopesOf311().visit(node)), "", "exec")
+        for name in sorted(set(_globals(table)) & scope.keys()):
+            value = scope[name].resolve() if isinstance(scope[name], _LAZY_IMPORT) else scope[name]
             if _is_local(value, plugin):
                 waiting.append(value)
                 if name != value.__name__:
@@ -39,11 +48,86 @@ def text_of(plugin: type) -> str:
     # Functions first, and each class after its bases.
     ordered = sorted(definitions, key=lambda found: len(getattr(found, "__mro__", ())))
     head = "\n".join(["from __future__ import annotations", *sorted(bindings.values())])
-    return "\n\n".join([head, *(definitions[found] for found in ordered), *aliases]) + "\n"
+    text = "\n\n".join([head, *(definitions[found] for found in ordered), *aliases]) + "\n"
+    _check_values(ordered, text)
+    return text
+
+
+class _ScopesOf311(ast.NodeTransformer):
+    """Rewrites a definition so that `symtable` finds the names that it found on Python 3.11.
+    They decide the text, and so the hash."""
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.Assign:
+        self.generic_visit(node)
+        both = ast.Tuple([node.annotation, node.value or ast.Constant(None)])
+        return ast.copy_location(ast.Assign([node.target], both), node)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        # Decorators are evaluated where the annotations were.
+        for part in ast.iter_child_nodes(node.args):
+            if isinstance(part, ast.arg) and part.annotation:
+                node.decorator_list.append(part.annotation)
+                part.annotation = None
+        return self.generic_visit(node)
+
+    def visit_ListComp(self, node: ast.ListComp | ast.SetComp | ast.DictComp) -> ast.GeneratorExp:
+        self.generic_visit(node)
+        made = [part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr)]
+        return ast.GeneratorExp(ast.List(made), node.generators)
+
+    visit_SetComp = visit_DictComp = visit_ListComp
+
+
+def _values(found: Any) -> dict[str, Any]:
+    """What was worked out when it was defined: its attributes, and all its defaults."""
+    members = vars(found) if isinstance(found, type) else {}
+    values = {name: value for name, value in members.items() if not name.startswith("__")}
+    for fields in ("__pydantic_fields__", "__private_attributes__"):
+        values |= {name: field.default for name, field in members.get(fields, {}).items()}
+    for name, member in (members or {"": found}).items():
+        if isinstance(function := inspect.unwrap(member), FunctionType):
+            names = function.__code__.co_varnames[: function.__code__.co_argcount]
+            defaults = dict(zip(names[::-1], (function.__defaults__ or ())[::-1], strict=False))
+            defaults |= function.__kwdefaults__ or {}
+            values |= {f"{name}.{key}".lstrip("."): value for key, value in defaults.items()}
+    return values
+
+
+def _write_own_values(node: ast.stmt, own: dict[str, Any], scope: dict[str, Any]) -> None:
+    """`x: float = share` in a class gets the value that `share` had then, if it has another now."""
+    for line in node.body if isinstance(node, ast.ClassDef) else ():
+        match line:
+            case ast.AnnAssign(ast.Name(key), _, ast.Name(name)) if name == key or name not in own:
+                then = _literal(own[key]) if key in own else None
+                if then and (name not in scope or then != _literal(scope[name])):
+                    line.value = ast.parse(then, mode="eval").body
+
+
+def _check_values(definitions: list[Any], text: str) -> None:
+    """The text is run with the script's present variables, which may not be those of before."""
+    try:
+        again = run_afresh(text)
+    except Exception as error:  # the user's code may raise anything
+        reason = f"{type(error).__name__}: {error}"
+        raise InputError(f"{definitions[-1].__name__} fails outside its script: {reason}") from None
+    for found in definitions:
+        given, rebuilt = _values(found), _values(getattr(again, found.__name__))
+        for name in sorted(given.keys() | rebuilt.keys()):
+            if _shown(given.get(name)) != _shown(rebuilt.get(name)):
+                raise InputError(
+                    f"{found.__name__}.{name} is {given.get(name)!r}, but its text now gives "
+                    f"{rebuilt.get(name)!r}: write the value into the class, or pass it in params"
+                )
+
+
+def _shown(value: object) -> str:
+    """Its `repr`, without where it was defined or lies in memory."""
+    return _literal(value) or re.sub(r" at 0x\w+|([^\W\d]\w*\.|<locals>\.)+", "", repr(value))
 
 
 def _is_local(value: object, plugin: type) -> bool:
-    return isinstance(value, type | FunctionType) and value.__module__ == plugin.__module__
+    is_defined = isinstance(value, type | FunctionType | TypeAliasType)
+    return is_defined and value.__module__ == plugin.__module__
 
 
 def _functions(found: Any) -> list[FunctionType]:
@@ -62,7 +146,8 @@ def _definition(found: Any) -> ast.stmt:
         nodes = [
             node
             for node in ast.walk(ast.parse("".join(linecache.getlines(name))))
-            if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == found.__name__
+            if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.TypeAlias)
+            if getattr(node.name, "id", node.name) == found.__name__
             if code is None or code.co_firstlineno in _lines(node)
         ]
         if nodes:
@@ -70,8 +155,8 @@ def _definition(found: Any) -> ast.stmt:
     raise InputError(f"the text of {found.__name__} cannot be found; save it in a file")
 
 
-def _lines(node: ast.ClassDef | ast.FunctionDef) -> range:
-    first = min(part.lineno for part in (node, *node.decorator_list))
+def _lines(node: ast.stmt) -> range:
+    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
     return range(first, (node.end_lineno or first) + 1)
 
 
@@ -103,10 +188,17 @@ def _binding(name: str, value: Any, user: Any) -> str:
     for module in (".".join(parts[:length]) for length in range(1, len(parts) + 1)):
         if module != MAIN and getattr(sys.modules.get(module), own, ...) is value:
             return f"from {module} import {own} as {name}"
-    with suppress(ValueError, SyntaxError):
-        if not isinstance(value, set) and ast.literal_eval(repr(value)) == value:
-            return f"{name} = {value!r}"
+    if literal := _literal(value):
+        return f"{name} = {literal}"
     raise InputError(
         f"{user.__name__} uses {name}, a {type(value).__name__} from outside it, which cannot "
         "travel with a run as text: make it or load it inside, or pass it in params"
     )
+
+
+def _literal(value: object) -> str | None:
+    """The text of a plain constant. A set has none, as its order differs between processes."""
+    with suppress(Exception):  # a `repr` may be anything
+        if not isinstance(value, set) and eval(repr(value), {"__builtins__": _CONTAINERS}) == value:
+            return repr(value)
+    return None

@@ -114,6 +114,11 @@ def check_helpers(kind: str, other: str, source: str) -> None:
             )
 
 
+def run_afresh(text: str) -> types.ModuleType:
+    """Run a text that has no file, apart from the module that training uses and may change."""
+    return _run_source.__wrapped__(text, MAIN, Path.cwd() / MAIN)[0]
+
+
 @functools.cache
 def _run_source(source: str, where: str, home: Path) -> tuple[types.ModuleType, Neighbours]:
     # From text, not from disk: a worker may have no such file, or one edited since.
