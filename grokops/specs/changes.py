@@ -52,6 +52,12 @@ class ChangeSpec(Frozen):
     def sets_method(self) -> bool:
         return "regularizer" in self.set
 
+    @property
+    def names_kind(self) -> bool:
+        """Whether it says which method it means, or that there is to be none."""
+        given = self.set.get("regularizer", {})
+        return not isinstance(given, dict) or "kind" in given
+
     @field_validator("set")
     @classmethod
     def _changeable(cls, values: Document) -> Document:
@@ -74,11 +80,15 @@ class ChangeSpec(Frozen):
         return self
 
 
-def applied_to(document: Document, values: Document) -> Document:
-    """A run's document after a change. A new method acts at once and in full, unless it says so."""
+def applied_to(document: Document, values: Document, latest: Document) -> Document:
+    """A run's document after a change. A new method acts at once and in full, unless it says so.
+
+    `latest` is the method that a change means if it names none, and none is in force.
+    """
     if (given := values.get("regularizer")) is not None:
         kind = given.get("kind") if isinstance(given, dict) else None
         current = document.get("regularizer")
         if current is None or kind not in (None, current.get("kind", GEOMDR)):
-            document = document | {"regularizer": {"start": 0, "ramp": 0}}
+            meant = {key: latest[key] for key in ("kind", "params") if key in latest and not kind}
+            document = document | {"regularizer": {"start": 0, "ramp": 0} | meant}
     return override(document, values)

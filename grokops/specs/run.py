@@ -20,7 +20,7 @@ from grokops.specs.memory import check_memory
 from grokops.specs.model import ModelSpec
 from grokops.specs.optimizer import OptimizerSpec
 from grokops.specs.pluggable import Pluggable
-from grokops.specs.regularizer import RegularizerSpec, method_section
+from grokops.specs.regularizer import GEOMDR, RegularizerSpec, method_section
 from grokops.specs.task import TaskSpec
 from grokops.specs.validation import validate
 from grokops.specs.watching import ProbeSpec, TraceSpec
@@ -160,7 +160,8 @@ def _check_method(spec: RunSpec, section: str, method: RegularizerSpec, is_new: 
 
 
 def _resolved_changes(data: Document, info: ValidationInfo) -> dict[str, ChangeSpec]:
-    """Each is checked as the run that it makes: after those at earlier steps, or written before."""
+    """Each is checked as the run that it makes after those at earlier steps. Where conditions
+    leave the order open, each stands alone. The order in which they are written means nothing."""
     files = info.context if isinstance(info.context, Files) else None
     document = {key: value for key, value in data.items() if key not in ("changes", "probes")}
     validate(RunSpec, document, files=files)
@@ -168,17 +169,34 @@ def _resolved_changes(data: Document, info: ValidationInfo) -> dict[str, ChangeS
     for name, given in data["changes"].items():
         _check_named_table("changes", name, given)
         changes[name] = validate(ChangeSpec, {**given, "method": None}, f"changes.{name}.")
-    timed = all(change.at is not None for change in changes.values())
-    for name in sorted(changes, key=lambda n: (changes[n].at, n)) if timed else list(changes):
-        document = applied_to(document, (change := changes[name]).set)
-        after = validate(RunSpec, document, f"changes.{name}.set.", files)
+    timed = all(change.at is not None for change in changes.values() if change.sets_method)
+    latest = (document.get("regularizer") or {}) if timed else _only_method(document, changes)
+    for name in sorted(changes, key=lambda n: (changes[n].at is None, changes[n].at or 0, n)):
+        changed = applied_to(document, (change := changes[name]).set, latest)
+        after = validate(RunSpec, changed, f"changes.{name}.set.", files)
         resolved = flatten(after.model_dump(mode="json", include={"optimizer", "regularizer"}))
         values = {key: resolved.get(key, value) for key, value in flatten(change.set).items()}
         method = after.regularizer if change.sets_method else None
-        if change.sets_method and method is None:
-            document = document | {"regularizer": None}
+        if timed:
+            document = changed if after.regularizer else changed | {"regularizer": None}
+            latest = document["regularizer"] or latest
         changes[name] = change.model_copy(update={"set": override({}, values), "method": method})
     return changes
+
+
+def _only_method(document: Document, changes: dict[str, ChangeSpec]) -> Document:
+    """The method that changes which name none must mean, whenever they fire."""
+    ordered = [changes[name] for name in sorted(changes)]
+    given = [document.get("regularizer"), *(c.set["regularizer"] for c in ordered if c.names_kind)]
+    methods: dict[str, Document] = {}
+    for method in given:
+        if isinstance(method, dict) and not _is_switched_off(method):
+            methods.setdefault(str(method.get("kind", GEOMDR)), method)
+    for name, change in sorted(changes.items()):
+        if change.sets_method and not change.names_kind and len(methods) > 1:
+            reason = f"needs a kind, as {' or '.join(methods)} may be in force when it fires"
+            raise Refusal(f"changes.{name}.set.regularizer", change.set["regularizer"], reason)
+    return next(iter(methods.values()), {})
 
 
 def _check_conditions(spec: RunSpec) -> None:
