@@ -94,8 +94,7 @@ def test_copies_of_a_method_with_different_helpers_do_not_share_runs(tmp_path, s
     first, same, other = (helped(tmp_path / n, s) for n, s in (("a", 1), ("b", 1), ("c", 2)))
     ids = {lab.run(lab.tiny(regularizer=m, steps=1), store).run_id for m in (first, same)}
     assert len(ids) == 1
-    with pytest.raises(grokops.InputError, match=r"helper\.py differs"):
-        lab.run(lab.tiny(regularizer=other, steps=1), store)
+    assert lab.run(lab.tiny(regularizer=other, steps=1), store).run_id not in ids
 
 
 def test_sys_exit_is_an_error_and_not_a_silent_end(tmp_path):

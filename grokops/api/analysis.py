@@ -90,7 +90,7 @@ def _with_probes(scored: Scored, asked: tuple[ProbeSpec, ...], trust: bool) -> S
     every = min((span[2] for span in spans), default=spec.trace.every)
     for plugin in (*spec.plugins, *probes) if trust else ():
         plugin.trust()
-    check_trust((*spec.plugins, *probes), "analyze", "--trust")
+    check_trust((*spec.plugins, *probes), "analyze", "--trust", is_own=scored.run.is_own)
     watched = spec.model_copy(update={"probes": probes, "trace": TraceSpec(every=every)})
     return dataclasses.replace(scored, target=Target(watched))
 

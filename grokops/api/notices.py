@@ -1,10 +1,8 @@
 """What a user is told of some runs before they are trained."""
 
-import itertools
 import logging
 
 from grokops.api.checks import check_plugins
-from grokops.specs.plugins import check_helpers
 from grokops.specs.regularizer import method_section
 from grokops.specs.run import RunSpec
 from grokops.specs.task import TaskSpec
@@ -17,10 +15,6 @@ _SYMBOLS_SHOWN = 12
 
 
 def announce(specs: list[RunSpec], compute: Compute) -> None:
-    texts = {(p.which, text) for spec in specs for p in spec.plugins if (text := p.own_text)}
-    for (kind, source), (other, text) in itertools.combinations(sorted(texts), 2):
-        if text == source:
-            check_helpers(kind, other, source)
     for task in {spec.task.path: spec.task for spec in reversed(specs)}.values():
         _announce_table(task)
     for spec in {spec.task.data: spec for spec in reversed(specs) if spec.task.data}.values():

@@ -71,14 +71,14 @@ class RunResult:
         """The model at a checkpoint's name, or at any step, in evaluation mode.
 
         `end` is where the run ends under this spec. `last` lies beyond it if the run has also been
-        trained under a larger budget. `trust` lets a plug-in's stored text run, where its file has
-        changed or gone.
+        trained under a larger budget. `trust` lets a plug-in's stored text run, where the run was
+        imported, or the plug-in's files have changed or gone.
         """
         from grokops.models import load_model
 
         for plugin in self.spec.plugins if trust else ():
             plugin.trust()
-        check_trust([self.spec.model], "building the model", "trust=True")
+        check_trust([self.spec.model], "building the model", "trust=True", is_own=self._run.is_own)
         step = self.checkpoints.get(checkpoint) if isinstance(checkpoint, str) else checkpoint
         if step is None or not 0 <= step <= self._run.history.step:
             raise InputError(
@@ -96,9 +96,8 @@ class RunResult:
     def _replayed(self, step: int) -> dict[int, Arrays]:
         from grokops.training.segments import advance
 
-        check_trust(
-            self.spec.plugins, f"step {step:,} was not kept, and replaying it", "trust=True"
-        )
+        work = f"step {step:,} was not kept, and replaying it"
+        check_trust(self.spec.plugins, work, "trust=True", is_own=self._run.is_own)
         replay = Replay(self._run, self.spec, [step])
         if not (found := replay.finish(advance)):
             raise InputError(f"step {step:,} of this run was not kept, and {replay.fault}")
@@ -109,7 +108,8 @@ class RunResult:
         """(inputs, labels) under `train`, `test` and, if there is one, `val`."""
         import torch
 
-        check_trust([self.spec.task], "making the examples", "a call of model(trust=True) first")
+        consent = "a call of model(trust=True) first"
+        check_trust([self.spec.task], "making the examples", consent, is_own=self._run.is_own)
         parts = splits(self.spec.task, self.spec.seed).items()
         return {
             name: (torch.tensor(inputs), torch.tensor(labels)) for name, (inputs, labels) in parts

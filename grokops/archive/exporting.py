@@ -10,6 +10,8 @@ from grokops.archive.format import ARCHIVE_FORMAT, CARRIED_TAGS, MANIFEST, RECOR
 from grokops.errors import InputError
 from grokops.execution.gaps import landmarks
 from grokops.execution.wants import Scored
+from grokops.probes.readings import Readings
+from grokops.specs.paths import without_folders
 from grokops.study.record import StudyRecord
 from grokops.study.stages import Trial, race
 from grokops.study.standing import Standing
@@ -50,13 +52,13 @@ def write_archive(standing: Standing, where: str, size: Size) -> tuple[int, int]
             yield f"runs/{key}/run.safetensors", snapshot.encode(compact=size == "minimal")
             if key in weighted and (grok := _grok_weights(scored, run)):
                 yield f"runs/{key}/grok.safetensors", grok.encode()
-            if readings := readings_of(run):
+            if readings := _readings(run):
                 if size == "minimal" and key not in portrayed:
                     steps = set(landmarks(scored).values())
                     readings = {name: r.with_arrays_only_at(steps) for name, r in readings.items()}
                 yield f"runs/{key}/probes.safetensors", encode_readings(readings)
         # Last, so that a folder whose export was cut short still lists only what it has.
-        yield RECORD, standing.record.encode()
+        yield RECORD, standing.record.portable().encode()
         yield MANIFEST, manifest.model_dump_json(indent=1).encode()
 
     try:
@@ -104,7 +106,15 @@ def _trimmed(scored: Scored, run: StoredRun, size: Size, featured: bool) -> Snap
     # A censored run keeps its state too, so that a larger budget can go on from it.
     resumable = not scored.finished or (size == "whole" and scored.outcome.status == "censored")
     whole = dataclasses.replace(whole, spectra=spectra, state=whole.state if resumable else None)
-    return whole.noting(checkpoints=(), forked_from=None, serial=0, traced=())
+    error = whole.history.error and without_folders(whole.history.error)
+    return whole.noting(error=error, checkpoints=(), forked_from=None, serial=0, traced=())
+
+
+def _readings(run: StoredRun) -> dict[str, Readings]:
+    return {
+        name: dataclasses.replace(one, fault=one.fault and without_folders(one.fault))
+        for name, one in readings_of(run).items()
+    }
 
 
 def _grok_weights(scored: Scored, run: StoredRun) -> Snapshot | None:

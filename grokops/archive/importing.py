@@ -68,7 +68,7 @@ def import_archive(archive: Archive, store: Store, adopt: bool, present: Present
         if grokked.checkpoint(step) is None:
             missing += 1
         else:
-            withheld += not (spec.model.is_trusted and spec.task.is_trusted)
+            withheld += not grokked.may_build(spec)
     publisher.set_aliases(standing)
     if missing:
         log.info(f"{missing} grokked run(s) came without weights, and get no model version.")

@@ -221,7 +221,7 @@ def analyze(
     ] = None,
     workers: o.Workers = None,
     trust: Annotated[
-        bool, Option("--trust", help="Run stored plug-ins whose files have changed or gone.")
+        bool, Option("--trust", help="Run plug-ins that were imported, or edited since.")
     ] = False,
     store: o.StoreFolder = o.DEFAULT_STORE,
     tracking_uri: o.TrackingUri = None,

@@ -11,7 +11,6 @@ from grokops.execution.pools import Pool
 from grokops.execution.replay import replay_checks, replay_grok_step
 from grokops.execution.scheduler import Scheduler
 from grokops.execution.wants import Scored, Want
-from grokops.specs.plugins import check_helpers
 from grokops.specs.run import RunSpec
 from grokops.tracking.mirror import mirror, stop
 from grokops.tracking.registry import RegisteredModel, Version
@@ -74,9 +73,6 @@ class Session:
                 continue
             self._met[run.id] = self._unmirrored[run.id] = run
             run.adopt_spec(spec)
-            for ours, theirs in zip(spec.plugins, run.spec.plugins, strict=True):
-                if ours.own_text:
-                    check_helpers(ours.which, theirs.which, ours.own_text)
             if scored.outcome.status == "failed":
                 log.info(f"{run.name} failed before, and gets another try.")
                 run.save(run.load().noting(error=None))

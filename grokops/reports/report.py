@@ -49,6 +49,7 @@ def drawn(undrawn: Iterator[Plot]) -> tuple[dict[str, bytes], dict[str, str]]:
 
 def report_files(standing: Standing, rescored: Document) -> dict[str, bytes]:
     """By name, the HTML page first. `rescored` has the changes of criterion, if any."""
+    standing = standing.portable()
     images, captions = drawn(plots(standing))
     figures = [
         {

@@ -15,7 +15,7 @@ from grokops.specs import limits
 from grokops.specs.base import Files
 from grokops.specs.dotted import Document, digest, flatten, override
 from grokops.specs.given import with_names
-from grokops.specs.registries import REGISTRIES
+from grokops.specs.paths import with_paths
 from grokops.specs.run import RunSpec, yardstick
 from grokops.specs.study import Range, StageSpec, StudySpec
 from grokops.specs.suggestions import suggestion
@@ -24,8 +24,6 @@ from grokops.specs.validation import keys_of, validate
 log = logging.getLogger("grokops")
 StudySource = str | Path | Mapping[str, Any]  # a bundled study's name, a file, or its content
 _PACKAGE = Path(__file__).parents[1]
-_PATHS = (".task.path", ".model.weights")
-_PLUGINS = (".probes", *(f".{r.section}.{r.key}" for r in REGISTRIES.values()))
 _CHECKED_POINTS = 5000  # of the product of a chain of stages; each stage's own are all checked
 
 
@@ -54,22 +52,10 @@ def read_toml(path: Path) -> Document:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
-    anchored: Document = _anchor(document, path.resolve().parent, "")
+    # The files that a spec names are relative to the spec, not to the working folder.
+    folder = path.resolve().parent
+    anchored: Document = with_paths(document, lambda name: str(folder / Path(name).expanduser()))
     return anchored
-
-
-def _anchor(value: Any, folder: Path, key: str) -> Any:
-    """Make the files that a spec names relative to the spec, not to the working folder."""
-    if isinstance(value, dict):
-        return {k: _anchor(v, folder, f"{key}.{k}") for k, v in value.items()}
-    if isinstance(value, list):
-        return [_anchor(item, folder, key) for item in value]
-    if not isinstance(value, str):
-        return value
-    names_a_plugin = key.endswith(_PLUGINS) or re.search(r"\.methods\.[^.]+\.kind$", key)
-    if key.endswith(_PATHS) or (names_a_plugin and ".py:" in value):
-        return str(folder / Path(value).expanduser())
-    return value
 
 
 def resolve_run(source: RunSpec | Mapping[str, Any] | str | Path, overrides: Document) -> RunSpec:

@@ -66,7 +66,7 @@ def show(value: object) -> str:
     """A plug-in's class goes without its file, and a file without its folder."""
     if isinstance(value, float):
         return f"{value:.4g}"
-    return re.sub(r"^.*(\.py:|__main__\.\w+:|/(?=[^/]*\.safetensors$))", "", str(value))
+    return re.sub(r"^.*(\.py:|__main__\.\w+:|/(?=[^/]*\.safetensors$))|^/.*/", "", str(value))
 
 
 def settings_label(values: Document) -> str:

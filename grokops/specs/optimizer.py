@@ -10,7 +10,7 @@ from pydantic import Field, JsonValue, ValidationInfo, model_validator
 from grokops.specs import limits
 from grokops.specs.base import Float, Int, Refusal
 from grokops.specs.dotted import Document
-from grokops.specs.isolation import installed_packages
+from grokops.specs.local_imports import installed_packages
 from grokops.specs.pluggable import Pluggable
 from grokops.specs.plugins import is_trusted, plugin_class
 from grokops.specs.registries import OPTIMIZERS
@@ -61,16 +61,15 @@ class OptimizerSpec(Pluggable[None]):
     def is_scheduled(self) -> bool:
         return self.warmup > 0 or self.schedule != "constant"
 
-    @property
-    def is_trusted(self) -> bool:
+    def is_trusted(self, *, is_own: bool) -> bool:
         """Importing a module runs it, and an archive could name any that is installed."""
         module = self.kind.rpartition(":")[0]
         if self.built_in or self.source is not None:
-            return super().is_trusted
+            return super().is_trusted(is_own=is_own)
         return (
             module.startswith("torch.optim")
             or module in sys.modules
-            or is_trusted(self.kind, self.kind)
+            or is_trusted(self.kind, self.kind, is_own=False)
         )
 
     def torch_class(self) -> Any:

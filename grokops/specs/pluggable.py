@@ -11,7 +11,7 @@ from pydantic import JsonValue, ValidationInfo, model_validator
 from grokops.errors import InputError
 from grokops.specs.base import Refusal, Section, is_stored, read_once
 from grokops.specs.dotted import Document
-from grokops.specs.plugins import is_trusted, neighbours_of, plugin_class, read_source, vouch_for
+from grokops.specs.plugins import is_trusted, neighbours_of, plugin_class, vouch_for, whole_source
 from grokops.specs.registries import REGISTRIES, BuiltIn, Registry
 from grokops.specs.validation import validate
 
@@ -38,13 +38,13 @@ class Pluggable[Plugin](Section):
 
     @property
     def own_text(self) -> str | None:
-        """That of a user's plug-in."""
+        """That of a user's plug-in, with the local files that it imports."""
         return None if self.built_in else self.source
 
-    @property
-    def is_trusted(self) -> bool:
-        """Whether, out of a store or an archive, it may run unasked."""
-        return self.own_text is None or is_trusted(self.which, self.own_text)
+    def is_trusted(self, *, is_own: bool) -> bool:
+        """Whether, out of a store, it may run unasked. `is_own` says that its run was trained
+        there, and not imported."""
+        return self.own_text is None or is_trusted(self.which, self.own_text, is_own=is_own)
 
     def trust(self) -> None:
         vouch_for(self.own_text or self.which)
@@ -113,7 +113,7 @@ class Pluggable[Plugin](Section):
 
     @classmethod
     def _source(cls, where: str, info: ValidationInfo) -> str | None:
-        return read_once(info, read_source, where)
+        return read_once(info, whole_source, where)
 
     @classmethod
     def _completed(cls, data: Document, info: ValidationInfo) -> Document:
@@ -156,10 +156,14 @@ def _unused(section: str, built_in: BuiltIn | None) -> dict[str, str]:
     return unused
 
 
-def check_trust(plugins: Iterable[Pluggable[Any]], work: str, consent: str) -> None:
+def check_trust(
+    plugins: Iterable[Pluggable[Any]], work: str, consent: str, *, is_own: bool
+) -> None:
+    changed = "whose files have changed or gone since the run was trained"
+    doubt = changed if is_own else "which came with an imported run"
     for plugin in plugins:
-        if not plugin.is_trusted:
+        if not plugin.is_trusted(is_own=is_own):
             raise InputError(
-                f"{work} needs {plugin.which}, whose file has changed or gone since the run was "
-                f"trained. To use the text that is stored with the run, add {consent}"
+                f"{work} needs {plugin.which}, {doubt}. To run the text that is stored with the "
+                f"run, add {consent}"
             )

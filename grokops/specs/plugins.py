@@ -13,8 +13,8 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from grokops.errors import InputError
 from grokops.specs.isolation import Neighbours, undisturbed
+from grokops.specs.local_imports import local_files, with_files, without_files
 
 MAIN = "__main__"
 _given: dict[str, str] = {}  # the texts of classes that have no file of their own, by place
@@ -31,11 +31,30 @@ def vouch_for(text: str) -> None:
     _vouched.add(text)
 
 
-def is_trusted(kind: str, text: str) -> bool:
-    """Whether a stored text may run: it was given in this process, or is still at its place."""
+def is_trusted(kind: str, source: str, *, is_own: bool) -> bool:
+    """Whether a stored text may run: it was given in this process, or it is that of a run which
+    was trained in this store, and its files are unchanged. An imported one's path says nothing."""
     with suppress(OSError, ImportError, SyntaxError, ValueError):
-        return text in _vouched or read_source(kind.rpartition(":")[0]) == text
+        return source in _vouched or (is_own and present_source(kind, source) == source)
     return False
+
+
+def whole_source(where: str) -> str:
+    """The text of `file.py` or of `module`, with the local files that it imports."""
+    text, home = read_source(where), home_of(where)
+    source = with_files(text, local_files(text, _package_of(where), [str(home)]))
+    # Only running it shows which folders it adds to `sys.path`.
+    added = _run_source(source, where, home)[2]
+    return with_files(text, local_files(text, _package_of(where), [str(home), *added]))
+
+
+def present_source(kind: str, stored: str) -> str:
+    """A stored source as its files are now, without running them. A local file that is not found
+    counts as unchanged."""
+    where = kind.rpartition(":")[0]
+    text, then = read_source(where), without_files(stored)[1]
+    now = local_files(text, _package_of(where), [str(home_of(where))]) if then else {}
+    return with_files(text, {name: now.get(name, old) for name, old in then.items()})
 
 
 def read_source(where: str) -> str:
@@ -45,7 +64,7 @@ def read_source(where: str) -> str:
     if where.partition(".")[0] == MAIN:
         raise ValueError("for a class in a script or a notebook, give the class itself")
     with tokenize.open(_file_of(where)) as file:
-        return file.read()
+        return without_files(file.read())[0]  # in case it was copied out of a stored spec
 
 
 def _file_of(where: str) -> Path:
@@ -61,9 +80,12 @@ def _file_of(where: str) -> Path:
     return Path(found.origin)
 
 
-def home_of(kind: str) -> Path:
+def _package_of(where: str) -> str:
+    return "" if where.endswith(".py") else where.rpartition(".")[0]
+
+
+def home_of(where: str) -> Path:
     """The folder whose modules a user's plug-in may import."""
-    where = kind.rpartition(":")[0]
     return Path(where).expanduser().resolve().parent if where.endswith(".py") else Path.cwd()
 
 
@@ -74,7 +96,7 @@ def source_digest(source: str) -> str:
 def plugin_class(kind: str, source: str, bases: tuple[type, ...]) -> Any:
     """The class that `kind` names, which runs `source`."""
     where, _, name = kind.rpartition(":")
-    module = _run_source(source, where, home_of(kind))[0]
+    module = _run_source(source, where, home_of(where))[0]
     fitting = {
         key: found
         for key, found in vars(module).items()
@@ -96,22 +118,8 @@ def _public_name(base: type) -> str:
 
 def neighbours_of(kind: str, source: str) -> Neighbours:
     """What must be visible while a user's plug-in runs."""
-    return _run_source(source, kind.rpartition(":")[0], home_of(kind))[1]
-
-
-def check_helpers(kind: str, other: str, source: str) -> None:
-    """Only a plug-in's own file is hashed, so two copies of it must not import different code."""
-    home, elsewhere = home_of(kind), home_of(other)
-    if home == elsewhere or kind.rpartition(":")[2] != other.rpartition(":")[2]:
-        return
-    for module in neighbours_of(kind, source).modules.values():
-        ours = Path(getattr(module, "__file__", None) or "")
-        theirs = elsewhere / ours.relative_to(home) if ours.is_relative_to(home) else None
-        if theirs and theirs.is_file() and theirs.read_bytes() != ours.read_bytes():
-            raise InputError(
-                f"{kind} and {other} have the same text, and so would share their runs, but "
-                f"{ours} differs from {theirs}; tell them apart, by a class name or a comment"
-            )
+    where = kind.rpartition(":")[0]
+    return _run_source(source, where, home_of(where))[1]
 
 
 def run_afresh(text: str) -> types.ModuleType:
@@ -120,16 +128,19 @@ def run_afresh(text: str) -> types.ModuleType:
 
 
 @functools.cache
-def _run_source(source: str, where: str, home: Path) -> tuple[types.ModuleType, Neighbours]:
+def _run_source(
+    source: str, where: str, home: Path
+) -> tuple[types.ModuleType, Neighbours, list[str]]:
+    """Also returns what loading it added to `sys.path`."""
     # From text, not from disk: a worker may have no such file, or one edited since.
     module = types.ModuleType(f"grokops_plugin_{source_digest(f'{home}{source}')[:16]}")
     if where.endswith(".py"):
         module.__file__ = where
     else:
-        module.__package__ = where.rpartition(".")[0]
+        module.__package__ = _package_of(where)
     sys.modules[module.__name__] = module
     linecache.cache[where] = (len(source), None, source.splitlines(keepends=True), where)
-    neighbours = Neighbours(home)
+    neighbours = Neighbours(home, without_files(source)[1])
     with undisturbed(), neighbours.visible():
         exec(compile(source, where, "exec"), module.__dict__)
-    return module, neighbours
+    return module, neighbours, list(neighbours.path)

@@ -8,7 +8,7 @@ from typing import Any
 from grokops.errors import InputError
 from grokops.specs.dotted import Document
 from grokops.specs.pluggable import Pluggable
-from grokops.specs.plugins import read_source, source_digest
+from grokops.specs.plugins import present_source, source_digest
 from grokops.specs.tables.reading import read_table
 from grokops.study.record import StudyRecord
 
@@ -35,7 +35,7 @@ def changed_files(record: StudyRecord, document: Document) -> list[str]:
     for plugin in own_plugins(record):
         kind, source = plugin.which, plugin.own_text or ""
         with suppress(OSError, ImportError, SyntaxError, ValueError):
-            if (text := read_source(now(kind).rpartition(":")[0])) != source:
+            if (text := present_source(now(kind), source)) != source:
                 digests = f"{short_digest(source)} → {short_digest(text)}"
                 edits.append(f"The {plugin.REGISTRY.noun} {now(kind)} has changed ({digests})")
     for task in {spec.task.path: spec.task for spec in record.specs}.values():

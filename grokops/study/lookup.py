@@ -43,6 +43,8 @@ def find_record(
         if not (named or record.study.name == name):
             continue
         changes = _changes(record, (record.overrides if named else {}) | overrides)
+        if named and changes is None and overrides.keys() <= criterion.keys():
+            changes = 0  # an archive has cut the folders from the overrides that made its label
         if changes is not None:
             preference = (
                 record.imported_runs is not None,

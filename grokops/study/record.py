@@ -10,6 +10,7 @@ from grokops.specs.base import STORED, Frozen, Refusal
 from grokops.specs.dotted import Document, override
 from grokops.specs.grok import GrokSpec, spelled_out
 from grokops.specs.lineage import without_regularizer
+from grokops.specs.paths import with_bare_names, without_folders
 from grokops.specs.run import RunSpec
 from grokops.specs.study import StageSpec, StudySpec
 from grokops.specs.validation import validate
@@ -103,6 +104,13 @@ class StudyRecord(Frozen):
             "confirmed": {name: c.rescored(changes) for name, c in self.confirmed.items()},
         }
         return self.model_copy(update=update)
+
+    def portable(self) -> StudyRecord:
+        """As archives and reports have it, without the folders of this machine."""
+        document = with_bare_names(stored := json.loads(self.encode()))
+        for invocation in document["invocations"]:
+            invocation["command"] = without_folders(invocation["command"])
+        return self if document == stored else self.model_validate(document, context=STORED)
 
     def encode(self) -> bytes:
         return self.model_dump_json().encode()

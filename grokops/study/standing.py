@@ -23,6 +23,11 @@ class Standing:
             return cls(record, runs.find)
         return cls(record, lambda target: runs.by_id.get(pinned.get(target.hash, "")))
 
+    def portable(self) -> Standing:
+        """The same runs, under a record that names no folder of this machine."""
+        record = self.record.portable()
+        return self if record is self.record else Standing(record, self._lookup)
+
     def trial(
         self, configuration: Configuration, seeds: Sequence[int], paired: bool = False
     ) -> Trial:

@@ -59,9 +59,13 @@ def _trace(spec: RunSpec, model: nn.Module) -> Traced:
             pip_requirements=[f"{n}=={version(n).partition('+')[0]}" for n in ("torch", "numpy")],
             metadata={"task": spec.task.short_name, "symbols": symbols(spec.task)},
         )
+        program = torch.export.load(Path(folder, _PROGRAM))
+        for part in program.graph_module.modules():
+            for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
+                node.meta.pop("stack_trace", None)  # which names this machine's files
+        torch.export.save(program, Path(folder, _PROGRAM))
         paths = [path for path in Path(folder).rglob("*") if path.is_file()]
         files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-        program = torch.export.load(Path(folder, _PROGRAM))
     return files, program, program.module()  # which shares the program's parameters
 
 

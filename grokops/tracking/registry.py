@@ -145,7 +145,7 @@ class RegisteredModel:
         snapshot = run.checkpoint(step)
         if snapshot is None or snapshot.state is None or spec.model in self._unexportable:
             return None
-        if not (spec.model.is_trusted and spec.task.is_trusted):
+        if not run.may_build(spec):
             return None
         from grokops.tracking.packaging import package_model  # which loads torch
 

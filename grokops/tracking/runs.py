@@ -89,6 +89,15 @@ class StoredRun:
     def origin(self) -> str:
         return self.identity["origin"]
 
+    @property
+    def is_own(self) -> bool:
+        """Whether it was made in this store. An adopted run's code is still someone else's."""
+        return self.origin == "local"
+
+    def may_build(self, spec: RunSpec) -> bool:
+        """Whether the code of its model and its task may run unasked."""
+        return all(part.is_trusted(is_own=self.is_own) for part in (spec.model, spec.task))
+
     def adopt(self) -> None:
         self.identity["origin"] = "adopted"
         self.set_tags(protected(self.identity))
