@@ -51,7 +51,7 @@ def local_files(text: str, package: str, folders: Sequence[str]) -> LocalFiles:
             if name not in files and found.origin and found.origin.endswith(".py"):
                 with tokenize.open(found.origin) as file:
                     files[name] = file.read()
-                waiting += _imported(ast.parse(files[name], found.origin), found.parent)
+                waiting += _imported(ast.parse(files[name], found.origin), found.parent or "")
     return files
 
 
