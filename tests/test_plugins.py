@@ -133,6 +133,7 @@ def test_no_stored_code_runs_unasked(own_study, store, tmp_path, monkeypatch, ca
         own_study, store, overrides={"stages.geomdr.grid.model.params.width": [8]}
     ).runs["run_id"][0]
     (label,) = {name for name, _ in lab.aliases(store)}
+    monkeypatch.chdir(tmp_path)  # where the bare name in an archive points
     monkeypatch.setattr(plugins, "_vouched", set())  # as in another process
     plugins._run_source.cache_clear()
     (tmp_path / "mine.py").write_text(CODE + "# edited")
