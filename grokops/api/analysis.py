@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from contextlib import closing
 from pathlib import Path
 
-from grokops.api.reporting import write_files
+from grokops.api.folders import write_files
 from grokops.api.showing import log_analysis, log_reports
 from grokops.api.training import open_pool
 from grokops.errors import InputError
@@ -50,6 +50,7 @@ def analyze(
     ):
         standing, chosen = _chosen(session.runs, subject, overrides)
         probed = [_with_probes(scored, asked, trust) for scored in chosen]
+        session.check_access(probed, model=None)
         session.fill_in(probed)
         files = {name: data for scored in probed for name, data in log_analysis(scored).items()}
         if standing:
@@ -58,7 +59,7 @@ def analyze(
         documents = [_run_document(scored) for scored in probed]
     name = standing.record.label if standing else documents[0]["run_id"]
     folder = folder or Path("reports", folder_name(name), "analysis")
-    write_files(folder, files)
+    write_files(folder, files, "analysis")
     written = {"files": [str(folder / name) for name in files]}
     return ({"model_name": name, "runs": documents} if standing else documents[0]) | written
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from grokops.api.folders import write_files
 from grokops.api.reading import read_standing
 from grokops.api.results import StudyResult
-from grokops.errors import InputError
 from grokops.reports.findings import findings
 from grokops.reports.pages import comparison_url
 from grokops.reports.tables.conclusions import headline_table, unfinished_table
@@ -12,15 +12,6 @@ from grokops.reports.tables.table import Table
 from grokops.specs.dotted import Document
 from grokops.tracking.location import Location, folder_name
 from grokops.tracking.opening import reading
-
-
-def write_files(folder: Path, files: dict[str, bytes]) -> None:
-    try:
-        for name, data in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(data)
-    except OSError as error:
-        raise InputError(f"could not write to {folder}: {error.strerror}") from None
 
 
 def write_report(
@@ -36,7 +27,7 @@ def write_report(
     folder = folder or Path(
         "reports", folder_name(standing.record.label + ("-rescored" if rescored else ""))
     )
-    write_files(folder, files)
+    write_files(folder, files, "report")
     waiting = [
         s.run.id for s in standing.runs.values() if s.run and s.outcome.status == "unfinished"
     ]

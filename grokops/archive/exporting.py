@@ -1,18 +1,22 @@
 """A stored study into an archive."""
 
 import dataclasses
+import zipfile
+import zlib
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
 from grokops.archive import containers
-from grokops.archive.format import ARCHIVE_FORMAT, CARRIED_TAGS, MANIFEST, RECORD, Manifest
+from grokops.archive.format import ARCHIVE_FORMAT, CARRIED_TAGS, MANIFEST, MEMBER, RECORD, Manifest
 from grokops.errors import InputError
 from grokops.execution.gaps import landmarks
 from grokops.execution.wants import Scored
 from grokops.study.record import StudyRecord
 from grokops.study.stages import Trial, race
 from grokops.study.standing import Standing
+from grokops.study.succession import is_same_study
 from grokops.tracking.migration.files import in_present_format
 from grokops.tracking.probed import encode_readings, readings_of
 from grokops.tracking.runs import StoredRun
@@ -36,20 +40,16 @@ def write_archive(standing: Standing, where: str, size: Size) -> tuple[int, int]
     featured = {scored.target.hash for trial in notable for scored in trial.runs}
     weighted = {"whole": set(stored), "slim": featured, "minimal": _champions(standing)}[size]
     portrayed = {t.typical.target.hash for t in (*notable, *standing.compared) if t.started}
-    stable = standing.winner.most_accurate if standing.winner and size != "minimal" else None
+    stable = _stable_steps(standing) if size != "minimal" else {}
 
     def members() -> Iterator[tuple[str, bytes]]:
         for key, (scored, run) in stored.items():
             snapshot = _trimmed(scored, run, size, key in featured)
-            if (
-                stable
-                and stable[0].run is run
-                and stable[1] == run.history.step != scored.outcome.grok_step
-            ):
-                snapshot = dataclasses.replace(snapshot, state=run.load().state)
             yield f"runs/{key}/run.safetensors", snapshot.encode(compact=size == "minimal")
             if key in weighted and (grok := _grok_weights(scored, run)):
                 yield f"runs/{key}/grok.safetensors", grok.encode()
+            if key in stable and (weights := _weights(run, stable[key])):
+                yield f"runs/{key}/stable.safetensors", weights.encode()
             if readings := readings_of(run):
                 if size == "minimal" and key not in portrayed:
                     steps = set(landmarks(scored).values())
@@ -60,23 +60,44 @@ def write_archive(standing: Standing, where: str, size: Size) -> tuple[int, int]
         yield MANIFEST, manifest.model_dump_json(indent=1).encode()
 
     try:
+        if path.exists():
+            _check_ours(path, standing.record)
         if not (path.is_dir() or where.endswith("/")):
             containers.write_zip(path, members())
             return len(stored), path.stat().st_size
-        _check_ours(path)
         containers.write_folder(path, members())
         return len(stored), sum(containers.Folder(path).sizes().values())
     except OSError as error:
         raise InputError(f"could not write {path}: {error.strerror}") from None
 
 
-def _check_ours(folder: Path) -> None:
-    for name, parse in ((MANIFEST, Manifest.model_validate_json), (RECORD, StudyRecord.decode)):
-        try:
-            if (folder / name).exists():
-                parse(in_present_format(name, (folder / name).read_bytes()))
-        except ValueError, KeyError, TypeError:
-            raise InputError(f"{folder / name} is not an archive's; use another folder") from None
+def _check_ours(path: Path, record: StudyRecord) -> None:
+    """Refuse to write over anything but an archive of this same study."""
+    advice = f"Nothing was written; use another {'folder' if path.is_dir() else 'file'}"
+    try:
+        with closing(containers.open_container(path)) as container:
+            names = container.sizes()
+            if path.is_dir() and names.keys().isdisjoint((MANIFEST, RECORD)):
+                return
+            if MANIFEST in names:  # which an export that was cut short may lack
+                Manifest.model_validate_json(container.read(MANIFEST))
+            if RECORD not in names or not all(map(MEMBER.fullmatch, names)):
+                raise ValueError
+            there = StudyRecord.decode(in_present_format(RECORD, container.read(RECORD)))
+    except zipfile.BadZipFile, zlib.error, RuntimeError, ValueError, KeyError, TypeError:
+        what = (
+            f"has a {RECORD} or {MANIFEST} that is not" if path.is_dir() else "exists, and is not"
+        )
+        raise InputError(f"{path} {what} an archive that this grokops reads. {advice}") from None
+    if not is_same_study(there, record):
+        differs = ", with another baseline or grok criterion" if there.label == record.label else ""
+        raise InputError(f"{path} holds another study: {there.label}{differs}. {advice}")
+
+
+def _stable_steps(standing: Standing) -> dict[str, int]:
+    """By run, the step that `stable` names or may come to, unless that is its grok step."""
+    best = (t.most_accurate for t in (*_contenders(standing), standing.winner) if t)
+    return {s.target.hash: step for s, step in filter(None, best) if step != s.outcome.grok_step}
 
 
 def _contenders(standing: Standing) -> list[Trial]:
@@ -111,7 +132,11 @@ def _grok_weights(scored: Scored, run: StoredRun) -> Snapshot | None:
     step = scored.outcome.grok_step
     if step is None and not scored.finished:  # the checks may be holding as it is exported
         step = max((at for label, at in run.history.checkpoints if label == "near"), default=None)
-    if step is not None and (found := run.checkpoint(step)) and found.state:
+    return None if step is None else _weights(run, step)
+
+
+def _weights(run: StoredRun, step: int) -> Snapshot | None:
+    if (found := run.checkpoint(step)) and found.state:
         return Snapshot(state=State(step, found.state.weights)).noting(step=step)
     return None
 

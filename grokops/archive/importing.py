@@ -10,7 +10,7 @@ from grokops.outcomes import Curve
 from grokops.study.publishing import Presenter, Publisher
 from grokops.study.record import IMPORTED
 from grokops.study.standing import Standing
-from grokops.study.succession import make_way
+from grokops.study.succession import take_in
 from grokops.tracking.mirror import mirror
 from grokops.tracking.probed import add_readings, readings_of
 from grokops.tracking.runs import Runs, StoredRun
@@ -56,8 +56,8 @@ def import_archive(archive: Archive, store: Store, adopt: bool, present: Present
         add_readings(run, lacking)
         pinned[archived.target.hash] = run.id
     record = archive.record.model_copy(update={"label": label, "imported_runs": pinned})
-    make_way(record, runs, present)
-    standing, publisher = Standing.read(record, runs), Publisher(store, label, present)
+    record = take_in(record, runs, present)
+    standing, publisher = Standing.read(record, runs), Publisher(store, record.label, present)
     publisher.show(standing, final=True)
     missing = withheld = 0
     for scored in list(publisher.unregistered(standing)):
@@ -97,10 +97,11 @@ def _update(run: StoredRun, archived: ArchivedRun) -> bool:
     further = _extent(offered) > _extent(known)
     snapshot = offered if further or not known.history.serial else known
     kept = known.history.checkpoints
-    if archived.grok and ("grok", archived.grok.history.step) not in kept:
-        run.keep("grok", archived.grok)
-        kept = (*kept, ("grok", archived.grok.history.step))
-    elif snapshot is known:
+    for label, weights in archived.weights.items():
+        if (label, weights.history.step) not in kept:
+            run.keep(label, weights)
+            kept = (*kept, (label, weights.history.step))
+    if snapshot is known and kept == known.history.checkpoints:
         return False
     run.save(snapshot.noting(checkpoints=kept))
     return True

@@ -11,7 +11,15 @@ from pathlib import Path
 
 from grokops.archive import containers
 from grokops.archive.containers import Container
-from grokops.archive.format import ARCHIVE_FORMAT, CARRIED_TAGS, MANIFEST, MEMBER, RECORD, Manifest
+from grokops.archive.format import (
+    ARCHIVE_FORMAT,
+    CARRIED_TAGS,
+    MANIFEST,
+    MEMBER,
+    RECORD,
+    WEIGHTS,
+    Manifest,
+)
 from grokops.errors import InputError
 from grokops.outcomes import outcome
 from grokops.probes.readings import Readings
@@ -33,7 +41,7 @@ class ArchivedRun:
     target: Target
     tags: dict[str, str]
     snapshot: Snapshot
-    grok: Snapshot | None
+    weights: dict[str, Snapshot]  # by label
     readings: dict[str, Readings]
 
 
@@ -73,16 +81,18 @@ class Archive:
 
     def runs(self) -> Iterator[ArchivedRun]:
         for key, tags in self._manifest.runs.items():
-            snapshot, grok = (
-                Snapshot.decode(self._read(name)) if name in self._sizes else None
-                for name in (f"runs/{key}/run.safetensors", f"runs/{key}/grok.safetensors")
-            )
+            found = {
+                label: Snapshot.decode(self._read(name))
+                for label in ("run", *WEIGHTS)
+                if (name := f"runs/{key}/{label}.safetensors") in self._sizes
+            }
+            snapshot = found.pop("run", None)
             if snapshot is None or key not in self._targets:
                 raise ValueError(f"run {key} is listed, but is missing or not the study's")
             carried = {name: tags[name] for name in tags if name.startswith(CARRIED_TAGS)}
             probed = f"runs/{key}/probes.safetensors"
             readings = decode_readings(self._file.read(probed)) if probed in self._sizes else {}
-            yield ArchivedRun(self._targets[key].target, carried, snapshot, grok, readings)
+            yield ArchivedRun(self._targets[key].target, carried, snapshot, found, readings)
 
 
 def _check_run(run: ArchivedRun) -> None:
@@ -94,8 +104,8 @@ def _check_run(run: ArchivedRun) -> None:
     ):
         raise ValueError(f"the curve of run {run.target.hash} is incomplete")
     outcome(curve, spec, run.snapshot.history.step)
-    for snapshot in (run.snapshot, run.grok):
-        if snapshot and snapshot.state and not _fits(snapshot.state, spec):
+    for snapshot in (run.snapshot, *run.weights.values()):
+        if snapshot.state and not _fits(snapshot.state, spec):
             raise ValueError(f"the weights of run {run.target.hash} do not fit its model")
 
 

@@ -20,7 +20,9 @@ def train_run(
     spec: RunSpec, session: Session, watch: Callable[[Scored, timing.Span | None], None]
 ) -> tuple[Scored, Version | None]:
     """`watch` is told of the run, and of the time left to its budget."""
-    target = Target(spec)
+    target, model_name = Target(spec), f"{experiment_name(spec)}-runs"
+    if not (scored := Scored.of(target, session.runs.find(target))).finished:
+        session.check_access([scored], model_name)
     while True:
         if target.hash in session.unscorable:
             target = target.next_replica
@@ -29,7 +31,7 @@ def train_run(
         if session.supply_checks([scored]) or session.meet([scored]) or not session.advance(todo):
             continue
         if not todo:
-            model = RegisteredModel(session.store, f"{experiment_name(spec)}-runs")
+            model = RegisteredModel(session.store, model_name)
             versions = session.register_all(model, [scored] if scored.finished else [])
             session.fill_in([scored] if scored.finished else [])
             model.describe(session.runs.by_id)

@@ -11,12 +11,15 @@ from grokops.execution.pools import Pool
 from grokops.execution.replay import replay_checks, replay_grok_step
 from grokops.execution.scheduler import Scheduler
 from grokops.execution.wants import Scored, Want
+from grokops.specs.naming import experiment_name
 from grokops.specs.plugins import check_helpers
 from grokops.specs.run import RunSpec
+from grokops.tracking.access import check_access
 from grokops.tracking.mirror import mirror, stop
 from grokops.tracking.registry import RegisteredModel, Version
 from grokops.tracking.runs import Runs, StoredRun
 from grokops.tracking.store import Store
+from grokops.tracking.summaries import summary_experiment
 from grokops.training.engines.choice import choose_engine, rounds_alike
 from grokops.training.jobs import Compute
 
@@ -64,6 +67,13 @@ class Session:
         # We hold the lock, so no one else is training them. On a server, a colleague may be.
         for run in (self._met if self.store.location.server else self.runs.by_id).values():
             stop(run)
+
+    def check_access(self, scored_runs: Iterable[Scored], model: str | None) -> None:
+        """Refuse now if a server would not take these runs, or their registered `model`."""
+        names = {s.run.experiment if s.run else experiment_name(s.target.spec) for s in scored_runs}
+        if self.study:
+            names.add(summary_experiment(self.study))
+        check_access(self.store, names, model)
 
     def meet(self, scored_runs: Iterable[Scored]) -> bool:
         """Take up stored runs not seen before. True if a failed one now gets another try."""

@@ -35,6 +35,7 @@ def train_study(
 ) -> Standing:
     """Returns the standing of the stages that this command asked for."""
     label, find = planner.blank.label, session.runs.find
+    session.check_access(planner.standing(find, guess=True).runs.values(), label)
     announce_edits(planner.blank, session.runs)
     make_way(planner.blank, session.runs, present)
     planner.recall(earlier := earlier_record(planner.blank, session.runs))

@@ -29,6 +29,12 @@ def _own_label(record: StudyRecord) -> str:
     return f"{record.label}-{_footing(record)}"
 
 
+def is_same_study(one: StudyRecord, other: StudyRecord) -> bool:
+    """Whether they are one study, even if it has since grown, or been imported or set aside."""
+    labels = {(r.superseded or r.label).removeprefix(IMPORTED) for r in (one, other)}
+    return len(labels) == 1 and _footing(one) == _footing(other)
+
+
 def earlier_record(record: StudyRecord, runs: Runs) -> StudyRecord | None:
     """The study that this one continues, whose stages and commands become its own: one with the
     same footing, stored under its label, set aside, or imported and adopted."""
@@ -48,10 +54,7 @@ def announce_edits(record: StudyRecord, runs: Runs) -> None:
 
 
 def make_way(record: StudyRecord, runs: Runs, present: Presenter) -> None:
-    """If the label is that of a study with another footing, give that one a label of its own.
-
-    Its versions are copied, not moved, so that `models:/NAME/3` never comes to mean other weights.
-    """
+    """If the label is that of a study with another footing, give that one a label of its own."""
     stored = _stored(runs, record.label)
     if stored is None or _footing(stored) == _footing(record):
         return
@@ -64,7 +67,60 @@ def make_way(record: StudyRecord, runs: Runs, present: Presenter) -> None:
         f"The stored study {stored.label} has another {other}. "
         f"Its record and its champion are kept as {kept.label}."
     )
+    _set_aside(stored, kept, runs, present)
+
+
+def _set_aside(stored: StudyRecord, kept: StudyRecord, runs: Runs, present: Presenter) -> None:
+    """Its versions are copied, not moved, so that `models:/NAME/3` never means other weights."""
     standing, publisher = Standing.read(kept, runs), Publisher(runs.store, kept.label, present)
     publisher.show(standing, final=True)
     RegisteredModel(runs.store, stored.label).hand_over(publisher.model, standing.stored)
     StudyHome(runs.store, stored.label).show_trials([], only=True)
+
+
+def take_in(record: StudyRecord, runs: Runs, present: Presenter) -> StudyRecord:
+    """Return the record to store for an imported one, so that the store loses nothing.
+
+    Of two states of one study, the larger has the label. The smaller gets a label of its own if it
+    has runs that the larger lacks, as after an edit of the grid.
+    """
+    found = (_stored(runs, label) for label in (record.label, _own_label(record)))
+    if stored := next((r for r in found if r and _footing(r) == _footing(record)), None):
+        new, old = (Standing.read(r, runs) for r in (record, stored))
+        if _covers(old, new) and _size(old) > _size(new):
+            log.info(f"The store has a larger state of {record.label}, and keeps that.")
+            names = {"label": record.label, "superseded": record.superseded}
+            record = stored.model_copy(update=names)
+        elif not _covers(new, old):
+            if _size(new) <= _size(old):
+                return _apart(new, "The archive")
+            _set_aside(stored, _apart(old, "What the store had"), runs, present)
+    make_way(record, runs, present)
+    return record
+
+
+def _budgets(standing: Standing) -> dict[str, int]:
+    return {s.run.id: s.target.spec.steps for s in standing.runs.values() if s.run}
+
+
+def _covers(one: Standing, other: Standing) -> bool:
+    """Whether `one` has every run of `other`, with at least its budget."""
+    budgets = _budgets(one)
+    return all(budgets.get(run, -1) >= steps for run, steps in _budgets(other).items())
+
+
+def _size(standing: Standing) -> tuple[int, int, int]:
+    budgets = _budgets(standing)
+    return len(budgets), sum(budgets.values()), len(list(standing.groups()))
+
+
+def _apart(standing: Standing, which: str) -> StudyRecord:
+    record = standing.record
+    label = f"{record.label}-{digest(sorted(_budgets(standing).items()), 8)}"
+    log.warning(
+        f"The archive and the stored {record.label} each have runs that the other lacks. "
+        f"{which} is kept as {label}."
+    )
+    return record.model_copy(
+        update={"label": label, "superseded": record.superseded or record.label}
+    )

@@ -1,12 +1,20 @@
 """A run's artifacts as named bytes, in the store's folder or on a server."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
 from mlflow import MlflowClient
+from mlflow.entities import RunInfo
 
 from grokops.tracking.location import Location, write_atomically
+
+
+class ArtifactStoreError(OSError):
+    """An artifact store, such as S3, has failed. It is no GrokopsError, which a reader of a run
+    would take for a missing or damaged file."""
 
 
 class Artifacts(Protocol):
@@ -33,23 +41,37 @@ class FolderArtifacts:
 
 
 class ServerArtifacts:
-    def __init__(self, client: MlflowClient, run_id: str, location: Location) -> None:
-        self.client, self.run_id = client, run_id
+    def __init__(self, client: MlflowClient, run: RunInfo, location: Location) -> None:
+        self.client, self.run_id, self._uri = client, run.run_id, run.artifact_uri
         self._signed_in = location.signed_in  # a result reads its files long after its command
+
+    @contextmanager
+    def _request(self) -> Iterator[None]:
+        try:
+            with self._signed_in():
+                yield
+        except Exception as error:  # MLflow passes on whatever the store's own library raises
+            if self._uri.startswith(("mlflow-artifacts:", "http")):  # the tracking server has them
+                raise
+            reason = " ".join(str(error).split())
+            raise ArtifactStoreError(
+                f"could not use the artifact store {self._uri}: {type(error).__name__}: {reason}"
+            ) from error
 
     def read(self, name: str) -> bytes | None:
         # Listing first tells a missing file from a failed download, which must never look alike.
         if name not in self.names(name.rpartition("/")[0]):
             return None
-        with self._signed_in(), tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, self._request():
             return Path(self.client.download_artifacts(self.run_id, name, folder)).read_bytes()
 
     def write(self, name: str, data: bytes) -> None:
         parent, _, leaf = name.rpartition("/")
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, leaf).write_bytes(data)
-            self.client.log_artifact(self.run_id, str(Path(folder, leaf)), parent or None)
+            with self._request():
+                self.client.log_artifact(self.run_id, str(Path(folder, leaf)), parent or None)
 
     def names(self, folder: str) -> list[str]:
-        with self._signed_in():
+        with self._request():
             return [item.path for item in self.client.list_artifacts(self.run_id, folder or None)]

@@ -3,7 +3,7 @@
 from grokops.specs.naming import configuration_label, markdown
 from grokops.specs.run import RunSpec
 from grokops.specs.task import TaskSpec
-from grokops.tracking.location import Location, redact
+from grokops.tracking.location import Location, without_credentials
 from grokops.tracking.runs import StoredRun
 
 _MODELS = {"mlp": "An MLP", "transformer": "A Transformer"}
@@ -42,7 +42,7 @@ def _usage(task: TaskSpec, location: Location, uri: str) -> str:
 
 ```python
 import mlflow, numpy as np
-mlflow.set_tracking_uri({redact(location.uri)!r})
+mlflow.set_tracking_uri({without_credentials(location.uri)!r})
 model = mlflow.pyfunc.load_model({uri!r})
 {example}
 ```"""

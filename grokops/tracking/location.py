@@ -5,14 +5,15 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
-from sqlalchemy import URL
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError
 
 from grokops.errors import GrokopsError, InputError
 from grokops.specs.dotted import digest
@@ -21,11 +22,30 @@ from grokops.version import VERSION
 STORE_FORMAT = 2
 _NAME_BYTES = 255
 _CREDENTIALS = ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
+# The keys under which database drivers take a password from a URI's query.
+_SECRET_KEY = re.compile("passw|pwd|odbc_connect", re.IGNORECASE)
 
 
-def redact(text: str) -> str:
-    """Remove the credentials from every URI in a text."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+def without_credentials(uri: str) -> str:
+    """Return the URI as it may be printed or stored."""
+    url = make_url(uri)
+    query = {key: value for key, value in url.query.items() if not _SECRET_KEY.search(key)}
+    public = URL.create(url.drivername, None, None, url.host, url.port, url.database, query)
+    return uri if public == url else public.render_as_string()
+
+
+def _parse(uri: str) -> URL:
+    """A refusal does not quote the URI, as there is no telling which part is its password."""
+    with suppress(ArgumentError, ValueError):
+        url = make_url(uri)
+        hostless = url.drivername.startswith("http") and not url.host
+        misread = "@" in f"{url.host}{url.database}" or "password=" in (url.password or "")
+        if not (url.drivername == "file" or hostless or misread):
+            return url
+    raise InputError(
+        "the tracking URI should be a server, as in http://host:5000, or a database, with any @ "
+        "in its password written as %40; for a folder, use --store"
+    )
 
 
 def sqlite_uri(path: Path) -> str:
@@ -50,7 +70,7 @@ class Location:
     """With a `server`, runs and models go there; the folder keeps the lock and Optuna's studies."""
 
     folder: Path
-    server: str | None
+    server: str | None = field(repr=False)  # a database's URI may hold its password
     # Out of the URI, they cannot turn up in a message, a link or an artifact's address.
     credentials: tuple[str, str] | None = field(default=None, repr=False)
     # Holds a migrated copy of the database, for a store that is due for one and cannot be written.
@@ -72,16 +92,11 @@ class Location:
                 raise InputError(f"tracking URI {uri!r} is a store: use --store {database.parent}")
             # `mlflow.set_tracking_uri` on one store sets the variable, and must not capture others.
             return cls(root, None if own or a_store else uri)
-        parts = urlsplit(uri)
-        if parts.scheme in ("", "file") or (parts.scheme.startswith("http") and not parts.hostname):
-            raise InputError(
-                f"tracking URI {redact(uri)!r}: should be a server, as in http://host:5000, "
-                "or a database; for a folder, use --store"
-            )
-        if parts.scheme in ("http", "https") and parts.username:
-            credentials = (unquote(parts.username), unquote(parts.password or ""))
-            return cls(root, redact(uri).rstrip("/"), credentials)
-        return cls(root, uri.rstrip("/"))
+        url = _parse(uri)
+        if url.drivername not in ("http", "https"):
+            return cls(root, uri)
+        credentials = (url.username, url.password or "") if url.username else None
+        return cls(root, without_credentials(uri).rstrip("/"), credentials)
 
     @contextmanager
     def signed_in(self) -> Iterator[None]:
@@ -113,7 +128,7 @@ class Location:
         return self.server if self.server and self.server.startswith("http") else None
 
     def __str__(self) -> str:
-        return redact(self.server) if self.server else str(self.folder)
+        return without_credentials(self.server) if self.server else str(self.folder)
 
     @property
     def _holds_a_plain_database(self) -> bool:

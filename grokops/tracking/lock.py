@@ -1,5 +1,7 @@
 """One writer a store. The kernel holds the lock, so that of a dead process never blocks."""
 
+import errno
+import fcntl
 import os
 import socket
 import time
@@ -11,21 +13,47 @@ from filelock import FileLock, Timeout
 from grokops.errors import GrokopsError
 from grokops.tracking.location import Location
 
+# What `flock` answers on Lustre mounted without it, or on NFS without its lock service.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
 
 class Busy(GrokopsError):
     """Another command is writing the store."""
 
 
+def _lock(location: Location) -> FileLock:
+    """Left to itself, filelock falls back to a marker file, which does not protect SQLite."""
+    return FileLock(location.folder / "writer.lock", fallback_to_soft=False)
+
+
+def is_supported(location: Location) -> bool:
+    """Whether the store's file system has locks. This writes nothing, and blocks no one."""
+    try:
+        with (location.folder / "store.json").open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in _NO_LOCKS
+    return True
+
+
 @contextmanager
 def writing(location: Location, purpose: str) -> Iterator[None]:
     location.folder.mkdir(parents=True, exist_ok=True)
-    lock, note = FileLock(location.folder / "writer.lock"), location.folder / "writer.txt"
+    lock, note = _lock(location), location.folder / "writer.txt"
     try:
         lock.acquire(timeout=1)  # a reader asking `writer` holds it for an instant
     except Timeout:
         raise Busy(
             f"the store {location.folder} is being written by {writer(location)}. Wait for it, or "
             "use another --store; status, report and ui work meanwhile"
+        ) from None
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        raise GrokopsError(
+            f"the file system of {location.folder} has no working locks ({error.strerror}), so "
+            "writing there could corrupt the store. Use a --store on a local disk, or on a mount "
+            "with `flock`; status, report and export still work here"
         ) from None
     try:
         since = time.strftime("%Y-%m-%d %H:%M:%S")
@@ -43,7 +71,7 @@ def writer(location: Location) -> str | None:
     note = location.folder / "writer.txt"
     try:
         if note.exists():
-            with FileLock(location.folder / "writer.lock", timeout=0):
+            with _lock(location).acquire(timeout=0):
                 return None
     except Timeout:
         with suppress(FileNotFoundError):

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 
 import numpy as np
 import safetensors.numpy
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Metric, RunTag
 
 from grokops.outcomes import COUNTS, Outcome, judged_splits
 from grokops.specs.naming import parameters
 from grokops.tracking.database import append_metrics
 from grokops.tracking.identity import protected
+from grokops.tracking.keys import as_params
 from grokops.tracking.runs import StoredRun
 from grokops.tracking.snapshot import spectra_arrays
 from grokops.tracking.views import COLOUR, COLOURS
@@ -40,9 +41,7 @@ def mirror(run: StoredRun, study: str | None = None, active: bool = False) -> bo
     else:
         log_metrics(run, metrics)
     # Params can never change, so `steps` stays the first budget; the tag `budget` follows it.
-    params = [
-        Param(k, str(v)) for k, v in parameters(run.spec).items() if k not in entity.data.params
-    ]
+    params = [p for p in as_params(parameters(run.spec)) if p.key not in entity.data.params]
     if history.error:
         run.artifacts.write("traceback.txt", history.error.encode())
     if not active and (spectra := run.load().spectra):

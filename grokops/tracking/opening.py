@@ -8,7 +8,7 @@ from grokops.errors import InputError
 from grokops.tracking import lock
 from grokops.tracking.faults import explained
 from grokops.tracking.location import Location
-from grokops.tracking.migration import schema, stores
+from grokops.tracking.migration import passwords, schema, stores
 from grokops.tracking.store import Store
 
 
@@ -29,11 +29,13 @@ def reading(location: Location) -> Iterator[Store]:
 
 def readable(location: Location) -> Location:
     """Where the store can be read in the present format. If it is due for a migration and cannot
-    be written now, that is a private copy of its database."""
+    be written now, or its file system has no locks, that is a private copy of its database."""
     location.check_format()
     check_exists(location)
     if location.server:
         schema.check_server(location)
+    elif not lock.is_supported(location):
+        return schema.private_copy(location, locking=False)
     elif stores.is_due(location):
         try:
             with lock.writing(location, "a migration"):
@@ -56,5 +58,6 @@ def writing(location: Location, purpose: str) -> Iterator[Store]:
                 stores.migrate(location)
             store = Store(location, writable=True)
             if location.server:  # where a colleague's older grokops may have written since
+                passwords.remove_passwords(store)
                 stores.complete_tags(store)
             yield store

@@ -19,7 +19,7 @@ from grokops.specs.lineage import Lineage
 from grokops.specs.naming import arm, configuration_label, experiment_name, run_name, trial_label
 from grokops.specs.run import RunSpec
 from grokops.tracking.artifacts import Artifacts
-from grokops.tracking.identity import FAMILY, ROLE, protected
+from grokops.tracking.identity import EXPERIMENT, FAMILY, ROLE, identity, protected
 from grokops.tracking.provenance import version_tags
 from grokops.tracking.sealed import DamagedSnapshot
 from grokops.tracking.snapshot import History, Snapshot
@@ -88,6 +88,11 @@ class StoredRun:
     @property
     def origin(self) -> str:
         return self.identity["origin"]
+
+    @property
+    def experiment(self) -> str:
+        """Our name for the experiment that holds it."""
+        return identity(self.store.experiment(self.entity.info.experiment_id).tags)[EXPERIMENT]
 
     def adopt(self) -> None:
         self.identity["origin"] = "adopted"
@@ -234,8 +239,8 @@ class Runs:
         self._by_family: dict[str, list[StoredRun]] = defaultdict(list)
         self._names: set[tuple[str, str]] = set()
         experiments = [pair for pair in store.experiments() if not pair[0].endswith("-summary")]
-        for entity, identity in store.search(experiments):
-            self._index(StoredRun(store, entity, identity))
+        for entity, known in store.search(experiments):
+            self._index(StoredRun(store, entity, known))
 
     def _index(self, run: StoredRun) -> None:
         self.by_id[run.id] = run

@@ -119,7 +119,7 @@ class Store:
         if self.location.server is None:
             return FolderArtifacts(self._embedded_folder(run, folder))
         if folder is None:
-            return ServerArtifacts(self.client, run.info.run_id, self.location)
+            return ServerArtifacts(self.client, run.info, self.location)
         if (run.data.metrics or run.info.status == "FINISHED") and not folder.exists():
             raise GrokopsError(
                 f"{self.location} keeps no files, and those of run {run.info.run_id} are on the "

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mlflow.entities import Experiment, Metric, Param, Run, RunTag
+from mlflow.entities import Experiment, Metric, Run, RunTag
 
 from grokops.specs.dotted import digest
 from grokops.tracking.artifacts import Artifacts
 from grokops.tracking.identity import RECORD, ROLE, TRIAL, may_replace, protected, signature
+from grokops.tracking.keys import as_params
 from grokops.tracking.store import Store
 from grokops.tracking.views import route
 
@@ -29,6 +30,10 @@ class TrialSummary:
     @property
     def key(self) -> str:
         return digest([self.place, self.params, self.metrics, self.run_ids])
+
+
+def summary_experiment(label: str) -> str:
+    return label + _SUFFIX
 
 
 def _experiments(store: Store, label: str | None) -> list[tuple[str, Experiment]]:
@@ -70,7 +75,7 @@ class StudyHome:
         self.run = self._tagged(self.run, protected({ROLE: "study"}))
 
     def _create(self, name: str, tags: dict[str, str], start: int | None) -> Run:
-        experiment = self.store.experiment_id(self.label + _SUFFIX)
+        experiment = self.store.experiment_id(summary_experiment(self.label))
         tags = protected(tags) | {"study": self.label}
         return self.store.client.create_run(experiment, start, tags, name)
 
@@ -115,9 +120,7 @@ class StudyHome:
                 run = run or self._create(name, summary.tags | {ROLE: "trial", TRIAL: key}, start)
                 new = {k: v for k, v in summary.metrics.items() if k not in run.data.metrics}
                 metrics = [Metric(k, v, start, 0) for k, v in new.items()]
-                client.log_batch(
-                    run.info.run_id, metrics, [Param(*p) for p in summary.params.items()]
-                )
+                client.log_batch(run.info.run_id, metrics, as_params(summary.params))
                 client.set_terminated(run.info.run_id, end_time=start)
                 run = client.get_run(run.info.run_id)
             self._trials[key] = self._tagged(run, summary.tags | {_NAME: name})

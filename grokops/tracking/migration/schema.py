@@ -62,9 +62,10 @@ def check_server(location: Location) -> None:
         )
 
 
-def _upgraded_copy(database: Path, copy: Path) -> None:
+def _upgraded_copy(database: Path, copy: Path, locking: bool = True) -> None:
+    source = database.as_uri() + ("" if locking else "?mode=ro&nolock=1")
     with (
-        closing(sqlite3.connect(database, timeout=60)) as old,
+        closing(sqlite3.connect(source, timeout=60, uri=True)) as old,
         closing(sqlite3.connect(copy)) as new,
     ):
         old.backup(new)
@@ -80,8 +81,8 @@ def upgrade(location: Location) -> None:
     build_aside(location.database, build)
 
 
-def private_copy(location: Location) -> Location:
+def private_copy(location: Location, locking: bool = True) -> Location:
     """The same store, read through an upgraded copy of its database that goes with the result."""
     copy = dataclasses.replace(location, scratch=TemporaryDirectory(prefix="grokops-"))
-    _upgraded_copy(location.database, copy.database)
+    _upgraded_copy(location.database, copy.database, locking)
     return copy
