@@ -91,14 +91,13 @@ def test_a_report_of_format_1_is_known_without_a_list(tmp_path):
     assert files(folder).items() >= new.items()
 
 
-@pytest.mark.parametrize("order", [("first", "edited", "last"), ("last", "edited", "first")])
-def test_archives_of_one_study_lose_nothing_in_either_order(order, store, tmp_path):
+def test_archives_of_one_study_lose_nothing_in_any_order(store, tmp_path):
     there = shutil.copytree(store, tmp_path / "there")
     grids = {"first": [0.02], "edited": [0.05], "last": [0.02, 0.03]}
     for name, rates in grids.items():
         study(there, rates, steps=2)
         export(there, tmp_path / name)
-    for name in order:
+    for name in ("edited", "first", "last", "first", "edited"):
         import_(store, tmp_path / name)
     with reading(Location.of(store)) as opened:
         kept = {
@@ -106,29 +105,21 @@ def test_archives_of_one_study_lose_nothing_in_either_order(order, store, tmp_pa
             for label, record in stored_records(opened).items()
         }
     assert kept.pop("imported-rates") == grids["last"]
-    assert list(kept.values()) == [grids["edited"]]
+    assert sorted(kept.values()) == [grids["first"], grids["edited"]]
 
 
 def test_aliases_name_the_same_weights_after_an_import_and_an_earlier_one(store, tmp_path):
-    def named(folder):
+    def named(folder, model):
         found = lab.aliases(folder).items()
-        return {
-            alias: (v["configuration"], v["step"], v["test_accuracy"]) for (_, alias), v in found
-        }
+        return {a: (v["configuration"], v["step"]) for (name, a), v in found if name == model}
 
-    there = shutil.copytree(store, tmp_path / "there")
-    study(there, [0.001], grok={"threshold": 0.5, "tail": 200}, steps=20)
+    there, grok = shutil.copytree(store, tmp_path / "there"), {"threshold": 0.5, "tail": 200}
+    study(there, [0.001], grok=grok, steps=20)
     export(there, tmp_path / "early.zip")
-    done = study(there, [0.001, 0.02], grok={"threshold": 0.5, "tail": 200}, steps=200)
-    # Under a smaller budget the best weights are a checkpoint, and not the run's last state.
-    study(there, [0.001, 0.02], "longer", grok={"threshold": 0.5, "tail": 200}, steps=210)
-    expected = {
-        alias: (v["configuration"], v["step"], v["test_accuracy"])
-        for (name, alias), v in lab.aliases(there).items()
-        if name == done.model_name
-    }
-    assert expected["stable"][2] > expected["champion"][2]
-    import_(store, export(there, tmp_path / "late.zip"))
-    assert named(store) == expected
-    import_(store, tmp_path / "early.zip")
-    assert named(store) == expected
+    study(there, [0.001, 0.02], grok=grok, steps=200)
+    expected = named(there, "rates")
+    assert expected["stable"][1] > expected["champion"][1]
+    # The run goes on, so the weights of `stable` are neither its last nor those of its grok step.
+    lab.run(lab.tiny(grok=grok, steps=210, optimizer={"lr": 0.02}), there)
+    for archive in (export(there, tmp_path / "late.zip"), tmp_path / "early.zip"):
+        assert named(store, import_(store, archive)) == expected

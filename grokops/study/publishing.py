@@ -63,6 +63,7 @@ class Publisher:
             best = standing.winner.most_accurate if standing.winner else None
             stable = None
             if best and best[0].run:
+                best[0].run.preserve("stable", best[1])
                 stable = self.model.register(best[0].run, best[0].target.spec, best[1])
             self.model.set_alias("stable", stable)
         self.model.describe(standing.stored)

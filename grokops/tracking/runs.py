@@ -221,6 +221,11 @@ class StoredRun:
         kept = dict.fromkeys([*latest.history.checkpoints, (label, state.step)])
         self.save(latest.noting(checkpoints=tuple(kept)))
 
+    def preserve(self, label: str, step: int) -> None:
+        """If only the latest state is of this step, keep it, as more training would replace it."""
+        if all(step != at for _, at in self.history.checkpoints) and (state := self.load().state):
+            self.add_checkpoint(label, state)
+
     def append(self, before: Snapshot, advance: Advance) -> None:
         after = before.after(advance)
         for checkpoint in advance.checkpoints:
