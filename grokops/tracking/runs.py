@@ -19,7 +19,7 @@ from grokops.specs.lineage import Lineage
 from grokops.specs.naming import arm, configuration_label, experiment_name, run_name, trial_label
 from grokops.specs.run import RunSpec
 from grokops.tracking.artifacts import Artifacts
-from grokops.tracking.identity import FAMILY, ROLE, protected
+from grokops.tracking.identity import EXPERIMENT, FAMILY, ROLE, identity, protected
 from grokops.tracking.provenance import version_tags
 from grokops.tracking.sealed import DamagedSnapshot
 from grokops.tracking.snapshot import History, Snapshot
@@ -97,6 +97,11 @@ class StoredRun:
     def may_build(self, spec: RunSpec) -> bool:
         """Whether the code of its model and its task may run unasked."""
         return all(part.is_trusted(is_own=self.is_own) for part in (spec.model, spec.task))
+
+    @property
+    def experiment(self) -> str:
+        """Our name for the experiment that holds it."""
+        return identity(self.store.experiment(self.entity.info.experiment_id).tags)[EXPERIMENT]
 
     def adopt(self) -> None:
         self.identity["origin"] = "adopted"
@@ -225,6 +230,11 @@ class StoredRun:
         kept = dict.fromkeys([*latest.history.checkpoints, (label, state.step)])
         self.save(latest.noting(checkpoints=tuple(kept)))
 
+    def preserve(self, label: str, step: int) -> None:
+        """If only the latest state is of this step, keep it, as more training would replace it."""
+        if all(step != at for _, at in self.history.checkpoints) and (state := self.load().state):
+            self.add_checkpoint(label, state)
+
     def append(self, before: Snapshot, advance: Advance) -> None:
         after = before.after(advance)
         for checkpoint in advance.checkpoints:
@@ -243,8 +253,8 @@ class Runs:
         self._by_family: dict[str, list[StoredRun]] = defaultdict(list)
         self._names: set[tuple[str, str]] = set()
         experiments = [pair for pair in store.experiments() if not pair[0].endswith("-summary")]
-        for entity, identity in store.search(experiments):
-            self._index(StoredRun(store, entity, identity))
+        for entity, known in store.search(experiments):
+            self._index(StoredRun(store, entity, known))
 
     def _index(self, run: StoredRun) -> None:
         self.by_id[run.id] = run
