@@ -162,6 +162,7 @@ class Waves(nn.Module):
         self.noise -= self.noise[list(order)].mean(0)
 
     def forward(self, pairs):
+        self.embedding(pairs)  # the probe takes the rows that are looked up
         return self.scores[self.results[tuple(pairs.T)]] + self.noise[pairs[:, 0]]
 
 

@@ -199,7 +199,7 @@ def test_onednn_gives_torchs_first_and_second_derivatives(kind):
     weights, found = [*model.parameters()], []
     for linears in (contextlib.nullcontext(), OneDnnLinears()):
         with linears:
-            loss = model(pairs).square().mean()
+            loss = model(pairs, fast=True).square().mean()
         first = torch.autograd.grad(loss, weights, create_graph=True)
         total = loss + sum(gradient.square().sum() for gradient in first)
         found.append(torch.cat([part.flatten() for part in torch.autograd.grad(total, weights)]))

@@ -53,22 +53,24 @@ def test_the_decoder_is_the_plain_one(preset, changes, length):
     spec = resolve_run(preset, {"model": SMALL["model"], "task.name": Tokens} | changes)
     model, (inputs, labels) = build_model(spec), map(torch.tensor, splits(spec.task)["train"])
     plain = plain_copy(spec, model)
-    for network in (model, plain):
-        F.cross_entropy(network(inputs), labels).backward()
+    for logits in (model(inputs, fast=True), plain(inputs)):
+        F.cross_entropy(logits, labels).backward()
+    assert model(inputs, fast=True).detach() == pytest.approx(plain(inputs).detach(), abs=1e-5)
     assert model(inputs).detach() == pytest.approx(plain(inputs).detach(), abs=1e-5)
     true = {name: p.grad for name, p in plain.named_parameters()}
     true["embedding.weight"], true["markers.weight"] = true["embedding.weight"].tensor_split([7])
     for name, parameter in model.named_parameters():
         assert parameter.grad == pytest.approx(true[name], abs=1e-5), name
-    with pytest.raises(IndexError):
-        model(torch.full((1, length), 7))
+    for fast in (False, True):
+        with pytest.raises(IndexError):
+            model(torch.full((1, length), 7), fast)
 
 
 def test_the_decoder_through_onednn():
     model, inputs = build_model(resolve_run("power", SMALL)), torch.tensor([[1, 2], [3, 4]])
     plain = torch.autograd.grad(model(inputs).square().sum(), list(model.parameters()))
     with OneDnnLinears():
-        found = torch.autograd.grad(model(inputs).square().sum(), list(model.parameters()))
+        found = torch.autograd.grad(model(inputs, True).square().sum(), list(model.parameters()))
     for one, other in zip(plain, found, strict=True):
         assert one == pytest.approx(other, abs=1e-4)
 

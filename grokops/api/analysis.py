@@ -50,6 +50,7 @@ def analyze(
     ):
         standing, chosen = _chosen(session.runs, subject, overrides)
         probed = [_with_probes(scored, asked, trust) for scored in chosen]
+        session.try_probes(probed)
         session.fill_in(probed)
         files = {name: data for scored in probed for name, data in log_analysis(scored).items()}
         if standing:

@@ -6,6 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from time import sleep
 
+from grokops.errors import InputError
 from grokops.execution.gaps import Gaps, landmarks
 from grokops.execution.pools import POLL_SECONDS, Pool, Results
 from grokops.execution.replay import Replay, kept_weights
@@ -23,6 +24,27 @@ Errand = Generator[Job | Inspection, Results]  # is sent each job's results
 def fill_in(scored_runs: Iterable[Scored], pool: Pool, between: Callable[[], None]) -> None:
     """Whatever their specs ask for and they lack. `between` is called where it is safe to stop."""
     run_errands([_errand(s, s.run) for s in scored_runs if s.run and s.run.curve], pool, between)
+
+
+def try_probes(scored_runs: Iterable[Scored], pool: Pool, between: Callable[[], None]) -> None:
+    """Refuses unless some probe works on some checkpoint, so that nothing is replayed in vain."""
+    run_errands([_trial(scored_runs)], pool, between)
+
+
+def _trial(scored_runs: Iterable[Scored]) -> Errand:
+    faults: dict[str, str] = {}
+    for spec, run in ((s.target.spec, s.run) for s in scored_runs if s.run):
+        for weights in kept_weights(run, set(run.kept_steps())):
+            for probe in spec.probes:
+                (result,) = yield Inspection(spec, (probe,), weights, next(iter(weights.items())))
+                if isinstance(result, dict):
+                    readings = result[probe.short_name]
+                    if readings.keys or not readings.fault:
+                        return
+                    faults.setdefault(probe.short_name, readings.fault)
+    if faults:
+        causes = "".join(f"\n{name}: {fault}" for name, fault in faults.items())
+        raise InputError(f"no probe could measure anything; name another with --probe.{causes}")
 
 
 def run_errands(errands: list[Errand], pool: Pool, between: Callable[[], None]) -> None:

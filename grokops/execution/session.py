@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from grokops.execution.analysis import Errand, fill_in, run_errands
+from grokops.execution.analysis import Errand, fill_in, run_errands, try_probes
 from grokops.execution.interrupts import Interrupts
 from grokops.execution.pools import Pool
 from grokops.execution.replay import replay_checks, replay_grok_step
@@ -141,6 +141,10 @@ class Session:
         for run in changed:
             self._met[run.id] = self._unmirrored[run.id] = run
         return changed
+
+    def try_probes(self, scored_runs: Iterable[Scored]) -> None:
+        """Refuses if every probe fails on all the checkpoints of these runs."""
+        try_probes(scored_runs, self.pool, self._interrupts.deliver)
 
     def fill_in(self, scored_runs: Iterable[Scored]) -> None:
         """The traces and readings that these runs' specs ask for, and they lack."""

@@ -1,6 +1,6 @@
 """A causal decoder that reads `a b =` or `a op b =`, and answers at the `=`.
 
-Its speed lies in two arrangements. The first layer's q, k and v depend only on a token and its
+Its fast form saves work in two ways. The first layer's q, k and v depend only on a token and its
 position, so they are computed once for each such pair. And the last layer is computed only at `=`.
 """
 
@@ -12,6 +12,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from grokops.errors import InputError
+from grokops.models.layers import attend
+from grokops.models.network import Network
 from grokops.specs.interfaces import Model, TaskShape
 
 
@@ -61,6 +63,13 @@ def _gather(table: Tensor, index: Tensor) -> Tensor:
     return table.index_select(0, index.flatten()).view(-1, index.shape[1], *table.shape[1:])
 
 
+class _ReLU(nn.Module):
+    """Only the fast form works in place, which would overwrite what a hook has read."""
+
+    def forward(self, h: Tensor, inplace: bool = False) -> Tensor:
+        return F.relu(h, inplace)
+
+
 class _Block(nn.Module):
     def __init__(self, spec: Decoder, last: bool) -> None:
         super().__init__()
@@ -69,25 +78,32 @@ class _Block(nn.Module):
             nn.Linear(spec.width, spec.width, bias=False) for _ in range(4)
         )
         self.up = nn.Linear(spec.width, spec.feedforward, spec.biases)
-        self.activation = nn.ReLU(inplace=True)
+        self.activation = _ReLU()
         self.down = nn.Linear(spec.feedforward, spec.width, spec.biases)
         self.attention_norm, self.feedforward_norm = (
             nn.Identity() if spec.norm == "none" else nn.LayerNorm(spec.width) for _ in range(2)
         )
 
-    def forward(self, h: Tensor, index: Tensor | None = None) -> Tensor:
-        """(n, positions, width) → the same, or from the last block (n, width).
+    def forward(self, h: Tensor, index: Tensor | None = None, fast: bool = False) -> Tensor:
+        """(n, positions, width) → the same, or in the last block's fast form (n, width).
 
-        With `index`, the input is h[index], and row 0 of h is `=`.
+        With `index`, which only the fast form takes, the input is h[index], and row 0 of h is `=`.
         """
         x = h if self.post_norm else self.attention_norm(h)
-        h, mixed = self._attend_at_end(h, x, index) if self.last else self._attend(h, x, index)
-        h = h + self.out(mixed.flatten(-2))
+        if fast:
+            h, mixed = self._attend_at_end(h, x, index) if self.last else self._attend(h, x, index)
+            mixed = mixed.flatten(-2)
+        else:
+            mixed = attend(self.query(x), self.key(x), self.value(x), self.heads, causal=True)
+        h = h + self.out(mixed)
         if self.post_norm:
             h = self.attention_norm(h)
         x = h if self.post_norm else self.feedforward_norm(h)
-        # As rows, or autograd would copy the activations to track an in-place change of a view.
-        h = h + self.down(self.activation(self.up(x.flatten(0, -2)))).view_as(h)
+        if fast:
+            # As rows, or autograd would copy the activations to track an in-place change of a view.
+            h = h + self.down(self.activation(self.up(x.flatten(0, -2)), inplace=True)).view_as(h)
+        else:
+            h = h + self.down(self.activation(self.up(x)))
         out: Tensor = self.feedforward_norm(h) if self.post_norm else h
         return out
 
@@ -114,7 +130,7 @@ class _Block(nn.Module):
         return h, (weights[..., None] * v).sum(1)
 
 
-class _Decoder(nn.Module):
+class _Decoder(Network):
     position: Tensor
 
     def __init__(self, spec: Decoder, length: int, vocabulary: int, classes: int) -> None:
@@ -147,10 +163,21 @@ class _Decoder(nn.Module):
         columns.append(torch.zeros_like(columns[0]))
         return torch.cat([*markers, tokens.flatten(0, 1)]), torch.stack(columns, 1)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        first, *rest = self.blocks
-        h = first(*self._distinct_rows(inputs))
-        for block in rest:
-            h = block(h)
-        logits: Tensor = self.classifier(self.norm(h))
-        return logits
+    def _embedded(self, inputs: Tensor) -> Tensor:
+        """`a b =` or `a op b =`, with the positions added: (n, positions, width)."""
+        tokens, equals = self.embedding(inputs), torch.zeros_like(inputs[:, :1])
+        if self.stride == 1:
+            return torch.cat([tokens, self.markers(equals)], dim=1) + self.position
+        markers = self.markers(torch.cat([torch.ones_like(inputs[:, 1:]), equals], dim=1))
+        return torch.stack([tokens, markers], dim=2).flatten(1, 2) + self.position
+
+    def activations(self, inputs: Tensor, fast: bool = False) -> tuple[Tensor, list[Tensor]]:
+        """The last hidden layer is taken at `=` alone."""
+        h, index = self._distinct_rows(inputs) if fast else (self._embedded(inputs), None)
+        *earlier, last = self.blocks
+        hidden = []
+        for block in earlier:
+            h, index = block(h, index, fast=True) if fast else block(h), None
+            hidden.append(h.flatten(0, 1))
+        h = last(h, index, fast=True) if fast else last(h)[:, -1]
+        return self.classifier(self.norm(h)), [*hidden, h]

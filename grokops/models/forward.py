@@ -11,21 +11,30 @@ from grokops.models.network import Network
 from grokops.specs.run import RunSpec
 
 
+def fast_outputs(model: nn.Module, inputs: Tensor) -> Tensor:
+    """The model's outputs, by its fast form if it has one."""
+    outputs: Tensor = model(inputs, fast=True) if isinstance(model, Network) else model(inputs)
+    return outputs
+
+
 def forward(
-    spec: RunSpec, model: nn.Module, inputs: Tensor, with_hidden: bool
+    spec: RunSpec, model: nn.Module, inputs: Tensor, with_hidden: bool, fast: bool = True
 ) -> tuple[Tensor, list[Tensor]]:
-    """The outputs, (n, classes) or (n, 1), and each hidden layer as (rows, width)."""
-    if isinstance(model, Network) and spec.model.hidden is None:
-        return model.activations(inputs)
+    """The outputs, (n, classes) or (n, 1), and each hidden layer as (rows, width).
+
+    The submodules that `model.hidden` names are always read in the fast form, as in training.
+    """
+    if isinstance(model, Network) and spec.model.built_in and spec.model.hidden is None:
+        return model.activations(inputs, fast)
     names = spec.model.hidden_names if with_hidden else ()
     seen: dict[str, list[Tensor]] = {name: [] for name in names}
     with ExitStack() as hooks, spec.model.calling():
         for name in names:
             watch = functools.partial(_keep, name, seen[name])
             hooks.enter_context(_submodule(model, name).register_forward_hook(watch))
-        outputs = model(inputs)
+        outputs = fast_outputs(model, inputs)
     for name in (name for name in names if not seen[name]):
-        raise InputError(f"model.hidden names {name}, which the model's forward never calls")
+        raise InputError(f"model.hidden names {name}, which training's forward pass never calls")
     layers = [calls[0] if len(calls) == 1 else torch.cat(calls) for calls in seen.values()]
     return _checked(outputs, len(inputs), spec.task.shape.classes), layers
 

@@ -34,6 +34,15 @@ class LayerNorm(nn.LayerNorm):
         )
 
 
+def attend(q: Tensor, k: Tensor, v: Tensor, heads: int, causal: bool) -> Tensor:
+    """softmax(q kᵀ / √head size) v for each head. All are (n, positions, width), for one run."""
+    q, k, v = (rows.unflatten(-1, (heads, -1)).transpose(1, 2) for rows in (q, k, v))
+    scores = q @ k.mT * q.shape[-1] ** -0.5  # (n, heads, query, key)
+    if causal:
+        scores = scores + scores.new_full(scores.shape[-2:], -torch.inf).triu(1)
+    return (scores.softmax(-1) @ v).transpose(1, 2).flatten(2)
+
+
 def head_sigmoid(terms: Tensor, heads: int) -> Tensor:
     """For each feature, σ(the sum of `terms` over its head / √head size): (..., 2, n, width)."""
     size = terms.shape[-1] // heads

@@ -44,8 +44,11 @@ class _MLP(Network):
         )
         self.classifier = Linear(spec.width, classes)
 
-    def activations(self, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
-        a, b = (take_rows(self.embedding.weight, tokens) for tokens in pairs.unbind(-1))
+    def activations(self, inputs: Tensor, fast: bool = False) -> tuple[Tensor, list[Tensor]]:
+        if fast:
+            a, b = (take_rows(self.embedding.weight, tokens) for tokens in inputs.unbind(-1))
+        else:
+            a, b = self.embedding(inputs).unbind(-2)
         hidden = [self.project(torch.cat([a, b], dim=-1))]
         for block in self.blocks:
             hidden.append(block(hidden[-1]))

@@ -1,4 +1,4 @@
-"""What the paper's two networks share. Each maps token pairs (n, 2) to logits (n, classes)."""
+"""What the Transformer, the MLP and the decoder share. Each maps tokens to logits."""
 
 from abc import ABC, abstractmethod
 
@@ -11,18 +11,24 @@ from grokops.specs.interfaces import TaskShape
 
 
 class Network(nn.Module, ABC):
+    """A model that computes one function in two ways, from the same parameters.
+
+    The plain form calls every submodule, with the examples first, so torch's hooks work on it. The
+    engines ask for the `fast` form, which shares work between examples and skips some submodules.
+    """
+
     blocks: nn.ModuleList
 
     @abstractmethod
-    def activations(self, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def activations(self, inputs: Tensor, fast: bool = False) -> tuple[Tensor, list[Tensor]]:
         """The logits, and each hidden layer as (rows, width)."""
 
-    def hidden(self, pairs: Tensor) -> list[Tensor]:
+    def hidden(self, inputs: Tensor) -> list[Tensor]:
         """Each hidden layer as (rows, width). The Transformer has a's n rows, then b's."""
-        return self.activations(pairs)[1]
+        return self.activations(inputs)[1]
 
-    def forward(self, pairs: Tensor) -> Tensor:
-        return self.activations(pairs)[0]
+    def forward(self, inputs: Tensor, fast: bool = False) -> Tensor:
+        return self.activations(inputs, fast)[0]
 
 
 class FeedForward(nn.Module):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from grokops.models.layers import LayerNorm, Linear, head_sigmoid, linear, take_rows
+from grokops.models.layers import LayerNorm, Linear, attend, head_sigmoid, linear, take_rows
 from grokops.models.network import FeedForward, Network, pair_vocabulary
 from grokops.specs.interfaces import Model, TaskShape
 
@@ -33,7 +33,15 @@ class EncoderLayer(nn.Module):
         nn.init.zeros_(self.qkv.bias)
         nn.init.zeros_(self.out.bias)
 
-    def forward(self, h: Tensor, index: Tensor | None = None) -> Tensor:
+    def forward(self, h: Tensor, index: Tensor | None = None, fast: bool = False) -> Tensor:
+        """(n, 2, width) → (n, 2, width)."""
+        if fast:
+            return self._fast(h, index)
+        q, k, v = self.qkv(self.norm(h)).chunk(3, dim=-1)
+        out: Tensor = self.feedforward(h + self.out(attend(q, k, v, self.heads, causal=False)))
+        return out
+
+    def _fast(self, h: Tensor, index: Tensor | None) -> Tensor:
         """(2n, width) → (2n, width). With `index`, the input is h[index], projected before it
         is gathered: the first layer has only 2 · vocabulary distinct rows."""
         x = self.norm(h)
@@ -58,12 +66,21 @@ class _Transformer(Network):
         self.norm = LayerNorm(spec.width)
         self.classifier = Linear(spec.width, classes)
 
-    def activations(self, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def activations(self, inputs: Tensor, fast: bool = False) -> tuple[Tensor, list[Tensor]]:
+        if fast:
+            return self._fast(inputs)
+        h, hidden = self.embedding(inputs) + self.position, []
+        for block in self.blocks:
+            h = block(h)
+            hidden.append(h.transpose(0, 1).flatten(0, 1))
+        return self.classifier(self.norm(h.mean(1))), hidden
+
+    def _fast(self, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
         # Row 2 · token + position; a token outside the vocabulary then lies outside the table.
         table = (self.embedding.weight.unsqueeze(-2) + self.position.unsqueeze(-3)).flatten(-3, -2)
         index = torch.cat([2 * pairs[..., 0], 2 * pairs[..., 1] + 1], dim=-1)
-        hidden = [self.blocks[0](table, index)]
+        hidden = [self.blocks[0](table, index, fast=True)]
         for block in list(self.blocks)[1:]:
-            hidden.append(block(hidden[-1]))
+            hidden.append(block(hidden[-1], fast=True))
         first, second = hidden[-1].unflatten(-2, (2, -1)).unbind(-3)
         return self.classifier(self.norm((first + second) / 2)), hidden

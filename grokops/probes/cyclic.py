@@ -1,5 +1,6 @@
 """Finding, from a task's examples, the basis in which it is addition in a cyclic group."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -10,11 +11,17 @@ from grokops.specs import limits
 
 
 class Cyclic(NamedTuple):
-    """The operation takes (first[i], second[j]) to first[(i + j) mod m]."""
+    """The task's answer to inputs[i, j] is the class labels[(i + j) mod m]."""
 
-    first: Tensor
-    second: Tensor
-    tokens: int
+    inputs: Tensor  # (m, m, length)
+    labels: Tensor  # (m,)
+    operands: Tensor  # the two columns of the inputs that hold a and b
+
+    def among(self, examples: Tensor) -> Tensor:
+        """(m, m): whether each of `inputs` is one of these examples."""
+        ours, theirs = (x[..., self.operands] for x in (self.inputs, examples))
+        place = torch.tensor([limits.CLASSES, 1])
+        return torch.isin((ours * place).sum(-1), (theirs * place).sum(-1))
 
 
 def _powers(p: int) -> Tensor | None:
@@ -25,20 +32,53 @@ def _powers(p: int) -> Tensor | None:
     return None
 
 
+def _numberings(tokens: Tensor) -> Iterator[tuple[int, Tensor]]:
+    """Each p that (a, b, result) may be taken mod, with the tokens that would then stand for 0.
+
+    Special tokens may come before the numbers, and a product's examples may leave out 0.
+    """
+    highest = tokens.amax(0)
+    yield int(highest[:2].max()) + 1, torch.zeros_like(highest)
+    span = int((highest - tokens.amin(0)).max()) + 1
+    for p in (span, span + 1):
+        yield p, highest - (p - 1)
+
+
+def _orders(p: int, a: Tensor, b: Tensor, result: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """The orders of a's and b's numbers in which the operation adds their places, if it has any."""
+    for order, plain, inverted in (
+        (torch.arange(p), a + b - result, result + b - a),
+        (_powers(p), a * b - result, result * b - a),
+    ):
+        if order is not None and len(order) > 2:
+            if not (plain % p).any():
+                yield order, order
+            if not (inverted % p).any():
+                yield order, order[-torch.arange(len(order))]
+
+
 def cyclic_structure(inputs: Tensor, labels: Tensor) -> Cyclic:
-    """For a + b, a − b, a · b or a / b mod p. The last two leave out 0, and go by logarithms."""
-    if inputs.shape[1] == 2 and not inputs.is_floating_point():
-        p, (a, b) = int(inputs.max()) + 1, inputs.T
-        symbols, powers = torch.arange(p), _powers(p) if p <= limits.SYMBOLS else None
-        for order, plain, inverted in (
-            (symbols, a + b - labels, labels + b - a),
-            (powers, a * b - labels, labels * b - a),
-        ):
-            if order is not None and len(order) > 2 and p <= limits.SYMBOLS:
-                if not (plain % p).any():
-                    return Cyclic(order, order, p)
-                if not (inverted % p).any():
-                    return Cyclic(order, order[-torch.arange(len(order))], p)
+    """For a + b, a − b, a · b or a / b mod p. The last two leave out 0, and go by logarithms.
+
+    A token that all examples share, such as the `op` and `=` of `a op b =`, stays in its place.
+    """
+    if inputs.is_floating_point():
+        raise InputError("this task's inputs are real values, so it has no Fourier basis")
+    operands = (inputs != inputs[0]).any(0).nonzero()[:, 0]
+    if len(operands) != 2:
+        raise InputError(
+            f"this task's examples differ in {len(operands)} token(s), and not in two operands, so "
+            "it has no Fourier basis"
+        )
+    tokens = torch.column_stack([inputs[:, operands], labels])
+    for p, zero in _numberings(tokens):
+        for first, second in _orders(p, *(tokens - zero).T) if p <= limits.SYMBOLS else ():
+            grid = inputs[0].repeat(len(first), len(first), 1)
+            grid[..., operands[0]] = first[:, None] + zero[0]
+            grid[..., operands[1]] = second + zero[1]
+            if grid.min() >= 0 and first.min() + zero[2] >= 0:
+                return Cyclic(grid, first + zero[2], operands)
     raise InputError(
-        "this task is not a + b, a − b, a · b or a / b mod p, so it has no Fourier basis"
+        f"this task is not a + b, a − b, a · b or a / b mod p, with p up to {limits.SYMBOLS:,}, so "
+        "it has no Fourier basis"
     )

@@ -11,8 +11,9 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from grokops.models.shallow import OneHotLinear
+from grokops.models.forward import fast_outputs
 from grokops.probes.cyclic import Cyclic, cyclic_structure
+from grokops.probes.embedding import embedding_of
 from grokops.probes.readings import Reading
 from grokops.specs.interfaces import Probe
 
@@ -37,15 +38,13 @@ class Fourier(Probe):
             *(torch.cat(column) for column in zip(*data.values(), strict=True))
         )
         keys = self._key_frequencies(_logits(last, group)) if last else None
-        rows = _embedding(last, group) if last else None
+        rows = embedding_of(last, group.inputs[:, 0]) if last else None
         plane = _plane(rows, int(keys[0])) if rows is not None and keys is not None else None
-        seen = torch.zeros(group.tokens, group.tokens, dtype=torch.bool)
-        seen[tuple(data["train"][0].T)] = True
-        in_train = seen[group.first][:, group.second]
+        in_train = group.among(data["train"][0])
 
         def measure(model: nn.Module, portray: bool) -> Reading:
             found: dict[str, Tensor] = {}
-            if (embedding := _embedding(model, group)) is not None:
+            if (embedding := embedding_of(model, group.inputs[:, 0])) is not None:
                 power = spectrum_shares(embedding)
                 found |= {"embedding_power": power.float(), "embedding_gini": gini(power)}
                 if keys is not None:
@@ -87,9 +86,9 @@ def gini(values: Tensor) -> Tensor:
 @torch.no_grad()
 def _logits(model: nn.Module, group: Cyclic) -> Tensor:
     """(m, m, classes), less their mean over the classes, which no softmax sees."""
-    pairs = torch.cartesian_prod(group.first, group.second)
-    logits = torch.cat([model(part) for part in pairs.split(_PIECE)]).double()
-    return (logits - logits.mean(1, keepdim=True)).view(len(group.first), len(group.first), -1)
+    pieces = group.inputs.flatten(0, 1).split(_PIECE)
+    logits = torch.cat([fast_outputs(model, piece.clone()) for piece in pieces]).double()
+    return (logits - logits.mean(1, keepdim=True)).unflatten(0, group.inputs.shape[:2])
 
 
 def _sums(m: int) -> Tensor:
@@ -113,20 +112,9 @@ def _losses(logits: Tensor, keys: Tensor, group: Cyclic, in_train: Tensor) -> di
     is_key = torch.zeros(len(waves), 1).index_fill(0, keys, 1)
     carried, sums = torch.fft.irfft(waves * is_key, m, dim=0), _sums(m)[in_train]
     return {
-        "restricted_loss": F.cross_entropy(carried + means.mean(0), group.first),
-        "excluded_loss": F.cross_entropy(logits[in_train] - carried[sums], group.first[sums]),
+        "restricted_loss": F.cross_entropy(carried + means.mean(0), group.labels),
+        "excluded_loss": F.cross_entropy(logits[in_train] - carried[sums], group.labels[sums]),
     }
-
-
-def _embedding(model: nn.Module, group: Cyclic) -> Tensor | None:
-    """(m, width), in the group's order: from the first nn.Embedding with a row for each token, or
-    the weights on the first operand's one-hot vector."""
-    for layer in model.modules():
-        if isinstance(layer, nn.Embedding) and layer.num_embeddings >= group.tokens:
-            return layer.weight.detach().double()[group.first]
-        if isinstance(layer, OneHotLinear):
-            return layer.weight.detach().double().T[group.first]
-    return None
 
 
 def _plane(embedding: Tensor, frequency: int) -> Tensor:

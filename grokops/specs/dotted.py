@@ -46,6 +46,8 @@ def override(document: Mapping[str, Any], values: Mapping[str, Any]) -> Document
                 node.pop(key, None)
         if value is None and re.fullmatch(r"(.*\.)?(regularizer|methods\.[^.]+)\.kind", dotted):
             node[last] = NO_METHOD  # with the key removed, it would be GeomDR
+        elif value is None and path[-1:] == ["task"] and last == "split_column":
+            node[last] = "none"  # with the key removed, the column would be looked for
         elif value is None and (last in node or last == "regularizer" or path[-1:] == ["methods"]):
             node.pop(last, None)
         elif value == {}:

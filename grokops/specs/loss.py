@@ -1,8 +1,8 @@
 """The `[loss]` section."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, model_validator
 
 from grokops.specs.interfaces import Loss
 from grokops.specs.pluggable import Pluggable
@@ -20,7 +20,15 @@ class LossSpec(Pluggable[Loss]):
     dtype: Literal["float32", "float64"] = Field(
         "float32",
         description="Precision of the loss alone; the network stays in float32. In float32 the "
-        "label's gradient rounds to zero at losses near 1e-7.",
+        "label's gradient rounds to zero at losses near 1e-7. `stablemax`: float64.",
     )
     params: dict[str, JsonValue] = Field({}, description="The parameters of your own loss.")
     source: str | None = Field(None, description="Filled in from its file.", repr=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _stablemax_in_float64(cls, data: Any) -> Any:
+        """Its authors compute it so. In float32 its gradient is zero at logits of 1e5."""
+        if isinstance(data, dict) and data.get("kind") == "stablemax":
+            return {"dtype": "float64"} | data
+        return data

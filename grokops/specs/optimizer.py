@@ -41,7 +41,12 @@ class OptimizerSpec(Pluggable[None]):
     clip_norm: Float | None = Field(
         None, gt=0, description="Clips the whole gradient to this norm. Absent: no clipping."
     )
-    batch_size: Int | None = Field(None, ge=1, description="Examples a step. Absent: all.")
+    batch_size: Int | None = Field(
+        None,
+        ge=1,
+        description="Examples a step. Absent: all. `auto`: 512, or half the train set if that is "
+        "less.",
+    )
     warmup: Int = Field(
         0, ge=0, le=limits.STEPS, description="Steps in which the learning rate rises to `lr`."
     )

@@ -1,10 +1,11 @@
 """One run: its model, optimiser, loss and grok criterion, around a task and a method."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, Field, ValidationInfo, model_validator
+from pydantic import BaseModel, Field, ValidationInfo, field_validator, model_validator
 
 from grokops.specs import limits
 from grokops.specs.base import Files, Frozen, Int, Refusal, Seed, is_stored
@@ -24,6 +25,8 @@ from grokops.specs.regularizer import RegularizerSpec, method_section
 from grokops.specs.task import TaskSpec
 from grokops.specs.validation import validate
 from grokops.specs.watching import ProbeSpec, TraceSpec
+
+_AUTO_BATCH = 512
 
 
 class RunSpec(Frozen):
@@ -104,6 +107,15 @@ class RunSpec(Frozen):
             if isinstance(given, Mapping) and isinstance(default, dict):
                 data[key] = default | dict(given)
         return data
+
+    @field_validator("optimizer", mode="before")
+    @classmethod
+    def _count_the_batch(cls, optimizer: Any, info: ValidationInfo) -> Any:
+        """`auto` is the rule of Power et al. The spec holds the number that it comes to."""
+        if isinstance(optimizer, Mapping) and optimizer.get("batch_size") == "auto":
+            task = info.data.get("task", TaskSpec())  # it is absent if it has been refused
+            return {**optimizer, "batch_size": min(_AUTO_BATCH, math.ceil(task.sizes[0] / 2))}
+        return optimizer
 
     @model_validator(mode="after")
     def _check(self, info: ValidationInfo) -> Self:

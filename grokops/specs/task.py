@@ -46,7 +46,8 @@ class TaskSpec(Pluggable[Task]):
     split_column: str | None = Field(
         None,
         min_length=1,
-        description="The file's column that says `train` or `test`, in place of `train_fraction`.",
+        description="The file's column that says `train` or `test`, in place of `train_fraction`. "
+        "Absent: whichever does. `none`: split at random.",
     )
     table: Table | None = Field(None, description="Filled in from `path`.", repr=False)
     train_fraction: Float = Field(
@@ -113,7 +114,10 @@ class TaskSpec(Pluggable[Task]):
                 ("path", "layout", "split_column", "table"), 'task.name = "table"'
             )
         elif self.split_column:
-            unused["train_fraction"] = "a task without a split_column"
+            unused["train_fraction"] = (
+                f"a random split, and the column {self.split_column!r} is this table's; remove it "
+                "with task.train_fraction=none, or split at random with task.split_column=none"
+            )
         if self.data and self.data.train is not None:
             unused["train_fraction"] = (
                 "a task without a split of its own; train_fraction=none removes it"
@@ -130,15 +134,21 @@ class TaskSpec(Pluggable[Task]):
     @model_validator(mode="before")
     @classmethod
     def _read_table(cls, data: Any, info: ValidationInfo) -> Any:
-        if isinstance(data, dict) and data.get("name") == "table" and not is_stored(info):
-            if not isinstance(data.get("path"), str | Path):
-                raise Refusal("path", data.get("path"), "a table task needs its CSV file's path")
-            path = Path(data["path"]).expanduser()
-            how = (data.get("layout"), data.get("split_column"))
-            if how[0] not in (None, "rows", "square") or not isinstance(how[1], str | None):
-                return data  # for its field to refuse
-            return data | {"path": str(path), "table": read_once(info, read_table, path, *how)}
-        return data
+        if not isinstance(data, dict) or is_stored(info):
+            return data
+        find_split = "split_column" not in data
+        if data.get("split_column") == "none":
+            data = {key: value for key, value in data.items() if key != "split_column"}
+        if data.get("name") != "table":
+            return data
+        if not isinstance(data.get("path"), str | Path):
+            raise Refusal("path", data.get("path"), "a table task needs its CSV file's path")
+        path = Path(data["path"]).expanduser()
+        layout, column = data.get("layout"), data.get("split_column")
+        if layout not in (None, "rows", "square") or not isinstance(column, str | None):
+            return data  # for its field to refuse
+        table = read_once(info, read_table, path, layout, column, find_split)
+        return data | {"path": str(path), "split_column": table.split_column, "table": table}
 
     @model_validator(mode="after")
     def _check(self) -> Self:

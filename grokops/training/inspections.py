@@ -63,7 +63,7 @@ def _measurer(
         return lambda model, step: against(model, step in job.landmarks)
 
     def measure(model: nn.Module, step: int) -> Reading:
-        context = ProbeContext(step, lambda x: forward(job.spec, model, x, with_hidden=True)[1])
+        context = ProbeContext(step, lambda x: forward(job.spec, model, x, True, fast=False)[1])
         extra = {"context": context} if takes_context(plugin) else {}
         return _checked(plugin.measure(model, data(), **extra))
 

@@ -44,9 +44,16 @@ def rehearse(spec: RunSpec) -> list[str]:
 
 
 def _check_layers(spec: RunSpec, engine: TorchEngine) -> None:
+    inputs = engine.data["train"][0]
     with torch.no_grad():
-        layers = forward(spec, engine.model, engine.data["train"][0].clone(), with_hidden=True)[1]
+        layers = forward(spec, engine.model, inputs.clone(), with_hidden=True)[1]
+        of_one = forward(spec, engine.model, inputs[:1], True)[1] if spec.model.built_in else []
     for i, (name, rows) in enumerate(zip(spec.model.hidden_names, layers, strict=True)):
+        if spec.model.built_in and len(rows) != len(inputs) * len(of_one[i]):
+            raise InputError(
+                f"model.hidden names {name}, which training computes once for each token, and not "
+                "for each example; name a later submodule"
+            )
         if (width := rows.shape[1]) > limits.FEEDFORWARD:
             limit = f"{limits.FEEDFORWARD:,}"
             raise InputError(f"model.hidden names {name}, of width {width:,}; the limit is {limit}")

@@ -10,7 +10,9 @@ from grokops.errors import InputError
 from grokops.specs import limits
 
 # `a + b = c`: any operator between spaces, or one that is no letter or digit without them.
-_EQUATION = re.compile(r"\s*(?:(\S+)\s+\S+\s+(\S+?)|(\w+)\s*[^\w\s=,;]+\s*(\w+))\s*=\s*(\S+)\s*")
+_BARE = r"(?:(\S+)\s+\S+\s+(\S+?)|(\w+)\s*[^\w\s=,;]+\s*(\w+))\s*=\s*(?!<\|)(\S+?)"
+_MARKER = r"\s*(?:<\|\w+\|>\s*)?+"  # openai/grok writes `<|eos|> 1 + 2 = 3 <|eos|>`
+_EQUATION = re.compile(_MARKER + _BARE + _MARKER)
 _DELIMITERS = "\t;,"  # the rarer one is inside a symbol, the likelier it is the delimiter
 
 

@@ -25,7 +25,7 @@ def read_entries(
     rows: list[Row], layout: Layout | None, split_column: str | None, notices: list[str]
 ) -> tuple[Layout, Iterator[Entry]]:
     """`layout` settles a file that could be either. Adds to `notices`."""
-    header = next((i for i, row in enumerate(rows[:50]) if _is_header(row)), None)
+    header = _find_header(rows)
     if header is not None and layout != "square":
         return "rows", _listed(rows[header], rows[header + 1 :], split_column, notices)
     if split_column:
@@ -41,8 +41,25 @@ def read_entries(
     return "square", _cayley(rows[0], rows[1:], notices)
 
 
-def _is_header(row: Row) -> bool:
-    return set(HEADER) <= {cell.lower() for cell in row.cells}
+def _find_header(rows: list[Row]) -> int | None:
+    names = ({cell.lower() for cell in row.cells} for row in rows[:50])
+    return next((i for i, found in enumerate(names) if set(HEADER) <= found), None)
+
+
+def find_split_column(rows: list[Row]) -> str | None:
+    """The name of the further column in which some row says `train`."""
+    if (header := _find_header(rows)) is None:
+        return None
+    names = rows[header].cells
+    found = {
+        name
+        for row in rows[header + 1 :]
+        for name, cell in zip(names, row.cells, strict=False)
+        if cell.lower() == "train" and name.lower() not in ("", *HEADER) and row.cells != names
+    }
+    if len(found) > 1:
+        raise InputError(f"each of {sorted(found)} is a split; name one in task.split_column")
+    return next(iter(found), None)
 
 
 def _is_headerless_list(rows: list[Row], notices: list[str]) -> bool:
@@ -82,10 +99,7 @@ def _listed(header: Row, rows: list[Row], split: str | None, notices: list[str])
             raise InputError(f"line {header.line}: {problem} named {name!r}")
     for name in header.cells:
         if name and name.lower() not in wanted:
-            notices.append(
-                f"the column {name!r} is not used; "
-                "if it says train or test, name it in task.split_column"
-            )
+            notices.append(f"the column {name!r} is not used")
     columns = [names.index(name) for name in wanted]
     _note_short_rows(rows, max(columns) + 1, notices)
     for row in rows:

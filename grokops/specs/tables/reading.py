@@ -14,16 +14,24 @@ import numpy as np
 from grokops.errors import InputError
 from grokops.specs import limits
 from grokops.specs.tables.cells import read_rows
-from grokops.specs.tables.layouts import Entry, read_entries
+from grokops.specs.tables.layouts import Entry, find_split_column, read_entries
 from grokops.specs.tables.table import Layout, Table
 
 
-def read_table(path: Path, layout: Layout | None = None, split_column: str | None = None) -> Table:
+def read_table(
+    path: Path,
+    layout: Layout | None = None,
+    split_column: str | None = None,
+    find_split: bool = False,
+) -> Table:
+    """With `find_split`, the split column is whichever says `train`, if any does."""
     notices: list[str] = []
     try:
         if path.stat().st_size > limits.TABLE_BYTES:
             raise InputError(f"is larger than the limit of {limits.TABLE_BYTES >> 20} MB")
         rows = read_rows(path.read_text(encoding="utf-8-sig"))
+        if find_split and layout != "square":
+            split_column = find_split_column(rows)
         layout, entries = read_entries(rows, layout, split_column, notices)
         examples = _distinct(_without_float_twins([entry for entry in entries if entry.result]))
     except UnicodeDecodeError:
@@ -44,6 +52,7 @@ def read_table(path: Path, layout: Layout | None = None, split_column: str | Non
         cells=base64.b64encode(cells.tobytes()).decode(),
         train=base64.b64encode(np.packbits(train).tobytes()).decode() if split_column else None,
         layout=layout,
+        split_column=split_column,
         notices=(*notices, *_strays(examples), *_twins(symbols)),
     )
 
@@ -73,7 +82,8 @@ def _distinct(entries: list[Entry]) -> list[Entry]:
             entry = entry._replace(split=entry.split.lower())
             if entry.split not in ("train", "test"):
                 raise InputError(
-                    f"line {entry.line}: the split is {entry.split!r}, not train or test"
+                    f"line {entry.line}: the split is {entry.split!r}, not train or test; "
+                    "task.split_column=none splits at random"
                 )
         first = known.setdefault((entry.a, entry.b), entry)
         for one, other in ((first.result, entry.result), (first.split, entry.split)):

@@ -21,8 +21,9 @@ class Table(Frozen):
     train: str | None = Field(
         None, description="Base64 of a bit a cell, set for the file's train set."
     )
-    # How the file was read. Neither is stored, or makes two tables differ.
+    # How the file was read. None of this is stored, or makes two tables differ.
     layout: Layout | None = Field(None, exclude=True)
+    split_column: str | None = Field(None, exclude=True)
     notices: tuple[str, ...] = Field((), exclude=True)
 
     def __eq__(self, other: object) -> bool:

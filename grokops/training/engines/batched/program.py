@@ -41,7 +41,7 @@ class _Activations(nn.Module):
         self.model = model
 
     def forward(self, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
-        return self.model.activations(pairs)
+        return self.model.activations(pairs, fast=True)
 
 
 class Program:
