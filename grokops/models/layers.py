@@ -37,7 +37,7 @@ class LayerNorm(nn.LayerNorm):
 def attend(q: Tensor, k: Tensor, v: Tensor, heads: int, causal: bool) -> Tensor:
     """softmax(q kᵀ / √head size) v for each head. All are (n, positions, width), for one run."""
     q, k, v = (rows.unflatten(-1, (heads, -1)).transpose(1, 2) for rows in (q, k, v))
-    scores = q @ k.mT * q.shape[-1] ** -0.5  # (n, heads, query, key)
+    scores: Tensor = q @ k.mT * q.shape[-1] ** -0.5  # (n, heads, query, key)
     if causal:
         scores = scores + scores.new_full(scores.shape[-2:], -torch.inf).triu(1)
     return (scores.softmax(-1) @ v).transpose(1, 2).flatten(2)

@@ -44,7 +44,8 @@ def embedding_of(model: nn.Module, inputs: Tensor) -> Tensor | None:
     for found in lookups.found:
         for axis, size in enumerate(found.shape):
             if size and size % (2 * m) == 0:
-                rows, again = found.movedim(axis, 0).reshape(2, m, -1)
+                halves: Tensor = found.movedim(axis, 0).reshape(2, m, -1)
+                rows, again = halves[0], halves[1]
                 if torch.equal(rows, again) and len(rows.unique(dim=0)) == m:
                     return rows
     return None

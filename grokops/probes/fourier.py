@@ -88,7 +88,7 @@ def _logits(model: nn.Module, group: Cyclic) -> Tensor:
     """(m, m, classes), less their mean over the classes, which no softmax sees."""
     pieces = group.inputs.flatten(0, 1).split(_PIECE)
     logits = torch.cat([fast_outputs(model, piece.clone()) for piece in pieces]).double()
-    return (logits - logits.mean(1, keepdim=True)).unflatten(0, group.inputs.shape[:2])
+    return (logits - logits.mean(1, keepdim=True)).view(*group.inputs.shape[:2], -1)
 
 
 def _sums(m: int) -> Tensor:
