@@ -210,7 +210,7 @@ def outcome(
     status: Status
     if undecided:
         status = "unfinished"
-    elif step < end and not diverged:
+    elif (step < end or not curve) and not diverged:
         status = "failed" if failed else "unfinished"
     elif grok is not None:
         status = "grokked"

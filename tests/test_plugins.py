@@ -161,11 +161,10 @@ def model_of(forward):
     class Wrong(nn.Module):
         def __init__(self, task):
             super().__init__()
-            self.embedding, self.calls = nn.Embedding(task.vocabulary, task.classes), 0
+            self.embedding = nn.Embedding(task.vocabulary, task.classes)
             self.spare = nn.ReLU()
 
         def forward(self, inputs):
-            self.calls += self.training
             h = self.embedding(inputs)  # noqa: F841
             return eval(forward)
 
@@ -199,7 +198,10 @@ RIGHT = "h.sum(1)"
         ({"model": model_of("h.sum(1), h")}, "a tensor of logits, not tuple"),
         ({"model": model_of("h @ h")}, r"RuntimeError: .*\(in Wrong.forward: return eval"),
         ({"model": model_of("h.sum(1).detach()")}, "the loss has no gradient"),
-        ({"model": model_of("h.sum(1) * self.calls")}, "does not repeat itself after a resume"),
+        (
+            {"model": model_of("h.sum(1) * __import__('random').Random().random()")},
+            "does not repeat itself",
+        ),
         ({"model": model_of(RIGHT) | {"hidden": ["embed"]}}, "submodules are: embedding, spare"),
         ({"model": model_of(RIGHT) | {"hidden": ["spare"]}}, "never calls"),
         ({"model": model_of(RIGHT), "regularizer": {}}, "name their submodules in model.hidden"),

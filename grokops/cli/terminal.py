@@ -70,10 +70,8 @@ def command(as_json: bool, resumable: bool = False) -> Iterator[Output]:
             yield output
     except BaseException as error:
         if received:  # a library may have dressed the interrupt up as an error of its own
-            kept = (
-                " What was done is kept: run the same command again to resume." if resumable else ""
-            )
-            print(f"Stopped.{kept}", file=sys.stderr)
+            kept = " The work since the last save is lost; run the same command again to resume."
+            print(f"Stopped.{kept if resumable else ''}", file=sys.stderr)
             raise Exit(128 + received[0]) from None
         if not isinstance(error, GrokopsError):
             raise

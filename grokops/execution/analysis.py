@@ -4,11 +4,12 @@ import logging
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
-from time import sleep
+from time import perf_counter, sleep
 
 from grokops.execution.gaps import Gaps, landmarks
 from grokops.execution.pools import POLL_SECONDS, Pool, Results
 from grokops.execution.replay import Replay, kept_weights
+from grokops.execution.scheduler import SEGMENT_SECONDS
 from grokops.execution.wants import Scored
 from grokops.specs.run import RunSpec
 from grokops.tracking.probed import add_readings
@@ -58,14 +59,19 @@ def _errand(scored: Scored, run: StoredRun) -> Errand:
         final = yield from _last_weights(run, spec, gaps.final)
     unread = {probe: gaps.unread(probe, final[0] if final else gaps.final) for probe in spec.probes}
     untraced = gaps.untraced
+    # For each probe, how many steps it measures in a segment's time. They are then stored.
+    portions = dict.fromkeys(spec.probes, 1)
 
     def use(weights: dict[int, Arrays]) -> Errand:
         if new := {step: weights[step] for step in untraced & weights.keys()}:
             spans, latest = write_trace(run, new, every or 1), run.load()
             run.save(latest.noting(traced=(*latest.history.traced, *spans)))
         for probe, steps in unread.items():
-            if chosen := {step: weights[step] for step in sorted(steps & weights.keys())}:
+            while due := sorted(steps & weights.keys())[: portions[probe]]:
+                steps.difference_update(due)
+                chosen, began = {step: weights[step] for step in due}, perf_counter()
                 (result,) = yield Inspection(spec, (probe,), chosen, final, portrayed)
+                portions[probe] = max(1, int(len(due) * SEGMENT_SECONDS / (perf_counter() - began)))
                 if isinstance(result, Failure):
                     log.warning(f"The probe {probe.short_name} on {run.name}: {result.traceback}")
                     steps.clear()

@@ -62,7 +62,8 @@ class ModelSpec(Pluggable[Model]):
     )
     weights: str | None = Field(
         None,
-        description="A safetensors file to start from, with some or all of the model's tensors.",
+        description="A safetensors file or a `torch.save` state dict to start from, with some or "
+        "all of the model's tensors.",
     )
     loaded: Weights | None = Field(None, description="Filled in from `weights`.", repr=False)
     params: dict[str, JsonValue] = Field(

@@ -33,7 +33,12 @@ class RunSpec(Frozen):
         None, min_length=1, max_length=200, description="The run's name in MLflow."
     )
     seed: Seed = Field(0, description="Seeds the initial weights, the minibatches and dropout.")
-    steps: Int = Field(200_000, ge=1, le=limits.STEPS, description="The budget. MLP: 500,000.")
+    steps: Int = Field(
+        200_000,
+        ge=0,
+        le=limits.STEPS,
+        description="The budget. MLP: 500,000. 0 scores the weights as they are.",
+    )
     eval_every: Int = Field(100, ge=1, le=limits.STEPS, description="Steps between evaluations.")
     replica: Int = Field(
         0, ge=0, description="Raise it to train a run again instead of reusing it."

@@ -1,6 +1,7 @@
 """The weights that a run starts from, as a spec holds them."""
 
 import hashlib
+import io
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from pydantic import Field
 from grokops.specs.base import Frozen, Refusal
 
 _IN_A_CHECKPOINT = "weights/"
+_HOW_TO_SAVE = "write one with torch.save(model.state_dict(), path)"
 
 
 class Weights(Frozen):
@@ -23,17 +25,33 @@ class Weights(Frozen):
         return hash(self.digest)
 
 
-def read_weights(path: Path) -> Weights:
-    """Of any safetensors file, or of one of our checkpoints."""
+def _read_tensors(path: Path) -> dict[str, Any]:
     import safetensors.torch
+    import torch
 
     try:
-        tensors = safetensors.torch.load(path.read_bytes())
+        data = path.read_bytes()
     except OSError as error:
         raise Refusal("weights", str(path), str(error.strerror)) from None
-    except safetensors.SafetensorError as error:
-        reason = f"is not a safetensors file ({error}); write one with safetensors.torch.save_model"
+    try:
+        if data[8:9] == b"{":  # a safetensors file starts with the length of its JSON header
+            return safetensors.torch.load(data)
+        found = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    except Exception:  # torch.load raises errors of many kinds for a file that is not its own
+        reason = f"is not a safetensors file or a state dict of tensors alone; {_HOW_TO_SAVE}"
         raise Refusal("weights", str(path), reason) from None
+    if not isinstance(found, dict):
+        reason = f"holds a {type(found).__name__}, and not a state dict; {_HOW_TO_SAVE}"
+        raise Refusal("weights", str(path), reason)
+    if others := [str(key) for key, value in found.items() if not torch.is_tensor(value)]:
+        reason = f"has entries that are not tensors ({', '.join(others)}); {_HOW_TO_SAVE}"
+        raise Refusal("weights", str(path), reason)
+    return {str(name): tensor.detach().to_dense() for name, tensor in found.items()}
+
+
+def read_weights(path: Path) -> Weights:
+    """Of a safetensors file, one of our checkpoints, or a state dict that `torch.save` wrote."""
+    tensors = _read_tensors(path)
     prefix = _IN_A_CHECKPOINT if any(n.startswith(_IN_A_CHECKPOINT) for n in tensors) else ""
     arrays = {
         name.removeprefix(prefix): (t.float() if t.is_floating_point() else t).numpy()

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from grokops.attributes import PREFIX
 from grokops.models import starting_model, tensors_of
 from grokops.specs.run import RunSpec
 from grokops.training.jobs import Arrays, State
@@ -49,7 +50,7 @@ class Layout:
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:
         parts = zip(self.shapes.items(), flat.split(self.sizes, dim=-1), strict=True)
-        return {name: part.unflatten(-1, shape) for (name, shape), part in parts}
+        return {name: part.view(flat.shape[:-1] + shape) for (name, shape), part in parts}
 
     def pack(self, state: State) -> Tensor:
         """(3, parameters): the weights, and AdamW's two moments."""
@@ -72,4 +73,6 @@ def to_arrays(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
 
 
 def initial_state(spec: RunSpec) -> State:
-    return State(0, to_arrays(tensors_of(starting_model(spec))))
+    given = (spec.model.loaded and spec.model.loaded.arrays) or {}
+    attributes = {name: array for name, array in given.items() if name.startswith(PREFIX)}
+    return State(0, to_arrays(tensors_of(starting_model(spec))) | attributes)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from grokops.attributes import Attributes
 from grokops.errors import InputError, cause_of
 from grokops.models import load_model
 from grokops.models.forward import forward
@@ -62,10 +63,18 @@ def _measurer(
         against = plugin.against(load_model(job.spec, final[1]) if final else None, data())
         return lambda model, step: against(model, step in job.landmarks)
 
+    attributes = Attributes(plugin)
+
     def measure(model: nn.Module, step: int) -> Reading:
         context = ProbeContext(step, lambda x: forward(job.spec, model, x, with_hidden=True)[1])
         extra = {"context": context} if takes_context(plugin) else {}
-        return _checked(plugin.measure(model, data(), **extra))
+        found = plugin.measure(model, data(), **extra)
+        if changed := attributes.changed():
+            raise InputError(
+                f"it changes {changed[0]}, but a probe can keep nothing, since steps are measured "
+                "in any order and by any worker"
+            )
+        return _checked(found)
 
     return measure
 

@@ -1,10 +1,12 @@
 """One of a run's methods as it trains: its object, and what it keeps between steps."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 import numpy as np
+from torch import Tensor
 
+from grokops.attributes import PREFIX, Attributes
 from grokops.specs.interfaces import Regularizer, takes_context
 from grokops.specs.regularizer import RegularizerSpec
 from grokops.training.jobs import Arrays, State
@@ -16,7 +18,12 @@ _NAMED = "@"  # in a state, the arrays of `methods.NAME` begin with @NAME/
 
 class ActiveMethod:
     def __init__(
-        self, name: str, spec: RegularizerSpec, parameters: Iterable[str], state: State, device: str
+        self,
+        name: str,
+        spec: RegularizerSpec,
+        parameters: Mapping[str, Tensor],
+        state: State,
+        device: str,
     ) -> None:
         self.name, self.spec, self.plugin = name, spec, spec.plugin()
         self.with_context = takes_context(self.plugin)
@@ -29,13 +36,17 @@ class ActiveMethod:
             for key, array in state.method.items()
             if (key.startswith(self._prefix) if name else not key.startswith(_NAMED))
         }
-        self.state = MethodState(("", *parameters), stored, device)
+        self.attributes = Attributes(self.plugin, parameters, device)
+        self.attributes.restore(stored)
+        in_state = {key: array for key, array in stored.items() if not key.startswith(PREFIX)}
+        self.state = MethodState(("", *parameters), in_state, device)
         # Steps on which a penalty had a value but no gradient, until it first has one; then −1.
         self.idle_steps = int(state.optimizer.get(self._prefix + _IDLE, np.zeros((), np.int64)))
 
     def arrays(self) -> Arrays:
         """For `State.method`."""
-        return {self._prefix + key: array for key, array in self.state.arrays().items()}
+        arrays = {**self.state.arrays(), **self.attributes.arrays()}
+        return {self._prefix + key: array for key, array in arrays.items()}
 
     def counters(self) -> Arrays:
         """For `State.optimizer`."""

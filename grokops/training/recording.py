@@ -17,6 +17,7 @@ from grokops.outcomes import (
     milestones,
 )
 from grokops.phases import applied, firings, in_force
+from grokops.probes.readings import Readings
 from grokops.specs.regularizer import RegularizerSpec, method_column
 from grokops.specs.run import RunSpec, penalised_layers
 from grokops.specs.schedules import strength
@@ -41,8 +42,10 @@ class Recorder:
         self.checkpoints: list[Checkpoint] = []
         self.endings: tuple[Ending, ...] = ()
         self.diverged = False
-        self.watched: dict[int, Arrays] = {}
-        self._watched_bytes = 0
+        self.trace: dict[int, Arrays] = {}
+        self._trace_bytes = 0
+        self.readings: dict[str, Readings] = {}
+        self._to_probe: dict[int, Arrays] = {}
         self._unseen = not segment.evaluated  # else an earlier segment has noted this step
         self._checker = Checker(self.spec, run)
         # The first of the checks that have met the criterion so far, which may be the grok step.
@@ -70,7 +73,7 @@ class Recorder:
 
     @property
     def stopped(self) -> bool:
-        return self.diverged or self.step >= self.limit or self._watched_bytes > _TRACE_BYTES
+        return self.diverged or self.step >= self.limit or self._trace_bytes > _TRACE_BYTES
 
     def next_stop(self) -> int:
         spacings = [self.spec.eval_every, *([self.spec.grok.every] if self._unmet else [])]
@@ -109,10 +112,20 @@ class Recorder:
         if labels or watched:
             state = scores.engine.state(self.run)
             self.checkpoints += [Checkpoint(label, state, seconds) for label in labels]
-        if watched:
-            self.watched[self.step] = state.weights
-            self._watched_bytes += sum(array.nbytes for array in state.weights.values())
+        if watched and self.step in watch.weights_at:
+            self.trace[self.step] = state.weights
+            self._trace_bytes += sum(array.nbytes for array in state.weights.values())
+        if watched and self.step in watch.probes_at:
+            self._to_probe = {self.step: state.weights}
         self._unseen = False
+
+    def probe(self) -> None:
+        """Measures the probes, if they are due at the step that was just recorded."""
+        if self._to_probe:
+            inspection = Inspection(self.spec, self.segment.watch.probes, self._to_probe)
+            for name, new in inspect_weights(inspection).items():
+                self.readings[name] = self.readings[name] + new if name in self.readings else new
+            self._to_probe = {}
 
     def _check(self, scores: Scores, seconds: float) -> None:
         grok, is_open = self.spec.grok, "test" in self._unmet
@@ -166,8 +179,6 @@ class Recorder:
         self, engine: Engine, arithmetic: Arithmetic, seconds: float, elapsed: float
     ) -> Advance:
         self._keep_near()
-        watch = self.segment.watch
-        probed = {step: w for step, w in self.watched.items() if step in watch.probes_at}
         checks = self._checker.worth_storing(kept.state.step for kept in self.checkpoints)
         return Advance(
             state=engine.state(self.run),
@@ -181,8 +192,8 @@ class Recorder:
             endings=self.endings,
             elapsed=elapsed,
             notices=tuple(engine.notices),
-            trace={step: w for step, w in self.watched.items() if step in watch.weights_at},
-            readings=inspect_weights(Inspection(self.spec, watch.probes, probed)) if probed else {},
+            trace=self.trace,
+            readings=self.readings,
         )
 
 

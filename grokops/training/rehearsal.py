@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from grokops.errors import InputError, cause_of
+from grokops.models import missing_weights
 from grokops.models.forward import forward
 from grokops.specs import limits
 from grokops.specs.isolation import undisturbed
@@ -34,9 +35,12 @@ def rehearse(spec: RunSpec) -> list[str]:
             engine.evaluate()
             if not (spec.model.built_in and spec.optimizer.built_in and spec.loss.built_in):
                 _check_resuming(engine, TorchEngine(plain, engine.state(), examples=sample))
-            if spec.model.built_in and not spec.model.hidden:
-                return []
-            return list(slips(spec, engine.model.eval(), engine.data["train"][0]))
+            found = []
+            if missing := ", ".join(missing_weights(spec)):
+                found.append(f"{spec.model.weights} lacks these, which start as usual: {missing}")
+            if spec.model.hidden or not spec.model.built_in:
+                found += slips(spec, engine.model.eval(), engine.data["train"][0])
+            return found
     except Exception as error:  # a user's plug-in may raise anything
         own = (s for s in plain.plugins if s.built_in is None or s is plain.model)
         names = ", ".join(f"{s.REGISTRY.section}.{s.REGISTRY.key} = {s.which}" for s in own)
@@ -60,7 +64,7 @@ def _check_layers(spec: RunSpec, engine: TorchEngine) -> None:
 
 
 def _check_resuming(going_on: TorchEngine, resumed: TorchEngine) -> None:
-    """Else a run's result would depend on where its segments happened to be cut."""
+    """For what no object holds, such as a global counter or a generator that nothing seeds."""
     going_on.train(2)
     resumed.train(2)
     theirs = resumed.state().weights
@@ -68,6 +72,6 @@ def _check_resuming(going_on: TorchEngine, resumed: TorchEngine) -> None:
         if not np.array_equal(array, theirs[name], equal_nan=True):
             raise InputError(
                 f"training does not repeat itself after a resume ({name} differs). Keep what "
-                "changes in parameters, buffers or the optimiser's `state`, and draw random "
-                "numbers from the global generators"
+                "changes on `self`, not in a global or on a class, and draw random numbers "
+                "from the global generators"
             )

@@ -19,6 +19,7 @@ from grokops.training.recording import Recorder
 
 # By batch key: the most runs that a batch here may hold, once a larger one ran out of memory.
 _fitting: dict[str | None, int] = {}
+_GRACE_SECONDS = 2.0  # for which a segment that is due may go on, to end at a round step
 
 
 def advance(job: Job) -> list[Advance | Failure]:
@@ -69,13 +70,19 @@ def _advance(job: Job) -> list[Advance]:
     alone = job.compute.device == "cpu" and job.compute.threads == 1
     work_clock = time.thread_time if alone else time.perf_counter
     began, work_began = time.perf_counter(), work_clock()
-    # A batch stays in step with its evaluations; a lone run looks at the clock every few steps.
-    stride = 1000 if len(recorders) > 1 or job.compute.device != "cpu" else 10
+    # A batch stays in step with its evaluations; a lone run may end every few steps. Steps that
+    # are too slow for that are cut short after any `piece` of them.
+    stride, piece = (1000, 10) if len(recorders) > 1 or job.compute.device != "cpu" else (10, 1)
+    deadline = began + job.seconds + _GRACE_SECONDS
     trained = False
     while True:
         scores, share = Scores(engine), (work_clock() - work_began) / len(recorders)
         for recorder in recorders:
             recorder.record(scores, share)
+        probing_began = work_clock()
+        for recorder in recorders:
+            recorder.probe()
+        work_began += work_clock() - probing_began  # probes are no part of a run's training time
         elapsed = time.perf_counter() - began
         if any(r.stopped for r in recorders) or (trained and elapsed >= job.seconds):
             share = (work_clock() - work_began) / len(recorders)
@@ -91,10 +98,19 @@ def _advance(job: Job) -> list[Advance]:
             del engine, scores  # a batch's buffers are free for the next only once it has gone
             engine = _start_engine(arithmetic, job, phases, states)
         steps = min(stride, *(recorder.next_stop() - recorder.step for recorder in recorders))
-        engine.train(steps)
+        steps = _train(engine, steps, piece, deadline)
         trained = True
         for recorder in recorders:
             recorder.moved(steps)
+
+
+def _train(engine: Engine, steps: int, piece: int, deadline: float) -> int:
+    """Returns how many of the steps were taken before the deadline, which is at least a piece."""
+    for done in range(0, steps, piece):
+        if done and time.perf_counter() > deadline:
+            return done
+        engine.train(min(piece, steps - done))
+    return steps
 
 
 def _carried(state: State, earlier: RunSpec, phase: RunSpec) -> State:

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from grokops.attributes import Attributes
 from grokops.errors import InputError
-from grokops.models import load_model, tensors_of
+from grokops.models import build_model, fill, tensors_of
 from grokops.specs.interfaces import Context, GradientTransform
 from grokops.specs.isolation import seeded
 from grokops.specs.run import RunSpec
@@ -22,6 +23,9 @@ from grokops.training.optimizers.wrapped import WrappedOptimizer
 
 # Apart in a seed's low 32 bits, which are all that torch's generator reads.
 _STREAMS = {"model": 2**30, "optimizer": 2**31}
+# In `State.optimizer`: what the loss keeps on itself, and the weights from which training goes on,
+# where those are not the ones that are evaluated.
+_LOSS, _TRAINING = "loss/", "training/weights"
 
 
 class Learner:
@@ -31,25 +35,37 @@ class Learner:
         self.spec = spec
         state = state or initial_state(spec)
         self.step = state.step
-        self.model = load_model(spec, state.weights).to(device)
+        self.model, self.loss = build_model(spec), spec.loss.plugin()
+        fill(self.model, state.weights)
+        self.model.to(device).eval()
         self.parameters = trained(self.model)
         self.layout = Layout(self.model)
         if {parameter.dtype for parameter in self.parameters.values()} != {torch.float32}:
             raise InputError("the model must have parameters to train, all of them in float32")
         self.packed = self.layout.pack(state).to(device)
+        if _TRAINING in state.optimizer:
+            self.packed[0] = torch.tensor(state.optimizer[_TRAINING])
         self.gradient = torch.zeros_like(self.packed[0])
         self.weights = self.layout.views(self.packed[0])
         self.gradients = self.layout.views(self.gradient)
         self.unused: set[str] = set()  # the parameters that this step's loss does not depend on
-        self._link()
+        self._point_at_flat_weights()
         self.methods = [
-            ActiveMethod(name, method, self.weights, state, device)
+            ActiveMethod(name, method, self.parameters, state, device)
             for name, method in spec.named_methods.items()
         ]
         self._has_own_code = any(
             s.built_in is None for s in (spec.model, spec.optimizer, spec.loss)
         )
-        self.optimizer = self._optimizer(state.optimizer)
+        with self.drawing("optimizer"):
+            self.optimizer = self._optimizer(state.optimizer)
+        # A built-in model keeps nothing on itself, so it need not be followed.
+        own_model = None if spec.model.built_in else self.model
+        self._of_model = Attributes(own_model, tensors_of(self.model), device)
+        self._of_model.restore(state.weights)
+        self._of_loss = Attributes(self.loss, device=device)
+        kept = state.optimizer.items()
+        self._of_loss.restore({k.removeprefix(_LOSS): a for k, a in kept if k.startswith(_LOSS)})
 
     def _optimizer(self, stored: Arrays) -> FlatAdamW | WrappedOptimizer:
         """A user's model may leave parameters out of a step, which torch's AdamW then skips."""
@@ -59,6 +75,10 @@ class Learner:
         ):
             return FlatAdamW(spec, self.model, self.packed, self.gradient, stored)
         return WrappedOptimizer(spec.optimizer, self.model, self.gradients, stored)
+
+    def _point_at_flat_weights(self) -> None:
+        for name, parameter in self.parameters.items():
+            parameter.data = self.weights[name]
 
     def _link(self) -> None:
         """Have each parameter lie in the flat vector, also after someone assigned to its `data`."""
@@ -114,7 +134,7 @@ class Learner:
         method.state.settle(name)
         gradient.copy_(new if share == 1 else gradient.lerp(new.to(gradient), share))
 
-    def update(self, compute_gradient: Callable[[], Tensor]) -> None:
+    def update(self, compute_gradient: Callable[[], Tensor], loss: Tensor | None = None) -> None:
         """`compute_gradient` is for an optimiser that asks for the loss again, as L-BFGS does."""
 
         def again() -> Tensor:
@@ -123,14 +143,42 @@ class Learner:
             return loss
 
         with self.drawing("optimizer"):
-            self.optimizer.update(self.step, self.unused, again)
+            self.optimizer.update(self.step, self.unused, loss, again)
         self.step += 1
         if self._has_own_code:
             self._link()
 
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """What users' objects note on themselves meanwhile is undone, so that a run does not depend
+        on how often it is measured."""
+        followed = [self._of_model, self._of_loss, *(method.attributes for method in self.methods)]
+        before = [attributes.arrays() for attributes in followed]
+        self.model.eval()
+        with self._evaluated_weights(), self.drawing("model"):
+            yield
+        self.model.train()
+        for attributes, arrays in zip(followed, before, strict=True):
+            attributes.restore(arrays)
+
+    @contextmanager
+    def _evaluated_weights(self) -> Iterator[Arrays]:
+        """Puts in those that the optimiser wants evaluated. Yields the ones that they displace."""
+        if not (isinstance(self.optimizer, WrappedOptimizer) and self.optimizer.has_modes):
+            yield {}
+            return
+        training = self.packed[0].clone()
+        with self.optimizer.evaluating():
+            self._link()
+            yield {_TRAINING: training.cpu().numpy()}
+        self.packed[0] = training
+
     def state(self) -> State:
         optimizer, kept = dict(self.optimizer.arrays()), dict[str, Any]()
+        optimizer |= {_LOSS + key: array for key, array in self._of_loss.arrays().items()}
         for method in self.methods:
             optimizer |= method.counters()
             kept |= method.arrays()
-        return State(self.step, to_arrays(tensors_of(self.model)), optimizer, kept)
+        with self._evaluated_weights() as displaced:
+            weights = to_arrays(tensors_of(self.model)) | self._of_model.arrays()
+        return State(self.step, weights, {**optimizer, **displaced}, kept)

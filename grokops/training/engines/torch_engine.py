@@ -42,7 +42,7 @@ class TorchEngine:
         self.hardware = processor(device)
         self.learner = Learner(spec, state, device)
         self.model = self.learner.model.train()
-        self.loss = spec.loss.plugin()
+        self.loss = self.learner.loss
         self.data = {
             name: (torch.tensor(inputs, device=device), torch.tensor(labels, device=device))
             for name, (inputs, labels) in (examples or splits(spec.task, spec.seed)).items()
@@ -98,15 +98,14 @@ class TorchEngine:
 
     def train(self, steps: int) -> None:
         for _ in range(steps):
-            self.compute_gradient()
+            loss = self.compute_gradient()
             self.learner.shape_gradient()
-            self.learner.update(self.compute_gradient)
+            self.learner.update(self.compute_gradient, loss)
 
     @torch.no_grad()
     def evaluate(self) -> Evaluation:
         learner, scores = self.learner, {}
-        self.model.eval()
-        with learner.drawing("model"):
+        with learner.evaluating():
             for name, (inputs, labels) in self.data.items():
                 losses, right, layers = self._score(inputs, labels, with_hidden=name == "train")
                 scores[f"{name}/loss"] = losses.cpu().double().mean()[None]
@@ -115,16 +114,13 @@ class TorchEngine:
                     covariances = [covariance(centre(rows))[None] for rows in layers]
             acting = (method for method, _ in learner.acting(Regularizer) if method.is_own_penalty)
             own = {method.name: self._own_penalty(method) for method in acting}
-        self.model.train()
-        return Evaluation(scores, covariances, learner.packed[0].norm()[None], own)
+            return Evaluation(scores, covariances, learner.packed[0].norm()[None], own)
 
     @torch.no_grad()
     def mistakes(self, split: str, chosen: NDArray[np.int64]) -> list[int]:
         inputs, labels = (column[chosen] for column in self.data[split])
-        self.model.eval()
-        with self.learner.drawing("model"):
+        with self.learner.evaluating():
             right = self._score(inputs, labels, with_hidden=False)[1]
-        self.model.train()
         return [int((~right).sum())]
 
     def _score(

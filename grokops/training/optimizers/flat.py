@@ -78,7 +78,9 @@ class FlatAdamW:
             self.layout.views(mask)[name].fill_(False)
         return mask
 
-    def update(self, step: int, unused: set[str], again: Callable[[], Tensor]) -> None:
+    def update(
+        self, step: int, unused: set[str], loss: Tensor | None, again: Callable[[], Tensor]
+    ) -> None:
         decay, size, correction = adamw_factors(self.spec, step + 1)
         if self.is_plain:
             adamw(self.packed, self.gradient, self.spec, decay, size, correction)
