@@ -66,9 +66,10 @@ class Attributes:
             self._as_built[path] = list(thing)
             for i, value in enumerate(thing):
                 self._follow(value, f"{path}[{i}]")
-        elif isinstance(thing, Tensor | np.ndarray):
-            is_tensor = isinstance(thing, Tensor)
-            self._as_built[path] = thing.detach().clone() if is_tensor else np.copy(thing)
+        elif isinstance(thing, Tensor):
+            self._as_built[path] = thing.detach().clone()
+        elif isinstance(thing, np.ndarray):
+            self._as_built[path] = thing.copy()
         elif (position := _position(thing)) is not None:
             self._as_built[path] = position
         elif _is_open(thing):
@@ -147,6 +148,8 @@ class Attributes:
                 built = built | {key: thing[key] for key in self._ignored[path] & thing.keys()}
             _refill(thing, built)
         changes = json.loads(stored[_CHANGES].tobytes()) if _CHANGES in stored else {}
+        for path in changes.keys() - self._things.keys():
+            raise InputError(f"the stored state is of another class: it has attributes of {path}")
         contents = self.read(["list", *changes.values()], stored)
         for path, content in zip(changes, contents, strict=True):
             thing = self._things[path]
