@@ -96,9 +96,7 @@ def test_any_step_is_replayed_and_one_that_differs_is_refused(store, monkeypatch
 
 
 def as_on_another_processor(monkeypatch):
-    monkeypatch.setattr(
-        segments, "NativeEngine", lambda spec, state, revision: TorchEngine(spec, state)
-    )
+    monkeypatch.setattr(segments, "NativeEngine", TorchEngine)
 
 
 def test_probes_neither_alter_nor_fail_a_run_and_fill_in_its_past(probes, store, tmp_path, caplog):

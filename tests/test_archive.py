@@ -139,7 +139,7 @@ def repack(path, change):
             ),
             "label",
         ),
-        (lambda m, last: m.update({"manifest.json": json.dumps({"format": 2})}), "has format 2"),
+        (lambda m, last: m.update({"manifest.json": json.dumps({"format": 3})}), "has format 3"),
     ],
 )
 def test_a_bad_archive_is_refused_before_a_store_is_touched(archive, tmp_path, change, message):

@@ -62,6 +62,8 @@ def test_a_store_of_format_1_opens_whole(old_store):
         assert study.winner == expected["winner"]
         assert study.to_dict()["finished"] == expected["finished"]
     listed = json.loads(json.dumps(list_models(Location.of(old_store))["models"]))
+    for version in listed:  # a label names what is not the default
+        version["configuration"] = version["configuration"].replace(" ramp_shape=linear", "")
     keys = STORE_1["models"][0]
     assert [{key: version[key] for key in keys} for version in listed] == STORE_1["models"]
     mlp = grokops.load_run(STORE_1["mlp"], old_store)
@@ -113,6 +115,9 @@ def test_an_archive_of_format_1_opens_and_goes_on(store, study_file):
         len(list_models(Location.of(store))["models"])
         == (imported["status"] == "grokked").sum()
         > 0
+    )
+    study_file.write_text(
+        study_file.read_text().replace("ramp = 10", 'ramp = 10, ramp_shape = "linear"')
     )
     resumed = lab.study(study_file, store, paper=True)
     assert resumed.to_dict()["finished"]

@@ -1,5 +1,7 @@
 """Engines differ only in speed, and a run's result does not depend on what the store held."""
 
+import importlib.metadata
+import re
 import shutil
 
 import pytest
@@ -17,7 +19,8 @@ from grokops.training.engines.batched.engine import BatchedEngine
 from grokops.training.engines.native.engine import NativeEngine
 from grokops.training.engines.native.library import instruction_sets
 from grokops.training.engines.torch_engine import TorchEngine
-from grokops.training.jobs import Arithmetic, Compute
+from grokops.training.jobs import Arithmetic, Compute, Job, Segment
+from grokops.training.segments import advance
 from tests import lab
 
 PENALTY = {"kind": f"{lab.ROOT}/examples/own_regularizer.py:Decorrelate", "start": 20}
@@ -139,16 +142,17 @@ def test_the_choice_of_engine(monkeypatch):
     def chosen(changes, compute=Compute(), begun=None):  # noqa: B008
         return choice.choose_engine(resolve_run({}, changes), compute, begun)
 
-    native, old, torch = Arithmetic("native", 2), Arithmetic("native", 1), Arithmetic("torch")
-    assert chosen({"regularizer.kind": "grokfast"}) == native
+    version = importlib.metadata.version("torch")
+    native, torch = Arithmetic("native", 2), Arithmetic("torch", torch=version)
+    assert chosen({"regularizer.kind": "grokfast"}) == Arithmetic("native", 2, torch=version)
     assert chosen({"model": {"kind": "mlp", "width": 256}}) == native
     assert chosen({"model.width": 256}) == chosen({"regularizer": PENALTY}) == torch
-    assert chosen({}, Compute(threads=2), old) == Arithmetic("torch", threads=2)
-    assert chosen({}, begun=old) == chosen({}, Compute("native"), old) == old
-    assert chosen({}, begun=torch) == chosen({}, Compute("torch"), old) == torch
+    assert chosen({"model": {"kind": "mlp", "input": "linear", "block": "pre"}}) == torch
+    assert chosen({}, Compute(threads=2), native) == Arithmetic("torch", 1, 2, version)
+    assert chosen({}, begun=torch) == chosen({}, Compute("torch"), native) == torch
     assert chosen({}, Compute("native"), torch) == native
     monkeypatch.setattr(choice, "instruction_sets", tuple)
-    assert chosen({}) == chosen({}, begun=old) == torch
+    assert chosen({}) == chosen({}, begun=native) == torch
     with pytest.raises(InputError, match=r"C\+\+ compiler"):
         chosen({}, Compute("native"))
 
@@ -188,10 +192,13 @@ def test_a_float32_loss_slingshots_and_a_float64_one_does_not(name, dtype):
         assert norm == pytest.approx(34.0, abs=0.2)
 
 
-def test_the_first_revisions_float32_loss_does_not_slingshot():
-    spiked, norm = slingshots(NativeEngine(undecayed("float32"), None, revision=1))
-    assert not spiked
-    assert norm == pytest.approx(34.0, abs=0.2)
+def test_a_run_of_the_first_revision_goes_on_with_a_float64_loss():
+    def weights(dtype, begun=None):
+        (result,) = advance(Job((Segment(undecayed(dtype), until=600, begun=begun),)))
+        return lab.as_bytes(result.state.weights)
+
+    first_revision = Arithmetic("native", 1, float64_loss=True)
+    assert weights("float32", first_revision) == weights("float64") != weights("float32")
 
 
 @pytest.mark.parametrize(
@@ -232,7 +239,7 @@ def test_a_run_goes_on_with_its_engine_unless_told_otherwise(store, caplog):
     assert engine(10, engine="torch") == engine(10) == "torch"
     assert "Reusing 1 run(s) of the torch engine" in caplog.text
     assert engine(20) == "torch"
-    assert "Runs begun on the torch engine go on with it" in caplog.text
+    assert re.search(r"Runs begun on the torch engine .* go on with it", caplog.text)
     assert engine(30, engine="native") == "native+torch"
     assert "goes on with the native engine (revision 2) from step 20" in caplog.text
 

@@ -78,9 +78,12 @@ def test_purification_in_float32_is_as_good_as_its_input(scale):
 
 def test_the_schedule():
     def strengths(steps, **section):
-        return [strength(RunSpec(regularizer=section), step) for step in steps]
+        return [strength(RunSpec(regularizer=section).regularizer, step) for step in steps]
 
-    assert strengths((99, 100, 110, 140, 999), lambda_max=8, start=100, ramp=40) == [0, 0, 2, 8, 8]
-    cosine = strengths((100, 110, 115, 130), lambda_max=8, start=100, ramp=30, ramp_shape="cosine")
+    linear = strengths(
+        (99, 100, 110, 140, 999), lambda_max=8, start=100, ramp=40, ramp_shape="linear"
+    )
+    assert linear == [0, 0, 2, 8, 8]
+    cosine = strengths((100, 110, 115, 130), lambda_max=8, start=100, ramp=30)
     assert cosine == pytest.approx([0, 2, 4, 8])
     assert strengths((4, 5), start=5, ramp=0) == [0, 1]

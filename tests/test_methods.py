@@ -58,7 +58,7 @@ def test_stablemax():
 
 def test_a_transform_is_blended_in_by_the_schedule():
     learner = Learner(
-        lab.tiny(regularizer={"kind": "grokfast", "start": 2, "ramp": 4}), None, "cpu"
+        lab.tiny(regularizer={"kind": "grokfast", "start": 2, "ramp": 3}), None, "cpu"
     )
     for step, expected in ((1, 1), (3, 1 + 0.25 * 2), (9, 3)):
         learner.step = step

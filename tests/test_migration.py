@@ -21,6 +21,7 @@ from tests.lab import FIXTURES
 
 KNOWN = json.loads((FIXTURES / "store-1-mixed.json").read_text())
 DIVISION = KNOWN["division"]
+MIXED = FIXTURES / "store-1-mixed.toml"  # with its earlier defaults, as CHANGELOG.md gives them
 SCHEMA = "SELECT version_num FROM alembic_version"
 
 
@@ -39,20 +40,6 @@ def migrated_once(tmp_path_factory):
 @pytest.fixture
 def migrated(migrated_once, tmp_path):
     return shutil.copytree(migrated_once, tmp_path / "migrated")
-
-
-@pytest.fixture
-def mixed_study(tmp_path, monkeypatch):
-    """The study's file, with the overrides that CHANGELOG.md gives for its earlier defaults."""
-    monkeypatch.chdir(FIXTURES)
-    text = (FIXTURES / "store-1-mixed.toml").read_text()
-    text = text.replace('kind = "mlp",', 'kind = "mlp", input = "linear", block = "pre",')
-    text = text.replace("grok.tail = 60", "grok = { tail = 60, threshold = 0.99 }")
-    shutil.copy(FIXTURES / "model.py", tmp_path)
-    (file := tmp_path / "mixed.toml").write_text(
-        text.replace("ramp = 20", 'ramp = 20, ramp_shape = "linear"')
-    )
-    return file
 
 
 def assert_runs_as_known(study, name):
@@ -144,9 +131,9 @@ def test_a_teams_database_is_left_as_it_is(unmigrated, tmp_path):
     assert database.read_bytes() == before
 
 
-def test_a_study_goes_on_with_the_overrides_for_its_earlier_defaults(migrated, mixed_study, caplog):
+def test_a_study_goes_on_with_the_overrides_for_its_earlier_defaults(migrated, caplog):
     with caplog.at_level(logging.INFO, "grokops"):
-        study = lab.study(mixed_study, migrated, counted := lab.Inline())
+        study = lab.study(MIXED, migrated, counted := lab.Inline())
     known = KNOWN["studies"]["mixed"]["runs"]
     assert list(study.runs["run_id"]) == [run["run_id"] for run in known]
     assert counted.steps == study.runs["steps"].iloc[-1] - known[-1]["steps"] > 0
@@ -155,12 +142,12 @@ def test_a_study_goes_on_with_the_overrides_for_its_earlier_defaults(migrated, m
     lab.assert_tidy(migrated)
 
 
-def test_a_folder_archive_opens_whole_and_goes_on(store, mixed_study):
+def test_a_folder_archive_opens_whole_and_goes_on(store):
     import_studies(Location.of(store), [FIXTURES / "archive-1-mixed"], adopt=True, trust=True)
     imported = grokops.load_study("imported-mixed", store)
     assert_runs_as_known(imported, "mixed")
     assert len(list_models(Location.of(store))["models"]) == 4
-    resumed = lab.study(mixed_study, store)
+    resumed = lab.study(MIXED, store)
     assert resumed.to_dict()["finished"]
     assert list(resumed.runs["run_id"]) == list(imported.runs["run_id"])
 

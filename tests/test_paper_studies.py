@@ -5,7 +5,6 @@ import pytest
 import grokops
 from grokops.reports.tables.rows import paper_figure
 from grokops.specs.dotted import flatten
-from grokops.specs.schedules import strength
 from grokops.study.planner import Planner
 from grokops.study.request import StudyRequest
 from tests import lab
@@ -27,12 +26,6 @@ def test_the_defaults_and_the_studies_have_the_papers_sizes(kind, task, sizes):
     assert {key: getattr(default.model, key) for key in sizes} == sizes
     rates = (3e-4, 1) if (kind, task) == ("transformer", "perm") else (1e-3, 0.1)
     assert (default.optimizer.lr, default.optimizer.weight_decay) == rates
-
-
-def test_the_ramp_is_a_cosine():
-    method = grokops.RunSpec(regularizer={"lambda_max": 2, "start": 10, "ramp": 30}).regularizer
-    found = [strength(method, step) for step in (0, 10, 20, 25, 30, 40, 99)]
-    assert found == pytest.approx([0, 0, 0.5, 1, 1.5, 2, 2])
 
 
 def test_a_stage_counts_its_failures_at_its_own_budget(store):

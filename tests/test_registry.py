@@ -75,9 +75,8 @@ def test_versions_load_where_there_is_a_gpu_and_old_ones_are_mended(old_store, m
             patch.setattr(torch.cuda, "is_available", lambda: True)
             return load(old_store, name, "champion").predict(np.array([[1, 2]])).argmax(1).tolist()
 
+    assert not any("device: cpu" in file.read_text() for file in old_store.rglob("MLmodel"))
     before = aliases(old_store)
-    with pytest.raises(mlflow.MlflowException, match="cuda"):
-        answers("finished")
     lab.study(lab.FIXTURES / "store-1-halfway.toml", old_store)
     assert answers("finished") == answers("halfway") == [5]
     assert before.items() <= aliases(old_store).items()

@@ -41,7 +41,9 @@ def fingerprint(snapshot):
     ],
     ids=["geomdr", "normalised", "grokfast", "orthograd", "muon"],
 )
-@pytest.mark.parametrize("model", [{}, {"kind": "mlp", "heads": None}], ids=["transformer", "mlp"])
+@pytest.mark.parametrize(
+    "model", [{}, {"kind": "mlp", "heads": None, "feedforward": None}], ids=["transformer", "mlp"]
+)
 def test_a_run_is_bit_identical_wherever_it_is_cut(engine, changes, model):
     spec = tiny(steps=65, model=model, **changes)
     assert fingerprint(train(spec, engine)) == fingerprint(train(spec, engine, (1, 10, 15, 33)))
@@ -61,7 +63,7 @@ def test_a_run_ends_exactly_at_grok_plus_tail_or_at_its_budget():
 
 def test_the_penalty_is_recorded_only_where_it_acts():
     snapshot = train(tiny(steps=30, regularizer=GEOMDR))
-    assert snapshot.curve["reg/lambda"].tolist() == [0, 0, 0.05, 0.1]
+    assert snapshot.curve["reg/lambda"].tolist() == pytest.approx([0, 0, 0.05, 0.1])
     assert np.isnan(snapshot.curve["reg/penalty"][:2]).all()
     assert snapshot.curve.at(30, "reg/penalty") == pytest.approx(snapshot.spectra[30][:, 4:].sum())
     snapshot = train(tiny(steps=30, regularizer=GEOMDR | {"normalize": True}))

@@ -76,8 +76,8 @@ def test_a_bad_run_is_refused_with_key_value_and_reason(words, parts):
         ("stages.end.after=start", "no stage 'end'"),
         ("stages.start.trials=3", "go together"),
         ("stages.start.grid.grok.threshold=[0.5,0.9]", "one criterion"),
-        ("stages.start.set.steps=35", "steps = 35: every trial is measured as the baseline is"),
-        ("stages.start.set.grok.threshold=0.5", "set run.grok.threshold for all"),
+        ("stages.start.set.steps=35", "for a smaller one, set stages.start.steps"),
+        ("stages.start.set.grok.threshold=0.5", "set run.grok.test_threshold for all"),
         ("stages.start.grid.eval_every=[10,100]", "eval_every = 10"),
         ("stages.dimension.survey=true", "a survey has no winner"),
         ("run.seeds=[0]", "stand above [run]"),
@@ -102,7 +102,7 @@ def test_settings_as_people_type_them():
 
 def test_a_bad_stage_is_one_error():
     with pytest.raises(InputError) as refusal:
-        StudyRequest.of("collapse", {"stages.representative.grid.regularizer.d_star": 2})
+        StudyRequest.of("collapse", {"stages.dimension.grid.regularizer.d_star": 2})
     assert len(str(refusal.value).splitlines()) == 1
 
 
@@ -115,7 +115,7 @@ def test_a_point_that_only_a_later_winner_would_reach_is_refused():
 def test_defaults_follow_task_and_model():
     perm, mlp = spec("task.name=perm"), spec("model.kind=mlp", "model.width=32", "task.name=perm")
     assert (perm.model.width, perm.optimizer.lr, perm.optimizer.weight_decay) == (64, 3e-4, 1.0)
-    assert (mlp.steps, mlp.model.feedforward, mlp.optimizer.lr) == (500_000, 32, 1e-3)
+    assert (mlp.steps, mlp.model.embedding, mlp.optimizer.lr) == (500_000, 16, 1e-3)
 
 
 @pytest.mark.parametrize(
@@ -159,41 +159,25 @@ def runs_of(name, **options):
 @pytest.mark.parametrize("name", bundled("studies"))
 def test_every_bundled_study_can_be_planned_and_confirmed(name):
     assert runs_of(name)
-    if not name.startswith(("calibrate-", "phases")):  # surveys, with no winner
+    if name != "phases":  # a survey, with no winner
         assert runs_of(name) < runs_of(name, confirm=True)
 
 
 def test_the_papers_studies_share_their_runs():
     assert len(runs_of("transformer-div")) == 70
     assert len(runs_of("transformer-div", paper=True)) == 10
-    assert runs_of("collapse") < runs_of("width-mlp")
-    assert runs_of("collapse") < runs_of("mlp-add")
+    assert runs_of("collapse", paper=True) < runs_of("width-mlp")
+    assert runs_of("collapse", paper=True) == runs_of("mlp-add", paper=True) < runs_of("mlp-add")
     assert runs_of("transformer-add", paper=True) < runs_of("width-transformer")
 
 
-@pytest.mark.parametrize("name", ["collapse", "mlp-add", "mlp-div", "mlp-perm", "width-mlp"])
-def test_the_mlps_studies_use_the_fitted_setting(name):
-    same_task = {"run.task.name": "add", "seeds": [20, 21]}
-    fitted = runs_of("calibrate-mlp-baselines", stages=["pre-0.01"])
-    assert len(fitted) == 2
-    assert fitted < runs_of(name, overrides=same_task, paper=True)
-
-
-def test_one_override_gives_the_mlps_runs_at_the_default_decay():
-    default = "758584ac85b07bdf"  # model.kind=mlp task.name=add, as stores have it
-    assert default not in runs_of("collapse")
-    assert default in runs_of("collapse", overrides={"run.optimizer.weight_decay": 0.1})
-
-
-def test_the_perm_transformers_study_uses_the_fitted_size():
-    same_runs = {"run.steps": 80_000, "seeds": [20, 21]}
-    fitted = runs_of("calibrate-perm", stages=["128x256"])
-    assert len(fitted) == 2
-    assert fitted < runs_of("transformer-perm", overrides=same_runs, paper=True)
-
-
-def test_two_overrides_give_the_perm_transformers_runs_at_the_default_size():
-    defaults = {"cb70eb2aa10ce8fc", "801241c99b543c8a"}  # seed 0's, as stores have them
-    size = {"run.model.width": 64, "run.model.feedforward": 128}
-    assert defaults.isdisjoint(runs_of("transformer-perm", paper=True))
-    assert defaults < runs_of("transformer-perm", overrides=size, paper=True)
+@pytest.mark.parametrize(
+    ("name", "overrides", "stored"),
+    [
+        ("collapse", {"run.model.input": "linear", "run.model.block": "pre"}, "758584ac85b07bdf"),
+        ("transformer-perm", {"run.model.depth": 2}, "801241c99b543c8a"),
+    ],
+)
+def test_the_changelogs_overrides_find_the_baselines_that_stores_have(name, overrides, stored):
+    assert stored not in runs_of(name, paper=True)
+    assert stored in runs_of(name, overrides=overrides, paper=True)

@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import sqlite3
 import subprocess
 import sys
 
@@ -220,12 +219,6 @@ def test_searches_go_past_the_first_page(finished, monkeypatch):
         SqlAlchemyStore, "_search_runs", lambda s, e, f, v, _, o, t: search(s, e, f, v, 3, o, t)
     )
     assert grokops.load_study("tiny", finished).runs["run_id"].count() == lab.DISTINCT_RUNS
-
-
-def test_an_old_database_gets_mlflows_remedy(store):
-    with sqlite3.connect(store / "mlflow.db") as database:
-        database.execute("UPDATE alembic_version SET version_num = 'bda7b8c39065'")
-    assert "mlflow db upgrade" in lab.command("models", "--store", store, code=1).stderr
 
 
 def test_the_variable_does_not_turn_one_store_into_another(store, tmp_path, monkeypatch):

@@ -32,6 +32,7 @@ class Gaps:
     probed: set[int]  # where each probe is to be measured
     final: int  # the step whose weights stand for what the run has learnt
     known: dict[str, Readings]
+    own_model: bool
 
     @classmethod
     def of(cls, scored: Scored, run: StoredRun) -> Gaps:
@@ -46,6 +47,7 @@ class Gaps:
             # Readings belong to the run, so a smaller budget does not change these weights.
             final=last_outside_a_crash(run.curve, spec.grok, sound),
             known=readings_of(run) if spec.probes else {},
+            own_model=not spec.model.built_in,
         )
 
     def unread(self, probe: ProbeSpec, final: int | None) -> set[int]:
@@ -53,7 +55,7 @@ class Gaps:
         readings = self.known.get(probe.short_name)
         if readings is None:
             return set(self.probed)
-        wanted = (probe.version, final if probe.needs_last_weights else None)
+        wanted = (probe.version(self.own_model), final if probe.needs_last_weights else None)
         if (readings.version, readings.final) != wanted:  # all that is replaced is measured again
             return self.probed.union(readings.rows)
         return self.probed.difference(readings.rows) | readings.failed

@@ -41,7 +41,10 @@ def override(document: Mapping[str, Any], values: Mapping[str, Any]) -> Document
             node = _child(node, part, dotted)
         if not isinstance(node, dict):
             raise InputError(f"{dotted} = {value!r}: {'.'.join(path)} is not a table of keys")
-        for key in _outdated(path[-1] if path else "", last, node, value):
+        outdated = _outdated(path[-1] if path else "", last, node, value)
+        if outdated and value == "mlp" and ".".join([*path, "block"]) not in flat:
+            outdated.add("feedforward")  # the MLP's usual block has no inner width
+        for key in outdated:
             if not any(f"{given}.".startswith(".".join([*path, key, ""])) for given in flat):
                 node.pop(key, None)
         if value is None and re.fullmatch(r"(.*\.)?(regularizer|methods\.[^.]+)\.kind", dotted):

@@ -28,10 +28,13 @@ class ProbeSpec(Pluggable[Probe]):
     params: dict[str, JsonValue] = Field({}, description="Its parameters.")
     source: str | None = Field(None, description="Filled in from its file.", repr=False)
 
-    @property
-    def version(self) -> str:
-        """Readings of another version are out of date."""
-        return digest([self.short_name, self.params, self.own_text])
+    def version(self, on_own_model: bool) -> str:
+        """Readings of another version are out of date.
+
+        On users' models, the first `fourier` could take other rows for those of the numbers.
+        """
+        revision = [2] if self.kind == "fourier" and on_own_model else []
+        return digest([self.short_name, self.params, self.own_text, *revision])
 
     @property
     def needs_last_weights(self) -> bool:

@@ -48,7 +48,8 @@ def _read(job: Inspection, probe: ProbeSpec) -> Readings:
             faults.append(str(error))
         except (Exception, SystemExit) as error:  # a user's probe may raise anything
             faults.append(f"at step {step:,}, {cause_of(error)}")
-    return Readings(probe.version, final[0] if final else None, rows, next(iter(faults), None))
+    version = probe.version(on_own_model=not job.spec.model.built_in)
+    return Readings(version, final[0] if final else None, rows, next(iter(faults), None))
 
 
 def _measurer(
