@@ -124,7 +124,7 @@ def test_a_later_schema_asks_for_an_upgrade(store):
 
 
 def test_a_teams_database_is_left_as_it_is(unmigrated, tmp_path):
-    database = unmigrated / "mlflow.db"
+    database = shutil.copy(unmigrated / "mlflow.db", tmp_path / "team.db")
     before = database.read_bytes()
     with pytest.raises(grokops.GrokopsError, match="mlflow db upgrade"):
         lab.run(lab.tiny(), tmp_path / "own", tracking_uri=sqlite_uri(database))
@@ -138,7 +138,7 @@ def test_a_study_goes_on_with_the_overrides_for_its_earlier_defaults(migrated, c
     assert list(study.runs["run_id"]) == [run["run_id"] for run in known]
     assert counted.steps == study.runs["steps"].iloc[-1] - known[-1]["steps"] > 0
     assert "goes on with the torch engine" in caplog.text
-    assert lab.optuna_trials(migrated).keys() == KNOWN["optuna"].keys()
+    assert lab.optuna_trials(migrated).keys() == set(KNOWN["optuna"])
     lab.assert_tidy(migrated)
 
 
@@ -156,21 +156,25 @@ def test_the_division_studys_baselines_get_the_papers_criterion(migrated, caplog
     """They are replayed, or trained again on a processor that rounds otherwise than the first."""
     earlier = KNOWN["studies"][DIVISION["label"]]["runs"][:2]
     study = lab.study("transformer-div", migrated, overrides=DIVISION["overrides"], paper=True)
-    for known, run_id in zip(earlier, study.to_dict()["baseline"]["run_ids"], strict=True):
-        run = grokops.load_run(run_id, migrated)
+    found = study.runs.set_index("run_id")["grok_step"].fillna(-1)
+    baselines = study.to_dict()["baseline"]["run_ids"]
+    for known, run_id in zip(earlier, baselines, strict=True):
         assert run_id == known["run_id"] or "trained again as replica 1" in caplog.text
-        scored = study.runs.set_index("run_id").loc[run_id]
-        assert scored["grok_step"] == first_of_ten_checks(run.spec) != known["grok_step"]
+        expected = first_of_ten_checks(grokops.load_run(run_id, migrated).spec)
+        assert found[run_id] == expected != known["grok_step"]
         assert grokops.load_run(known["run_id"], migrated).grok_step == known["grok_step"]
 
 
 def first_of_ten_checks(spec):
+    """By evaluating in full at every check. It is -1 for a run that does not grok."""
     engine, met = NativeEngine(spec, None), []
-    while met[-10:] != [True] * 10:
+    for step in range(0, spec.steps + 1, 10):
         scores = engine.evaluate().scores
         met.append(scores["train/acc"].item() == 1 and scores["test/acc"].item() >= 0.999)
+        if met[-10:] == [True] * 10:
+            return step - 90
         engine.train(10)
-    return 10 * (len(met) - 10)
+    return -1
 
 
 def test_a_resume_under_another_torch_says_so(migrated, caplog):

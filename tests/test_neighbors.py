@@ -25,7 +25,8 @@ def test_on_a_circle_it_is_the_chord_whatever_the_lengths():
 
 def test_the_probe_measures_each_hidden_layer_on_the_train_set(store):
     probes = [{"kind": "neighbors", "params": {"k": 3}}]
-    result = lab.run(lab.tiny(steps=10, model={"kind": "mlp", "width": 16}, probes=probes), store)
+    model = {"kind": "mlp", "heads": None, "feedforward": None}
+    result = lab.run(lab.tiny(steps=10, model=model, probes=probes), store)
     _, hidden = forward(result.spec, result.model(10), result.data["train"][0], with_hidden=True)
     found = result.curve.filter(like="probe/").iloc[-1].to_dict()
     expected = [by_a_tree(layer.detach().double().numpy(), 3) for layer in hidden]

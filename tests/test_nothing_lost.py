@@ -85,7 +85,8 @@ def test_a_deleted_store_can_be_used_again_in_one_process(store, empty_store):
 def test_an_unusable_optuna_database_is_built_again(finished, study_file, fault):
     def values():
         return {
-            name: [t.value for t in trials] for name, trials in lab.optuna_trials(finished).items()
+            name: sorted(t.value for t in trials)
+            for name, trials in lab.optuna_trials(finished).items()
         }
 
     before, path = values(), finished / "optuna.db"

@@ -41,7 +41,7 @@ def test_a_stage_counts_its_failures_at_its_own_budget(store):
     # Its lower bound of 20 is below the other's grok step, and must not win for that.
     assert study.winner == {"optimizer.lr": 0.011}
     (trial,) = study.to_dict()["stages"][0]["trials"]
-    assert (trial["mean"], trial["is_lower_bound"]) == (20, True)
+    assert (trial["mean_steps"], trial["is_lower_bound"]) == (20, True)
 
 
 def test_a_figure_of_the_paper_belongs_to_its_stage(store):
