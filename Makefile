@@ -30,7 +30,7 @@ endif
 		$(PYTHON) -m venv --clear .venv; }
 	@touch $@
 
-.venv/installed: .venv/created pyproject.toml setup.py constraints.txt $(wildcard grokops/training/engines/native/src/*)
+.venv/installed: .venv/created pyproject.toml setup.py constraints.txt $(wildcard grokops/engines/native/src/*)
 	@echo "Setting up .venv and compiling the native engine; this takes a few minutes." >&2
 	@$(PIP) --editable . >&2
 	@touch $@

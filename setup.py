@@ -7,7 +7,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 
-SOURCES = Path("grokops/training/engines/native/src")
+SOURCES = Path("grokops/engines/native/src")
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden"]
 # Python builds with -fwrapv, which keeps the compiler from simplifying loop indices.
 FLAGS += ["-fno-wrapv", "-fno-math-errno", "-ffp-contract=fast"]
@@ -32,7 +32,7 @@ setup(
     cmdclass={"build_py": BuildWithStudies},
     ext_modules=[
         Extension(
-            f"grokops.training.engines.native._{name}",
+            f"grokops.engines.native._{name}",
             sources=[str(SOURCES / "api.cpp")],
             depends=sorted(map(str, SOURCES.glob("*.h"))),
             extra_compile_args=FLAGS + flags,

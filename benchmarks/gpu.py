@@ -14,11 +14,10 @@ import torch
 from benchmarks.cases import CASES
 from benchmarks.stock import stock_trainer
 from grokops import InputError, RunSpec
+from grokops.engines.batched.engine import BatchedEngine
+from grokops.engines.devices import processor, working_devices
+from grokops.engines.torch_engine import TorchEngine
 from grokops.specs.files import resolve_run
-from grokops.training.devices import working_devices
-from grokops.training.engines.batched.engine import BatchedEngine
-from grokops.training.engines.torch_engine import TorchEngine
-from grokops.training.hardware import processor
 
 # After this no further batch size is timed, which leaves a minute of eight for the last.
 DEADLINE_SECONDS = 420

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 from benchmarks.cases import CASES
 from grokops import RunSpec
+from grokops.engines.native.engine import NativeEngine
 from grokops.specs.files import resolve_run
-from grokops.training.engines.native.engine import NativeEngine
-from grokops.training.jobs import Advance, Job, Segment, State
+from grokops.training.jobs import Advance, Job, Segment
 from grokops.training.segments import advance
+from grokops.updates.state import State
 
 ROUNDS, STEPS, MEMORISED = 9, 100, 1000
 

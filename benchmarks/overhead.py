@@ -14,8 +14,8 @@ import loky
 
 import grokops
 from grokops.training import worker
-from grokops.training.engine import initial_state
 from grokops.training.jobs import Job
+from grokops.updates.layout import initial_state
 
 STUDY = """
 seeds = [0, 1]

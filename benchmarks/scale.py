@@ -11,11 +11,12 @@ import loky
 
 from benchmarks.cases import ON
 from grokops import RunSpec
-from grokops.specs.dotted import Document
+from grokops.engines.choice import Compute, EngineName
+from grokops.specs.overrides import Document
 from grokops.specs.study import StageSpec
 from grokops.study.search import Search
 from grokops.training import worker
-from grokops.training.jobs import Advance, Compute, EngineName, Job, Segment
+from grokops.training.jobs import Advance, Job, Segment
 
 WORKERS: list[tuple[str, int, EngineName]] = [
     ("transformer", 97, "native"),

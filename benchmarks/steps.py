@@ -12,11 +12,11 @@ from benchmarks.cases import CASES
 from benchmarks.plain import plain_trainer
 from benchmarks.stock import stock_trainer
 from grokops import RunSpec
+from grokops.engines import onednn
+from grokops.engines.native.engine import NativeEngine
+from grokops.engines.native.library import instruction_sets
+from grokops.engines.torch_engine import TorchEngine
 from grokops.training import worker
-from grokops.training.engines import onednn
-from grokops.training.engines.native.engine import NativeEngine
-from grokops.training.engines.native.library import instruction_sets
-from grokops.training.engines.torch_engine import TorchEngine
 
 PLAIN, COMPILED = "stock, plain attention", "stock, torch.compile"
 # Where there is AVX-512, these show what a processor without it would do.
@@ -87,7 +87,7 @@ def native_operations(spec: RunSpec) -> int:
         network += depth * (2 * d * d + 4 * d * f) + (depth - 1) * 5 * d * d
     else:
         network += 2 * model.embedding * d + depth * d * d
-    rows = model.rows_per_example * model.hidden_layers
+    rows = model.traits.rows_per_example * model.hidden_layers
     penalty = rows * (d * d // 2 + 2 * d * method.d_star) if method else 0
     return 2 * spec.task.sizes[0] * (3 * network + penalty)
 

@@ -7,9 +7,9 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from grokops.methods.transforms import Grokfast
 from grokops.models.decoder import Decoder
 from grokops.probes.fourier import Fourier
-from grokops.regularizers.grokfast import Grokfast
 from grokops.specs.run import RunSpec
 from grokops.specs.study import Range, StudySpec
 from grokops.tasks.parity import Parity

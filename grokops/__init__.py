@@ -8,8 +8,8 @@ from grokops.version import VERSION
 
 if TYPE_CHECKING:
     from grokops.api import RunResult, StudyResult, load_run, load_study, run, run_study
-    from grokops.regularizers.geomdr import geomdr_penalty
-    from grokops.specs.interfaces import GradientTransform, Loss, Model, Probe, Regularizer, Task
+    from grokops.methods.geomdr import geomdr_penalty
+    from grokops.plugins.interfaces import GradientTransform, Loss, Model, Probe, Regularizer, Task
     from grokops.specs.run import RunSpec
 
 __version__ = VERSION
@@ -35,10 +35,10 @@ __all__ = [
 # Imported on first use: torch and MLflow take seconds, and workers must not load MLflow at all.
 _HOMES = {
     **dict.fromkeys(
-        ("GradientTransform", "Loss", "Model", "Probe", "Regularizer", "Task"), "specs.interfaces"
+        ("GradientTransform", "Loss", "Model", "Probe", "Regularizer", "Task"), "plugins.interfaces"
     ),
     "RunSpec": "specs.run",
-    "geomdr_penalty": "regularizers.geomdr",
+    "geomdr_penalty": "methods.geomdr",
 }
 
 

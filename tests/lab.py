@@ -20,7 +20,7 @@ from mlflow import MlflowClient
 import grokops
 from grokops.api.status import list_models
 from grokops.specs.files import resolve_run
-from grokops.tracking.location import Location, sqlite_uri
+from grokops.storage.location import Location, sqlite_uri
 from grokops.tracking.opening import reading
 from grokops.tracking.runs import Runs
 

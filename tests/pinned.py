@@ -4,9 +4,10 @@ import hashlib
 
 import numpy as np
 
-from grokops.models import build_model
+from grokops.engines.choice import Compute
+from grokops.models.building import build_model
 from grokops.tasks import splits
-from grokops.training.jobs import Compute, Job, Segment
+from grokops.training.jobs import Job, Segment
 from grokops.training.segments import advance
 
 

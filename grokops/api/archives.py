@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from grokops.api.reading import read_standing
-from grokops.api.showing import log_reports
+from grokops.api.mlflow_ui import log_reports
+from grokops.api.reading import read_study_state
 from grokops.archive.exporting import write_archive
 from grokops.archive.importing import import_archive
 from grokops.archive.reading import open_archive
-from grokops.reports.pages import comparison_url, present
-from grokops.specs.dotted import Document
+from grokops.reports.mlflow_pages import comparison_url, present
+from grokops.specs.overrides import Document
+from grokops.storage.location import Location
 from grokops.study.edits import own_plugins
-from grokops.tracking.location import Location
 from grokops.tracking.opening import reading, writing
 from grokops.tracking.ui import note_latest
 
@@ -29,9 +29,9 @@ def export_study(
     minimal: bool = False,
 ) -> Document:
     with reading(location) as store:
-        standing, _ = read_standing(store, study, overrides)
+        study_state, _ = read_study_state(store, study, overrides)
         runs, size = write_archive(
-            standing, str(path), "minimal" if minimal else "slim" if slim else "whole"
+            study_state, str(path), "minimal" if minimal else "slim" if slim else "whole"
         )
         return {"file": str(path), "runs": runs, "bytes": size}
 
@@ -51,7 +51,7 @@ def import_studies(
             for plugin in own_plugins(archive.record) if trust else ():
                 plugin.trust()
             done = import_archive(archive, store, adopt, present)
-            label = done.standing.record.label
+            label = done.study_state.record.label
             log_reports(done.store_runs, label)
             if not studies:
                 note_latest(location, label)
@@ -63,7 +63,7 @@ def import_studies(
                     "runs": done.runs,
                     "changed": done.changed,
                     "without_weights": done.without_weights,
-                    "comparison_url": comparison_url(store, done.standing),
+                    "comparison_url": comparison_url(store, done.study_state),
                 }
             )
         return {"studies": studies}

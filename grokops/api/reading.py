@@ -6,18 +6,18 @@ from typing import Any
 
 from grokops.api.results import RunResult, StudyResult
 from grokops.errors import InputError
-from grokops.execution.wants import Scored
-from grokops.outcomes import spec_reaching
-from grokops.reports.pages import comparison_url
-from grokops.specs.dotted import Document
+from grokops.outcomes.scoring import spec_reaching
+from grokops.plugins.isolation import undisturbed
+from grokops.reports.mlflow_pages import comparison_url
 from grokops.specs.files import StudySource
-from grokops.specs.isolation import undisturbed
+from grokops.specs.overrides import Document
+from grokops.storage.location import Location
 from grokops.study.lookup import find_record
-from grokops.study.standing import Standing
-from grokops.tracking.location import Location
+from grokops.study.state import StudyState
 from grokops.tracking.opening import reading
 from grokops.tracking.registry import list_versions
-from grokops.tracking.runs import Runs, Target
+from grokops.tracking.run_state import RunState
+from grokops.tracking.runs import Runs
 from grokops.tracking.store import Store
 
 
@@ -30,10 +30,10 @@ def load_run(
         run = Runs(opened).named(run_id)
         if run is None:
             raise InputError(f"the store {opened.location} has no run {run_id!r}")
-        scored = Scored.of(Target(spec_reaching(run.history.step, run.curve, run.spec)), run)
-        mine = (run.id, scored.outcome.grok_step)
+        run_state = RunState(spec_reaching(run.history.step, run.curve, run.spec), run)
+        mine = (run.id, run_state.outcome.grok_step)
         uris = (v.uri for v in list_versions(opened) if (v.run_id, v.step) == mine)
-        return RunResult(scored, next(uris, None))
+        return RunResult(run_state, next(uris, None))
 
 
 @undisturbed()
@@ -46,13 +46,13 @@ def load_study(
 ) -> StudyResult:
     """A study, by its name or file and the overrides it ran with. A new `run.grok.*` rescores."""
     with reading(Location.of(store, tracking_uri)) as opened:
-        standing, _ = read_standing(opened, study, dict(overrides or {}))
-        return StudyResult(standing, comparison_url(opened, standing))
+        study_state, _ = read_study_state(opened, study, dict(overrides or {}))
+        return StudyResult(study_state, comparison_url(opened, study_state))
 
 
-def read_standing(
+def read_study_state(
     store: Store, study: StudySource, overrides: Document
-) -> tuple[Standing, Document]:
+) -> tuple[StudyState, Document]:
     """Also returns the changes of criterion, if it was rescored."""
     record, rescored = find_record(store, study, overrides)
-    return Standing.read(record, Runs(store)), rescored
+    return StudyState.read(record, Runs(store)), rescored

@@ -2,22 +2,24 @@
 
 import functools
 import logging
-from typing import TYPE_CHECKING
+
+lazy import pandas as pd
+lazy import torch
+lazy from torch import Tensor, nn
 
 from grokops.errors import InputError
 from grokops.execution.replay import Replay, can_replay, kept_weights
-from grokops.execution.wants import Scored
+from grokops.plugins.isolation import undisturbed
 from grokops.reports.documents import run_document, study_document, winner_settings
-from grokops.specs.dotted import Document
-from grokops.specs.isolation import undisturbed
+from grokops.specs.overrides import Document
 from grokops.specs.pluggable import check_trust
-from grokops.study.standing import Standing
+from grokops.study.state import StudyState
 from grokops.tasks import splits
-from grokops.training.jobs import Arrays
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from torch import Tensor, nn
+from grokops.tracking.run_state import RunState
+from grokops.updates.state import Arrays
+lazy from grokops.models.building import load_model
+lazy from grokops.reports.frames import curve_frame, curves_frame, runs_frame, trials_frame
+lazy from grokops.training.segments import advance
 
 log = logging.getLogger("grokops")
 
@@ -25,33 +27,32 @@ log = logging.getLogger("grokops")
 class RunResult:
     """One run. A step that it never reached is None."""
 
-    def __init__(self, scored: Scored, model_uri: str | None) -> None:
-        assert scored.run
-        self._scored, self._run = scored, scored.run
-        self.spec = scored.target.spec
-        self.run_id: str = scored.run.id
-        self.spec_hash: str = scored.target.hash
-        self.status: str = scored.outcome.status
-        self.steps = scored.outcome.steps
-        self.grok_step = scored.outcome.grok_step
-        self.collapse_step = scored.outcome.collapse_step
+    def __init__(self, run_state: RunState, model_uri: str | None) -> None:
+        assert run_state.stored
+        self._run_state, self._run = run_state, run_state.stored
+        self.spec = run_state.spec
+        self.run_id: str = run_state.stored.id
+        self.spec_hash: str = run_state.hash
+        self.status: str = run_state.outcome.status
+        self.steps = run_state.outcome.steps
+        self.grok_step = run_state.outcome.grok_step
+        self.collapse_step = run_state.outcome.collapse_step
         self.model_uri = model_uri
 
     def to_dict(self) -> Document:
         """All outcomes, as `grokops run --json` prints them."""
-        return run_document(self._scored) | {"model_uri": self.model_uri}
+        return run_document(self._run_state) | {"model_uri": self.model_uri}
 
     @functools.cached_property
     def curve(self) -> pd.DataFrame:
         """A row an evaluation."""
-        from grokops.reports.frames import curve_frame
 
-        return curve_frame(self._scored)
+        return curve_frame(self._run_state)
 
     @property
     def checkpoints(self) -> dict[str, int]:
         """The step of each named checkpoint that `model` can load."""
-        history, outcome = self._run.history, self._scored.outcome
+        history, outcome = self._run.history, self._run_state.outcome
         named = {
             "init": 0,
             "start": min((m.start for m in self.spec.named_methods.values()), default=None),
@@ -65,7 +66,7 @@ class RunResult:
             for name, step in named.items()
             if step is not None and (step in kept or can_replay(self._run, step))
         }
-        if self._scored.finished and self.status != "diverged":
+        if self._run_state.finished and self.status != "diverged":
             reached = self._run.checkpoint(self.steps) or can_replay(self._run, self.steps)
             found |= {"end": self.steps} if reached else {}
         return found | ({"last": history.step} if self._run.checkpoint(history.step) else {})
@@ -78,7 +79,6 @@ class RunResult:
         trained under a larger budget. `trust` lets a plug-in's stored text run, where the run was
         imported, or the plug-in's files have changed or gone.
         """
-        from grokops.models import load_model
 
         for plugin in self.spec.plugins if trust else ():
             plugin.trust()
@@ -90,7 +90,7 @@ class RunResult:
                 f"{self._run.history.step:,}"
             )
         weights = next(kept_weights(self._run, {step}), None) or self._replayed(step)
-        if self._scored.finished and step > self.steps:
+        if self._run_state.finished and step > self.steps:
             log.warning(
                 f"These are the weights of step {step:,}, beyond this run's end at step "
                 f'{self.steps:,}; model("end") gives those.'
@@ -98,7 +98,6 @@ class RunResult:
         return load_model(self.spec, weights[step])
 
     def _replayed(self, step: int) -> dict[int, Arrays]:
-        from grokops.training.segments import advance
 
         work = f"step {step:,} was not kept, and replaying it"
         check_trust(self.spec.plugins, work, "trust=True", is_own=self._run.is_own)
@@ -110,7 +109,6 @@ class RunResult:
     @functools.cached_property
     def data(self) -> dict[str, tuple[Tensor, Tensor]]:
         """(inputs, labels) under `train`, `test` and, if there is one, `val`."""
-        import torch
 
         consent = "a call of model(trust=True) first"
         check_trust([self.spec.task], "making the examples", consent, is_own=self._run.is_own)
@@ -126,36 +124,33 @@ class RunResult:
 class StudyResult:
     """One study, finished or not."""
 
-    def __init__(self, standing: Standing, comparison_url: str | None) -> None:
-        self._standing = standing
-        self.model_name = standing.record.label
-        self.winner = winner_settings(standing)
+    def __init__(self, study_state: StudyState, comparison_url: str | None) -> None:
+        self._study_state = study_state
+        self.model_name = study_state.record.label
+        self.winner = winner_settings(study_state)
         self.comparison_url = comparison_url
 
     def to_dict(self) -> Document:
         """As `grokops study --json` prints it."""
-        return study_document(self._standing) | {"comparison_url": self.comparison_url}
+        return study_document(self._study_state) | {"comparison_url": self.comparison_url}
 
     @functools.cached_property
     def runs(self) -> pd.DataFrame:
         """A row for each distinct run: outcomes, then its spec under dotted keys."""
-        from grokops.reports.frames import runs_frame
 
-        return runs_frame(self._standing)
+        return runs_frame(self._study_state)
 
     @functools.cached_property
     def trials(self) -> pd.DataFrame:
         """A row for each trial."""
-        from grokops.reports.frames import trials_frame
 
-        return trials_frame(self._standing)
+        return trials_frame(self._study_state)
 
     @functools.cached_property
     def curves(self) -> pd.DataFrame:
         """A row for each evaluation of each run; `run_id` joins it to `runs`."""
-        from grokops.reports.frames import curves_frame
 
-        return curves_frame(self._standing.runs.values())
+        return curves_frame(self._study_state.runs.values())
 
     def __repr__(self) -> str:
         return f"<StudyResult {self.model_name}: winner {self.winner}>"

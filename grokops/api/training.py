@@ -6,28 +6,29 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from grokops.api.notices import announce
+from grokops.api.before_training import announce
+from grokops.api.mlflow_ui import Links, log_analysis, log_reports
 from grokops.api.results import RunResult, StudyResult
-from grokops.api.showing import Links, log_analysis, log_reports
+from grokops.engines.choice import Compute, EngineName
+from grokops.engines.devices import working_devices
 from grokops.errors import InputError
-from grokops.execution.lone import train_run
 from grokops.execution.pools import ExecutorPool, LocalPool, Pool, usable_cores
 from grokops.execution.session import Session
-from grokops.reports.pages import present
+from grokops.execution.single_run import train_run
+from grokops.plugins.isolation import undisturbed
+from grokops.reports.mlflow_pages import present
 from grokops.specs.files import StudySource, resolve_run
-from grokops.specs.isolation import undisturbed
 from grokops.specs.run import RunSpec
+from grokops.storage.location import Location
 from grokops.study.coordinator import Progress, Watcher, train_study
 from grokops.study.planner import Planner
 from grokops.study.record import Invocation
 from grokops.study.request import StudyRequest
-from grokops.study.standing import Standing
-from grokops.tracking.location import Location
+from grokops.study.state import StudyState
 from grokops.tracking.opening import writing
-from grokops.tracking.provenance import commit, version_tags
+from grokops.tracking.tags import commit, version_tags
 from grokops.tracking.ui import note_latest
-from grokops.training.devices import working_devices
-from grokops.training.jobs import Compute, EngineName
+lazy from grokops.execution.cluster import DaskPool
 
 
 @undisturbed()
@@ -78,18 +79,16 @@ def run_study(
     stages = [stage] if isinstance(stage, str) else list(stage)
     request = StudyRequest.of(study, overrides, stages, paper, confirm, race)
     location, compute = Location.of(store, tracking_uri), Compute(engine, device)
-    standing, links = watched_study(
+    study_state, links = watched_study(
         request, location, compute, workers, scheduler or executor, lambda _: None
     )
-    return StudyResult(standing, links.comparison)
+    return StudyResult(study_state, links.comparison)
 
 
 def open_pool(compute: Compute, workers: int | None, remote: str | Executor | None) -> Pool:
     if workers is not None and workers < 1:
         raise InputError(f"workers = {workers}: should be 1 or more")
     if isinstance(remote, str):
-        from grokops.execution.cluster import DaskPool
-
         return DaskPool(remote)
     devices = [compute.device] if remote else working_devices(compute.device)
     slots = workers or (usable_cores() if compute.device == "cpu" else len(devices))
@@ -105,17 +104,17 @@ def watched_run(
         writing(location, "grokops run") as store,
         Session(store, pool, compute) as session,
     ):
-        scored, version = train_run(
+        run_state, version = train_run(
             spec, session, lambda run, left: watch(Progress([run], None, left))
         )
-        if spec.probes and scored.finished:
-            log_analysis(scored)
-        return RunResult(scored, version.uri if version else None)
+        if spec.probes and run_state.finished:
+            log_analysis(run_state)
+        return RunResult(run_state, version.uri if version else None)
 
 
 def plan_for(request: StudyRequest, compute: Compute) -> Planner:
     planner = Planner(request)
-    trials = (trial for _, trial in planner.standing(lambda _: None, guess=True).groups())
+    trials = (trial for _, trial in planner.study_state(lambda _: None, guess=True).groups())
     announce([trial.spec for trial in trials], compute)
     return planner
 
@@ -127,7 +126,7 @@ def watched_study(
     workers: int | None,
     remote: str | Executor | None,
     watch: Watcher,
-) -> tuple[Standing, Links]:
+) -> tuple[StudyState, Links]:
     planner = plan_for(request, compute)
     versions = {
         key.removeprefix("version."): v
@@ -141,6 +140,6 @@ def watched_study(
     ):
         note_latest(location, request.label)
         with Session(store, pool, compute, request.label, planner.blank.baseline.spec) as session:
-            standing = train_study(planner, session, invocation, watch, present)
+            study_state = train_study(planner, session, invocation, watch, present)
         log_reports(session.runs, request.label)
-        return standing, Links.of(store, standing)
+        return study_state, Links.of(store, study_state)

@@ -8,67 +8,70 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
-from grokops.archive import containers
+from grokops.archive import format
 from grokops.archive.format import ARCHIVE_FORMAT, CARRIED_TAGS, MANIFEST, MEMBER, RECORD, Manifest
 from grokops.errors import InputError
-from grokops.execution.gaps import landmarks
-from grokops.execution.wants import Scored
+from grokops.execution.backfill import landmarks
 from grokops.probes.readings import Readings
 from grokops.specs.paths import without_folders
+from grokops.storage.migration import in_present_format
+from grokops.storage.readings import encode_readings
+from grokops.storage.snapshot import Snapshot
 from grokops.study.record import StudyRecord
+from grokops.study.replacing import is_same_study
 from grokops.study.stages import Trial, race
-from grokops.study.standing import Standing
-from grokops.study.succession import is_same_study
-from grokops.tracking.migration.files import in_present_format
-from grokops.tracking.probed import encode_readings, readings_of
-from grokops.tracking.runs import StoredRun
-from grokops.tracking.snapshot import Snapshot
-from grokops.training.jobs import State
+from grokops.study.state import StudyState
+from grokops.tracking.readings import readings_of
+from grokops.tracking.run_state import RunState
+from grokops.tracking.stored_run import StoredRun
+from grokops.updates.state import State
 from grokops.version import VERSION
 
 Size = Literal["whole", "slim", "minimal"]
 
 
-def write_archive(standing: Standing, where: str, size: Size) -> tuple[int, int]:
+def write_archive(study_state: StudyState, where: str, size: Size) -> tuple[int, int]:
     """As a zip, unless `where` is a folder or ends in a slash. Returns its runs and its bytes."""
     path = Path(where)
-    stored = {key: (s, s.run) for key, s in standing.runs.items() if s.run and _begun(s.run)}
+    stored = {
+        key: (s, s.stored) for key, s in study_state.runs.items() if s.stored and _begun(s.stored)
+    }
     tags = {
         key: {name: run.tags[name] for name in sorted(run.tags) if name.startswith(CARRIED_TAGS)}
         for key, (_, run) in stored.items()
     }
     manifest = Manifest(format=ARCHIVE_FORMAT, grokops=VERSION, runs=tags)
-    notable = standing.featured + _contenders(standing)
-    featured = {scored.target.hash for trial in notable for scored in trial.runs}
-    weighted = {"whole": set(stored), "slim": featured, "minimal": _champions(standing)}[size]
-    portrayed = {t.typical.target.hash for t in (*notable, *standing.compared) if t.started}
-    stable = _stable_steps(standing) if size != "minimal" else {}
+    notable = study_state.featured + _contenders(study_state)
+    featured = {run_state.hash for trial in notable for run_state in trial.runs}
+    weighted = {"whole": set(stored), "slim": featured, "minimal": _champions(study_state)}[size]
+    portrayed = {t.typical.hash for t in (*notable, *study_state.compared) if t.started}
+    stable = _stable_steps(study_state) if size != "minimal" else {}
 
     def members() -> Iterator[tuple[str, bytes]]:
-        for key, (scored, run) in stored.items():
-            snapshot = _trimmed(scored, run, size, key in featured)
+        for key, (run_state, run) in stored.items():
+            snapshot = _trimmed(run_state, run, size, key in featured)
             yield f"runs/{key}/run.safetensors", snapshot.encode(compact=size == "minimal")
-            if key in weighted and (grok := _grok_weights(scored, run)):
+            if key in weighted and (grok := _grok_weights(run_state, run)):
                 yield f"runs/{key}/grok.safetensors", grok.encode()
             if key in stable and (weights := _weights(run, stable[key])):
                 yield f"runs/{key}/stable.safetensors", weights.encode()
             if readings := _readings(run):
                 if size == "minimal" and key not in portrayed:
-                    steps = set(landmarks(scored).values())
+                    steps = set(landmarks(run_state).values())
                     readings = {name: r.with_arrays_only_at(steps) for name, r in readings.items()}
                 yield f"runs/{key}/probes.safetensors", encode_readings(readings)
         # Last, so that a folder whose export was cut short still lists only what it has.
-        yield RECORD, standing.record.portable().encode()
+        yield RECORD, study_state.record.portable().encode()
         yield MANIFEST, manifest.model_dump_json(indent=1).encode()
 
     try:
         if path.exists():
-            _check_ours(path, standing.record)
+            _check_ours(path, study_state.record)
         if not (path.is_dir() or where.endswith("/")):
-            containers.write_zip(path, members())
+            format.write_zip(path, members())
             return len(stored), path.stat().st_size
-        containers.write_folder(path, members())
-        return len(stored), sum(containers.Folder(path).sizes().values())
+        format.write_folder(path, members())
+        return len(stored), sum(format.Folder(path).sizes().values())
     except OSError as error:
         raise InputError(f"could not write {path}: {error.strerror}") from None
 
@@ -77,7 +80,7 @@ def _check_ours(path: Path, record: StudyRecord) -> None:
     """Refuse to write over anything but an archive of this same study."""
     advice = f"Nothing was written; use another {'folder' if path.is_dir() else 'file'}"
     try:
-        with closing(containers.open_container(path)) as container:
+        with closing(format.open_container(path)) as container:
             names = container.sizes()
             if path.is_dir() and names.keys().isdisjoint((MANIFEST, RECORD)):
                 return
@@ -96,22 +99,22 @@ def _check_ours(path: Path, record: StudyRecord) -> None:
         raise InputError(f"{path} holds another study: {there.label}{differs}. {advice}")
 
 
-def _stable_steps(standing: Standing) -> dict[str, int]:
+def _stable_steps(study_state: StudyState) -> dict[str, int]:
     """By run, the step that `stable` names or may come to, unless that is its grok step."""
-    best = (t.most_accurate for t in (*_contenders(standing), standing.winner) if t)
-    return {s.target.hash: step for s, step in filter(None, best) if step != s.outcome.grok_step}
+    best = (t.most_accurate for t in (*_contenders(study_state), study_state.winner) if t)
+    return {s.hash: step for s, step in filter(None, best) if step != s.outcome.grok_step}
 
 
-def _contenders(standing: Standing) -> list[Trial]:
+def _contenders(study_state: StudyState) -> list[Trial]:
     """Those that could still win. Whichever does must not lack its weights."""
-    stages = () if standing.finished else standing.stages.values()
+    stages = () if study_state.finished else study_state.stages.values()
     return [t for s in stages if not s.spec.survey for t in race(s.trials) if not t.pruned]
 
 
-def _champions(standing: Standing) -> set[str]:
+def _champions(study_state: StudyState) -> set[str]:
     """The runs that `champion` and `baseline` name, or may come to."""
-    trials = (standing.baseline, standing.winner, *_contenders(standing))
-    return {trial.fastest.target.hash for trial in trials if trial and trial.fastest}
+    trials = (study_state.baseline, study_state.winner, *_contenders(study_state))
+    return {trial.fastest.hash for trial in trials if trial and trial.fastest}
 
 
 def _begun(run: StoredRun) -> bool:
@@ -119,13 +122,15 @@ def _begun(run: StoredRun) -> bool:
     return bool(run.curve or run.history.error or run.history.diverged)
 
 
-def _trimmed(scored: Scored, run: StoredRun, size: Size, featured: bool) -> Snapshot:
-    whole, every = run.load(), scored.target.spec.eval_every
+def _trimmed(run_state: RunState, run: StoredRun, size: Size, featured: bool) -> Snapshot:
+    whole, every = run.load(), run_state.spec.eval_every
     spectra = {s: v for s, v in whole.spectra.items() if size == "whole" or _thinned(s // every)}
     if size == "minimal" and not featured:
         spectra = {}
     # A censored run keeps its state too, so that a larger budget can go on from it.
-    resumable = not scored.finished or (size == "whole" and scored.outcome.status == "censored")
+    resumable = not run_state.finished or (
+        size == "whole" and run_state.outcome.status == "censored"
+    )
     whole = dataclasses.replace(whole, spectra=spectra, state=whole.state if resumable else None)
     error = whole.history.error and without_folders(whole.history.error)
     return whole.noting(error=error, checkpoints=(), forked_from=None, serial=0, traced=())
@@ -138,9 +143,9 @@ def _readings(run: StoredRun) -> dict[str, Readings]:
     }
 
 
-def _grok_weights(scored: Scored, run: StoredRun) -> Snapshot | None:
-    step = scored.outcome.grok_step
-    if step is None and not scored.finished:  # the checks may be holding as it is exported
+def _grok_weights(run_state: RunState, run: StoredRun) -> Snapshot | None:
+    step = run_state.outcome.grok_step
+    if step is None and not run_state.finished:  # the checks may be holding as it is exported
         step = max((at for label, at in run.history.checkpoints if label == "near"), default=None)
     return None if step is None else _weights(run, step)
 

@@ -6,23 +6,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from grokops.archive.reading import Archive, ArchivedRun
-from grokops.outcomes import Curve
+from grokops.outcomes.curve import Curve
+from grokops.storage.snapshot import Snapshot
 from grokops.study.publishing import Presenter, Publisher
 from grokops.study.record import IMPORTED
-from grokops.study.standing import Standing
-from grokops.study.succession import take_in
+from grokops.study.replacing import take_in
+from grokops.study.state import StudyState
 from grokops.tracking.mirror import mirror
-from grokops.tracking.probed import add_readings, readings_of
-from grokops.tracking.runs import Runs, StoredRun
-from grokops.tracking.snapshot import Snapshot
+from grokops.tracking.readings import add_readings, readings_of
+from grokops.tracking.runs import Runs
 from grokops.tracking.store import Store
+from grokops.tracking.stored_run import StoredRun
 
 log = logging.getLogger("grokops")
 
 
 @dataclass(frozen=True)
 class Imported:
-    standing: Standing
+    study_state: StudyState
     store_runs: Runs
     runs: int
     changed: int
@@ -36,11 +37,11 @@ def import_archive(archive: Archive, store: Store, adopt: bool, present: Present
         # The same run, at an earlier or later step; never another with the same spec.
         twins = (
             run
-            for run in runs.imported(archived.target)
+            for run in runs.imported(archived.run_state)
             if _agree(run.curve, archived.snapshot.curve)
         )
         run = next(twins, None) or runs.create(
-            archived.target, archive.record.baseline.spec, "imported"
+            archived.run_state, archive.record.baseline.spec, "imported"
         )
         changed += _update(run, archived)
         run.set_tags(archived.tags)
@@ -54,14 +55,14 @@ def import_archive(archive: Archive, store: Store, adopt: bool, present: Present
             if name not in known or one.adds_to(known[name])
         }
         add_readings(run, lacking)
-        pinned[archived.target.hash] = run.id
+        pinned[archived.run_state.hash] = run.id
     record = archive.record.model_copy(update={"label": label, "imported_runs": pinned})
     record = take_in(record, runs, present)
-    standing, publisher = Standing.read(record, runs), Publisher(store, record.label, present)
-    publisher.show(standing, final=True)
+    study_state, publisher = StudyState.read(record, runs), Publisher(store, record.label, present)
+    publisher.show(study_state, final=True)
     missing = withheld = 0
-    for scored in list(publisher.unregistered(standing)):
-        grokked, spec, step = scored.run, scored.target.spec, scored.outcome.grok_step
+    for run_state in list(publisher.unregistered(study_state)):
+        grokked, spec, step = run_state.stored, run_state.spec, run_state.outcome.grok_step
         assert grokked and step is not None
         if publisher.model.register(grokked, spec, step):
             continue
@@ -69,7 +70,7 @@ def import_archive(archive: Archive, store: Store, adopt: bool, present: Present
             missing += 1
         else:
             withheld += not grokked.may_build(spec)
-    publisher.set_aliases(standing)
+    publisher.set_aliases(study_state)
     if missing:
         log.info(f"{missing} grokked run(s) came without weights, and get no model version.")
     if withheld:
@@ -77,7 +78,7 @@ def import_archive(archive: Archive, store: Store, adopt: bool, present: Present
             f"{withheld} grokked run(s) get no model version, as that would run a model's or a "
             "task's code from the archive. If you trust it, import again with --trust."
         )
-    return Imported(standing, runs, len(pinned), changed, missing)
+    return Imported(study_state, runs, len(pinned), changed, missing)
 
 
 def _agree(one: Curve, other: Curve) -> bool:
@@ -92,7 +93,7 @@ def _extent(snapshot: Snapshot) -> tuple[int, int, bool, bool, int]:
 
 def _update(run: StoredRun, archived: ArchivedRun) -> bool:
     """Take from the archive whatever the run lacks."""
-    run.adopt_spec(archived.target.spec)
+    run.adopt_spec(archived.run_state.spec)
     known, offered = run.load(), archived.snapshot
     further = _extent(offered) > _extent(known)
     snapshot = offered if further or not known.history.serial else known

@@ -9,8 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from grokops.archive import containers
-from grokops.archive.containers import Container
+from grokops.archive import format
 from grokops.archive.format import (
     ARCHIVE_FORMAT,
     CARRIED_TAGS,
@@ -18,27 +17,29 @@ from grokops.archive.format import (
     MEMBER,
     RECORD,
     WEIGHTS,
+    Container,
     Manifest,
 )
 from grokops.errors import InputError
-from grokops.outcomes import outcome
+from grokops.outcomes.scoring import outcome
 from grokops.probes.readings import Readings
 from grokops.specs import limits
 from grokops.specs.run import RunSpec
+from grokops.storage.files import DamagedFile
+from grokops.storage.location import check_format
+from grokops.storage.migration import in_present_format
+from grokops.storage.readings import decode_readings
+from grokops.storage.snapshot import Snapshot
 from grokops.study.record import StudyRecord
-from grokops.study.standing import Standing
-from grokops.tracking.location import check_format
-from grokops.tracking.migration.files import in_present_format
-from grokops.tracking.probed import decode_readings
-from grokops.tracking.runs import Target
-from grokops.tracking.sealed import DamagedSnapshot
-from grokops.tracking.snapshot import Snapshot
-from grokops.training.jobs import State
+from grokops.study.state import StudyState
+from grokops.tracking.run_state import RunState
+from grokops.updates.state import State
+lazy from grokops.models.building import build_model, tensors_of
 
 
 @dataclass(frozen=True)
 class ArchivedRun:
-    target: Target
+    run_state: RunState
     tags: dict[str, str]
     snapshot: Snapshot
     weights: dict[str, Snapshot]  # by label
@@ -69,7 +70,7 @@ class Archive:
         self.record = StudyRecord.decode(self._read(RECORD))
         if not re.fullmatch(r"\w[\w.-]*", self.record.label):
             raise ValueError(f"{self.record.label!r} is not a study's label")
-        self._targets = Standing(self.record, lambda _: None).runs
+        self._run_states = StudyState(self.record, lambda _: None).runs
         for run in self.runs():
             _check_run(run)
 
@@ -87,32 +88,31 @@ class Archive:
                 if (name := f"runs/{key}/{label}.safetensors") in self._sizes
             }
             snapshot = found.pop("run", None)
-            if snapshot is None or key not in self._targets:
+            if snapshot is None or key not in self._run_states:
                 raise ValueError(f"run {key} is listed, but is missing or not the study's")
             carried = {name: tags[name] for name in tags if name.startswith(CARRIED_TAGS)}
             probed = f"runs/{key}/probes.safetensors"
             readings = decode_readings(self._file.read(probed)) if probed in self._sizes else {}
-            yield ArchivedRun(self._targets[key].target, carried, snapshot, found, readings)
+            yield ArchivedRun(self._run_states[key], carried, snapshot, found, readings)
 
 
 def _check_run(run: ArchivedRun) -> None:
-    spec, curve = run.target.spec, run.snapshot.curve
+    spec, curve = run.run_state.spec, run.snapshot.curve
     history = run.snapshot.history
     if (curve.columns or not (history.error or history.diverged)) and (
         len({column.shape for column in curve.columns.values()}) != 1
         or "seconds" not in curve.columns
     ):
-        raise ValueError(f"the curve of run {run.target.hash} is incomplete")
+        raise ValueError(f"the curve of run {run.run_state.hash} is incomplete")
     outcome(curve, spec, run.snapshot.history.step)
     for snapshot in (run.snapshot, *run.weights.values()):
         if snapshot.state and not _fits(snapshot.state, spec):
-            raise ValueError(f"the weights of run {run.target.hash} do not fit its model")
+            raise ValueError(f"the weights of run {run.run_state.hash} do not fit its model")
 
 
 def _fits(state: State, spec: RunSpec) -> bool:
     if not spec.model.built_in:  # whose code must not run here
         return True
-    from grokops.models import build_model, tensors_of  # which loads torch
 
     expected = {name: tuple(t.shape) for name, t in tensors_of(build_model(spec)).items()}
     return expected == {name: array.shape for name, array in state.weights.items()}
@@ -120,10 +120,10 @@ def _fits(state: State, spec: RunSpec) -> bool:
 
 @contextmanager
 def open_archive(path: Path) -> Iterator[Archive]:
-    damage = (zipfile.BadZipFile, zlib.error, EOFError, DamagedSnapshot, RuntimeError)
+    damage = (zipfile.BadZipFile, zlib.error, EOFError, DamagedFile, RuntimeError)
     with ExitStack() as stack:
         try:
-            archive = Archive(stack.enter_context(closing(containers.open_container(path))), path)
+            archive = Archive(stack.enter_context(closing(format.open_container(path))), path)
         except InputError:
             raise
         except OSError as error:

@@ -1,14 +1,31 @@
-"""The commands. Each imports what it needs as it runs, so that `--help` answers at once."""
+"""The commands. Their imports are lazy, so that `--help` answers at once."""
 
 from pathlib import Path
 from typing import Annotated
+lazy import webbrowser
 
 from typer import Argument, Exit, Option, Typer
 
 from grokops.cli import options as o
-from grokops.cli.hints import SettingsCommand
+from grokops.cli.options import SettingsCommand
 from grokops.cli.terminal import command
 from grokops.version import VERSION
+lazy from grokops.api import StudyResult, analysis
+lazy from grokops.api.archives import export_study, import_studies
+lazy from grokops.api.mlflow_ui import arrival
+lazy from grokops.api.reporting import write_report
+lazy from grokops.api.status import list_models, plan_study, store_status, study_status
+lazy from grokops.api.training import watched_run, watched_study
+lazy from grokops.cli import printing, progress
+lazy from grokops.engines.choice import Compute
+lazy from grokops.errors import InputError
+lazy from grokops.specs.files import resolve_run
+lazy from grokops.specs.overrides import parse_overrides
+lazy from grokops.storage.location import Location
+lazy from grokops.study.request import StudyRequest
+lazy from grokops.tracking.opening import readable
+lazy from grokops.tracking.ui import free_port, has_display, port_in_use, serve
+lazy from grokops.tracking.ui_token import ensure_token, forwarding_page
 
 app = Typer(
     help="A lab for grokking experiments. Start with: grokops study demo",
@@ -54,19 +71,11 @@ def run(
 ) -> None:
     """Train one run. Again: resume it."""
     with command(json, resumable=True) as out:
-        from grokops.specs.dotted import parse_overrides
-        from grokops.specs.files import resolve_run
-
         words = list(words or ())
         file = (
             words.pop(0) if words and ("=" not in words[0] or words[0].endswith(".toml")) else None
         )
         spec = resolve_run(file or {}, parse_overrides(words))
-
-        from grokops.api.training import watched_run
-        from grokops.cli import printing, progress
-        from grokops.tracking.location import Location
-        from grokops.training.jobs import Compute
 
         with progress.display() as watch:
             location, compute = Location.of(store, tracking_uri), Compute(engine, device, threads)
@@ -94,26 +103,19 @@ def study(
 ) -> None:
     """Train a study. Again: resume it."""
     with command(json, resumable=True) as out:
-        from grokops.specs.dotted import parse_overrides
-        from grokops.study.request import StudyRequest
-
         changes = parse_overrides(overrides or ())
         request = StudyRequest.of(study, changes, stages or (), paper, confirm, race)
 
-        from grokops.api import StudyResult
-        from grokops.api.training import watched_study
-        from grokops.cli import printing, progress
-        from grokops.tracking.location import Location
-        from grokops.training.jobs import Compute
-
         location = Location.of(store, tracking_uri)
         with progress.display() as watch:
-            standing, links = watched_study(
+            study_state, links = watched_study(
                 request, location, Compute(engine, device), workers, scheduler, watch
             )
-        failed = any(scored.outcome.status == "failed" for scored in standing.runs.values())
-        document = StudyResult(standing, links.comparison).to_dict()
-        out.finish(document, printing.study(standing, links, location), failed)
+        failed = any(
+            run_state.outcome.status == "failed" for run_state in study_state.runs.values()
+        )
+        document = StudyResult(study_state, links.comparison).to_dict()
+        out.finish(document, printing.study(study_state, links, location), failed)
 
 
 @app.command(cls=SettingsCommand)
@@ -132,17 +134,9 @@ def plan(
 ) -> None:
     """Count a study's runs, hours and disk. Trains nothing."""
     with command(json) as out:
-        from grokops.specs.dotted import parse_overrides
-        from grokops.study.request import StudyRequest
-
         request = StudyRequest.of(
             study, parse_overrides(overrides or ()), stages or (), paper, confirm
         )
-
-        from grokops.api.planning import plan_study
-        from grokops.cli import printing
-        from grokops.tracking.location import Location
-        from grokops.training.jobs import Compute
 
         document = plan_study(
             request, Location.of(store, tracking_uri), Compute(engine, device), workers
@@ -160,20 +154,15 @@ def status(
 ) -> None:
     """Show how far studies have got, also while one is running."""
     with command(json) as out:
-        from grokops.api.status import store_status, study_status
-        from grokops.cli import printing
-        from grokops.specs.dotted import parse_overrides
-        from grokops.tracking.location import Location
-
         location = Location.of(store, tracking_uri)
         if study is None:
             document = store_status(location)
             out.finish(document, printing.store_status(document))
         else:
-            document, standing, links = study_status(
+            document, study_state, links = study_status(
                 location, study, parse_overrides(overrides or ())
             )
-            out.finish(document, printing.study_status(document, standing, links, location))
+            out.finish(document, printing.study_status(document, study_state, links, location))
 
 
 @app.command(cls=SettingsCommand)
@@ -190,11 +179,6 @@ def report(
 ) -> None:
     """Write a study's tables and figures. A new run.grok.* rescores it."""
     with command(json) as out:
-        from grokops.api.reporting import write_report
-        from grokops.cli import printing
-        from grokops.specs.dotted import parse_overrides
-        from grokops.tracking.location import Location
-
         location, changes = Location.of(store, tracking_uri), parse_overrides(overrides or ())
         document, tables = write_report(location, study, changes, folder)
         out.finish(document, printing.report(document, tables))
@@ -229,11 +213,6 @@ def analyze(
 ) -> None:
     """Measure probes over the past of a run, or of a study's baseline and winner."""
     with command(json, resumable=True) as out:
-        from grokops.api import analysis
-        from grokops.cli import printing
-        from grokops.specs.dotted import parse_overrides
-        from grokops.tracking.location import Location
-
         location, changes = Location.of(store, tracking_uri), parse_overrides(overrides or ())
         document = analysis.analyze(
             location, subject, changes, probes or (), folder, workers, trust
@@ -260,11 +239,6 @@ def export(
 ) -> None:
     """Write a study, finished or not, to an archive."""
     with command(json) as out:
-        from grokops.api.archives import export_study
-        from grokops.errors import InputError
-        from grokops.specs.dotted import parse_overrides
-        from grokops.tracking.location import Location
-
         files = [word for word in words if "=" not in word or word.endswith((".zip", "/"))]
         if len(files) != 1:
             raise InputError(f"export takes one FILE to write, not {files}")
@@ -294,10 +268,6 @@ def import_(
 ) -> None:
     """Read archives into the store, under names that begin with `imported-`."""
     with command(json, resumable=True) as out:
-        from grokops.api.archives import import_studies
-        from grokops.cli import printing
-        from grokops.tracking.location import Location
-
         location = Location.of(store, tracking_uri)
         document = import_studies(location, files, adopt, trust)
         out.finish(document, printing.imported(document, location, adopt))
@@ -309,10 +279,6 @@ def models(
 ) -> None:
     """List the registry: each grokked run's weights, and the aliases."""
     with command(json) as out:
-        from grokops.api.status import list_models
-        from grokops.cli import printing
-        from grokops.tracking.location import Location
-
         document = list_models(Location.of(store, tracking_uri))
         out.finish(document, printing.models(document))
 
@@ -334,28 +300,18 @@ def ui(
 ) -> None:
     """Serve MLflow's UI on this machine, behind a token, and open a study's comparison."""
     with command(json) as out:
-        import webbrowser
-
-        from grokops.api.showing import arrival
-        from grokops.cli import printing
-        from grokops.specs.dotted import parse_overrides
-        from grokops.tracking import ui
-        from grokops.tracking.location import Location
-        from grokops.tracking.opening import readable
-        from grokops.tracking.ui_token import ensure_token, forwarding_page
-
         location = Location.of(store, tracking_uri)
         token = None if location.web_address else ensure_token(location)
-        running = ui.port_in_use(location)
+        running = port_in_use(location)
         served = location.web_address or (running and port in (None, running))
-        chosen = None if served else ui.free_port(port)
+        chosen = None if served else free_port(port)
         document = arrival(location, study, parse_overrides(overrides or ()), chosen, token)
         out.finish(document, printing.arrival(document, location))
         link = document["comparison_url"] or document["experiments_url"]
-        to_open = link if open_browser and not json and ui.has_display() else None
+        to_open = link if open_browser and not json and has_display() else None
         if to_open and token:
             to_open = forwarding_page(location, to_open)
         if chosen:
-            ui.serve(readable(location), chosen, to_open)
+            serve(readable(location), chosen, to_open)
         if to_open:
             webbrowser.open(to_open)

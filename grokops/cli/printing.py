@@ -9,17 +9,17 @@ from rich.console import RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from grokops.api.showing import Links
+from grokops.api.mlflow_ui import Links
 from grokops.cli.progress import active_run
 from grokops.execution.timing import duration
 from grokops.reports.findings import findings
 from grokops.reports.tables import study_tables
 from grokops.reports.tables.rows import DETAILS
 from grokops.reports.tables.table import Table
-from grokops.specs.dotted import Document
+from grokops.specs.overrides import Document
 from grokops.specs.study import PAPER_STAGE
-from grokops.study.standing import Standing
-from grokops.tracking.location import Location
+from grokops.storage.location import Location
+from grokops.study.state import StudyState
 from grokops.tracking.ui import port_in_use
 
 View = Iterator[RenderableType]
@@ -52,15 +52,15 @@ def run(document: Document) -> View:
             yield f"{key:22} {f'{value:.4g}' if isinstance(value, float) else value}"
 
 
-def study(standing: Standing, links: Links, location: Location) -> View:
-    record = standing.record
+def study(study_state: StudyState, links: Links, location: Location) -> View:
+    record = study_state.record
     yield Text(f"\n{record.label}", style="bold")
     if record.study.description:
         yield record.study.description
-    yield from _tables([*study_tables(standing), " ".join(findings(standing))])
-    if standing.winner and standing.finished:
+    yield from _tables([*study_tables(study_state), " ".join(findings(study_state))])
+    if study_state.winner and study_state.finished:
         yield f"\nThe winner's fastest seed: models:/{record.label}@champion"
-        if standing.contest[0].spec.name == PAPER_STAGE:
+        if study_state.contest[0].spec.name == PAPER_STAGE:
             yield "The paper's setting holds that alias only until the study has its own winner."
     if links.comparison:
         yield _link(links.comparison, location)
@@ -120,11 +120,15 @@ def store_status(document: Document) -> View:
     yield _writer(document)
 
 
-def study_status(document: Document, standing: Standing, links: Links, location: Location) -> View:
-    yield from study(standing, links, location)
+def study_status(
+    document: Document, study_state: StudyState, links: Links, location: Location
+) -> View:
+    yield from study(study_state, links, location)
     counts = ", ".join(f"{count} {status}" for status, count in document["runs"].items() if count)
     yield f"\nRuns so far: {counts}. {_writer(document)}"
-    yield from (active_run(s, standing) for s in standing.runs.values() if s.run and not s.finished)
+    yield from (
+        active_run(s, study_state) for s in study_state.runs.values() if s.stored and not s.finished
+    )
 
 
 def report(document: Document, tables: list[Table | str]) -> View:

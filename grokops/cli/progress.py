@@ -10,12 +10,12 @@ from rich.live import Live
 from rich.text import Text
 
 from grokops.execution.timing import duration
-from grokops.execution.wants import Scored
 from grokops.reports import cells
-from grokops.specs.naming import configuration_label, trial_label
 from grokops.study.coordinator import Progress, Watcher
 from grokops.study.stages import best
-from grokops.study.standing import Standing
+from grokops.study.state import StudyState
+from grokops.tracking.naming import configuration_label, trial_label
+from grokops.tracking.run_state import RunState
 
 _PLAIN_SECONDS = 15
 _SHOWN_RUNS = 16
@@ -39,32 +39,32 @@ def display() -> Iterator[Watcher]:
 
 
 def _lines(now: Progress) -> list[str]:
-    parts = _standing(now.standing) if now.standing else []
+    parts = _study_state(now.study_state) if now.study_state else []
     if now.seconds_left is not None:
         low, high = map(duration, now.seconds_left)
-        single = f"{'about' if now.standing else 'at most'} {high}"
+        single = f"{'about' if now.study_state else 'at most'} {high}"
         parts.append(f"{single if low == high else f'{low} to {high}'} left")
     hidden = len(now.active) - _SHOWN_RUNS
-    lines = [" | ".join(parts), *(active_run(s, now.standing) for s in now.active[:_SHOWN_RUNS])]
+    lines = [" | ".join(parts), *(active_run(s, now.study_state) for s in now.active[:_SHOWN_RUNS])]
     if hidden > 0:
         lines.append(f"  and {hidden} more")
     return [line for line in lines if line]
 
 
-def _standing(standing: Standing) -> list[str]:
-    runs = standing.runs.values()
-    stage = next((stage for stage in standing.stages.values() if not stage.decided), None)
+def _study_state(study_state: StudyState) -> list[str]:
+    runs = study_state.runs.values()
+    stage = next((stage for stage in study_state.stages.values() if not stage.decided), None)
     parts = [f"stage {stage.spec.name}" if stage else "baselines and confirmation"]
-    parts.append(f"{sum(scored.finished for scored in runs)}/{len(runs)} runs done")
-    leader = best(stage.trials) if stage else standing.winner
+    parts.append(f"{sum(run_state.finished for run_state in runs)}/{len(runs)} runs done")
+    leader = best(stage.trials) if stage else study_state.winner
     if leader and not (stage and stage.spec.survey):
-        parts.append(f"leader {standing.label(leader)} at {cells.count(leader.value or 0)}")
+        parts.append(f"leader {study_state.label(leader)} at {cells.count(leader.value or 0)}")
     return parts
 
 
-def active_run(scored: Scored, standing: Standing | None) -> str:
-    spec, outcome = scored.target.spec, scored.outcome
-    baseline = standing.record.baseline.spec if standing else None
+def active_run(run_state: RunState, study_state: StudyState | None) -> str:
+    spec, outcome = run_state.spec, run_state.outcome
+    baseline = study_state.record.baseline.spec if study_state else None
     label = trial_label(spec, baseline) if baseline else configuration_label(spec)
     line = f"  {label} seed={spec.seed}: step {outcome.steps:,}"
     if outcome.train_accuracy is None:

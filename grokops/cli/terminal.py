@@ -7,14 +7,12 @@ import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 from typer import Exit
+lazy from rich.console import Console, RenderableType
 
 from grokops.errors import GrokopsError, InputError
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 
 class Output:
@@ -27,8 +25,6 @@ class Output:
         if self._as_json:
             print(json.dumps(document, indent=2, allow_nan=False), file=self._stream, flush=True)
         else:
-            from rich.console import Console
-
             # Users' names are text, not markup; and a file has no width to squeeze a table into.
             width = None if self._stream.isatty() else 200
             console = Console(

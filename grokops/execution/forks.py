@@ -3,33 +3,35 @@
 import dataclasses
 import math
 
-from grokops.outcomes import condition_step, end_step
-from grokops.phases import as_own
+from grokops.engines.choice import Arithmetic
+from grokops.outcomes.scoring import condition_step, end_step
 from grokops.specs.changes import Condition
 from grokops.specs.lineage import shared_until
 from grokops.specs.run import RunSpec
-from grokops.tracking.runs import Runs, StoredRun, Target
-from grokops.tracking.snapshot import Snapshot, Span
-from grokops.tracking.traces import read_trace, write_trace
-from grokops.training.jobs import Arithmetic
+from grokops.storage.snapshot import Snapshot, TraceSpan
+from grokops.storage.traces import read_trace, write_trace
+from grokops.tracking.run_state import RunState
+from grokops.tracking.runs import Runs
+from grokops.tracking.stored_run import StoredRun
+from grokops.updates.periods import as_own
 
 
-def _shared_until(target: Target, relative: StoredRun) -> float:
+def _shared_until(run_state: RunState, relative: StoredRun) -> float:
     def fires(condition: Condition) -> float:
         step = condition_step(relative.curve, condition)
         return math.inf if step is None else step
 
-    return shared_until(target.lineage, relative.lineage, fires)
+    return shared_until(run_state.lineage, relative.lineage, fires)
 
 
-def fork_points(target: Target, runs: Runs) -> list[tuple[int, StoredRun]]:
+def fork_points(run_state: RunState, runs: Runs) -> list[tuple[int, StoredRun]]:
     """The kept states that `target` would pass through, latest first."""
     points = []
-    for relative in runs.relatives(target):
-        if relative.hash == target.hash or not relative.curve:
+    for relative in runs.relatives(run_state):
+        if relative.hash == run_state.hash or not relative.curve:
             continue
-        shared = _shared_until(target, relative)
-        last = min(shared, end_step(relative.curve, target.spec))
+        shared = _shared_until(run_state, relative)
+        last = min(shared, end_step(relative.curve, run_state.spec))
         points += [(step, relative) for step in relative.kept_steps() if 0 < step <= last]
     # The plainest relative first: that is the parent a user expects to see.
     return sorted(
@@ -38,20 +40,22 @@ def fork_points(target: Target, runs: Runs) -> list[tuple[int, StoredRun]]:
     )
 
 
-def fork(target: Target, runs: Runs, arithmetic: Arithmetic) -> tuple[Snapshot, StoredRun | None]:
+def fork(
+    run_state: RunState, runs: Runs, arithmetic: Arithmetic
+) -> tuple[Snapshot, StoredRun | None]:
     """Where a new run begins, and from which run; without a relative, at initialisation.
 
     Only a prefix trained with the run's own `arithmetic` will do: from any other it would end
     elsewhere than in an empty store.
     """
-    for step, parent in fork_points(target, runs):
-        own = parent.history.trained_only_by(arithmetic, target.spec, until=step)
+    for step, parent in fork_points(run_state, runs):
+        own = parent.history.trained_only_by(arithmetic, run_state.spec, until=step)
         found = parent.checkpoint(step) if own else None
         whole = found and found.state and found.state.optimizer  # an archive may hold weights alone
         if found and whole:
             # The row at `step` is made again, since λ may already differ there.
             begun = dataclasses.replace(
-                found, curve=as_own(found.curve.until(step - 1), target.spec)
+                found, curve=as_own(found.curve.until(step - 1), run_state.spec)
             )
             kept = tuple(
                 (label, at)
@@ -71,7 +75,7 @@ def inherit(run: StoredRun, spec: RunSpec, begun: Snapshot, parent: StoredRun) -
         if found := parent.checkpoint(step):
             run.keep(label, found)
             copied.append((label, step))
-    spans: list[Span] = []
+    spans: list[TraceSpan] = []
     if every := spec.trace.every:
         for weights in read_trace(parent, range(0, begun.history.step, every)):
             spans += write_trace(run, weights, every)

@@ -9,26 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from grokops.checks import Checks
+from grokops.engines.choice import Arithmetic, Compute, choose_engine
 from grokops.execution.pools import Pool, Results
 from grokops.execution.scheduler import SEGMENT_SECONDS
-from grokops.outcomes import Curve, grok_step, milestones, undecided_checks
+from grokops.outcomes.checks import Checks
+from grokops.outcomes.curve import Curve
+from grokops.outcomes.scoring import grok_step, milestones, undecided_checks
 from grokops.specs import limits
 from grokops.specs.run import RunSpec
-from grokops.tracking.runs import StoredRun
-from grokops.tracking.traces import read_trace
-from grokops.training.engines.choice import choose_engine
-from grokops.training.jobs import (
-    Advance,
-    Arithmetic,
-    Arrays,
-    Compute,
-    Failure,
-    Job,
-    Segment,
-    State,
-    Watch,
-)
+from grokops.storage.traces import read_trace
+from grokops.tracking.stored_run import StoredRun
+from grokops.training.jobs import Advance, Failure, Job, Segment, Watch
+from grokops.updates.state import Arrays, State
 
 log = logging.getLogger("grokops")
 

@@ -4,31 +4,46 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from time import sleep
 
+from grokops.engines.choice import Compute, batch_key, batch_limit, choose_engine, rounds_alike
 from grokops.errors import GrokopsError
 from grokops.execution.forks import fork, inherit
 from grokops.execution.pools import Pool, Results
-from grokops.execution.wants import Want
-from grokops.outcomes import grok_step, milestones
+from grokops.outcomes.scoring import grok_step, milestones
 from grokops.specs.lineage import shared_until
 from grokops.specs.run import RunSpec
-from grokops.tracking.probed import add_readings
-from grokops.tracking.runs import Runs, StoredRun, Target
-from grokops.tracking.snapshot import History, Snapshot
-from grokops.tracking.traces import write_trace
-from grokops.training.engines.choice import batch_key, batch_limit, choose_engine, rounds_alike
-from grokops.training.jobs import Advance, Compute, Failure, Job, Segment, Watch
+from grokops.storage.snapshot import History, Snapshot
+from grokops.storage.traces import write_trace
+from grokops.tracking.readings import add_readings
+from grokops.tracking.run_state import RunState
+from grokops.tracking.runs import Runs
+from grokops.tracking.stored_run import StoredRun
+from grokops.training.jobs import Advance, Failure, Job, Segment, Watch
 
 log = logging.getLogger("grokops")
+
+
+@dataclass(frozen=True)
+class WorkItem:
+    run_state: RunState
+    steps: int | None = None  # at most so many in one segment
+    keep: frozenset[int] = field(default_factory=frozenset)  # where relatives will fork
+    until: int | None = None  # where a relative is waiting to fork now
+
+    @property
+    def step(self) -> int:
+        return self.run_state.outcome.steps
+
+
 SEGMENT_SECONDS = 10.0  # the most work that a kill can cost each worker
 _DEATHS_ALLOWED = 5  # of workers on one segment, before its run is blamed
 
 
 @dataclass(frozen=True)
 class _Flight:
-    target: Target
+    run_state: RunState
     run: StoredRun | None  # None: it gets created when its first segment is back
     before: Snapshot
     parent: StoredRun | None
@@ -54,25 +69,25 @@ class Scheduler:
         return self.compute.device.startswith("cuda")
 
     @property
-    def active(self) -> list[Target]:
-        return [flight.target for flights in self._flights.values() for flight in flights]
+    def active(self) -> list[RunState]:
+        return [flight.run_state for flights in self._flights.values() for flight in flights]
 
     def has_room(self, slots: int) -> bool:
         """Whether a worker has died or joined since the last dispatch, when there were `slots`."""
         return len(self._flights) < self._flown or self.pool.slots > slots
 
-    def dispatch(self, wants: Sequence[Want]) -> None:
+    def dispatch(self, items: Sequence[WorkItem]) -> None:
         free = self.pool.slots - len(self._flights)
-        ready = self._ready(wants)
+        ready = self._ready(items)
         queue = (
             list(ready)
             if self.batched
-            else [want for _, want in zip(range(free), ready, strict=False)]
+            else [item for _, item in zip(range(free), ready, strict=False)]
         )
         while free > 0 and queue:
             group = self._batch(queue, free)
-            queue = [want for want in queue if not any(want is taken for taken in group)]
-            flights = [self._begin(want) for want in group]
+            queue = [item for item in queue if not any(item is taken for taken in group)]
+            flights = [self._begin(item) for item in group]
             segments = tuple(map(_segment, group, flights, strict=True))
             # Short at first, so that there is soon something to show.
             self._jobs += 1
@@ -81,54 +96,54 @@ class Scheduler:
             free -= 1
         self._flown = len(self._flights)
 
-    def _ready(self, wants: Sequence[Want]) -> Iterator[Want]:
+    def _ready(self, items: Sequence[WorkItem]) -> Iterator[WorkItem]:
         """In order. A new run whose prefix a relative is still training gives that one its turn."""
-        busy = {target.hash for target in self.active}
+        busy = {run_state.hash for run_state in self.active}
         families = defaultdict(list)
-        for want in wants:
-            families[want.scored.target.family].append(want)
-        for want in wants:
-            target, run = want.scored.target, want.scored.run
-            if not (run and run.curve) and target.hash not in busy:
-                starts = (min(step, target.spec.steps) for step in target.lineage.steps)
+        for item in items:
+            families[item.run_state.family].append(item)
+        for item in items:
+            run_state, run = item.run_state, item.run_state.stored
+            if not (run and run.curve) and run_state.hash not in busy:
+                starts = (min(step, run_state.spec.steps) for step in run_state.lineage.steps)
                 leaders = (
                     replace(other, until=start)
                     for start in starts
-                    for other in families[target.family]
-                    if self._leads(other, want, start, busy)
+                    for other in families[run_state.family]
+                    if self._leads(other, item, start, busy)
                 )
-                want = next(leaders, want)
-            if want.scored.target.hash not in busy:
-                busy.add(want.scored.target.hash)
-                yield want
+                item = next(leaders, item)
+            if item.run_state.hash not in busy:
+                busy.add(item.run_state.hash)
+                yield item
 
-    def _leads(self, relative: Want, want: Want, start: int, busy: set[str]) -> bool:
+    def _leads(self, relative: WorkItem, item: WorkItem, start: int, busy: set[str]) -> bool:
         """Whether the relative is on its way to a state at `start` that `want` could fork from."""
-        target, run = relative.scored.target, relative.scored.run
-        theirs, ours = target.lineage, want.scored.target.lineage
-        if relative is want or not relative.step < start <= shared_until(theirs, ours):
+        run_state, run = relative.run_state, relative.run_state.stored
+        theirs, ours = run_state.lineage, item.run_state.lineage
+        if relative is item or not relative.step < start <= shared_until(theirs, ours):
             return False
         # Of two that have not begun, only a plainer one goes first; else each might wait.
-        if not theirs.turns < ours.turns and not relative.step and target.hash not in busy:
+        if not theirs.turns < ours.turns and not relative.step and run_state.hash not in busy:
             return False
-        spec = want.scored.target.spec
+        spec = item.run_state.spec
         needed = choose_engine(spec, self.compute)
         history = run.history if run else History()
-        coming = choose_engine(target.spec, self.compute, history.arithmetic_at(history.step))
+        coming = choose_engine(run_state.spec, self.compute, history.arithmetic_at(history.step))
         alike = rounds_alike(coming, needed, spec, start)
         return alike and history.trained_only_by(needed, spec, until=start)
 
-    def _batch(self, queue: list[Want], free: int) -> list[Want]:
-        spec = queue[0].scored.target.spec
+    def _batch(self, queue: list[WorkItem], free: int) -> list[WorkItem]:
+        spec = queue[0].run_state.spec
         if not self.batched or (key := batch_key(spec)) is None:
             return queue[:1]
-        alike = [want for want in queue if batch_key(want.scored.target.spec) == key]
+        alike = [item for item in queue if batch_key(item.run_state.spec) == key]
         size = min(batch_limit(spec), -(-len(alike) // free))
         # A batch whose worker died is halved, until the run at fault is alone.
         return alike[: max(1, size >> self._batch_deaths[key])]
 
-    def _begin(self, want: Want) -> _Flight:
-        target, run, parent = want.scored.target, want.scored.run, None
+    def _begin(self, item: WorkItem) -> _Flight:
+        run_state, run, parent = item.run_state, item.run_state.stored, None
         before = run.load() if run else Snapshot()
         if (
             run
@@ -139,8 +154,8 @@ class Scheduler:
             log.info(f"{run.name} was imported without its state, so it is trained anew.")
             run, before = None, Snapshot()
         if not before.curve:
-            before, parent = fork(target, self.runs, choose_engine(target.spec, self.compute))
-        return _Flight(target, run, before, parent)
+            before, parent = fork(run_state, self.runs, choose_engine(run_state.spec, self.compute))
+        return _Flight(run_state, run, before, parent)
 
     def collect(self, timeout: float) -> list[StoredRun]:
         """Wait for jobs to end, and store their segments. Returns the runs that changed."""
@@ -155,14 +170,14 @@ class Scheduler:
         return changed
 
     def _results(self, future: Future[Results], flights: list[_Flight]) -> Results:
-        error, key = future.exception(), flights[0].target.hash
+        error, key = future.exception(), flights[0].run_state.hash
         if error is None:
             self._deaths.pop(key, None)
             return future.result()
         if not self.pool.lost_worker(error):
             raise GrokopsError(f"the executor failed: {error!r}") from error
         if len(flights) > 1:
-            self._batch_deaths[batch_key(flights[0].target.spec)] += 1
+            self._batch_deaths[batch_key(flights[0].run_state.spec)] += 1
         else:
             self._deaths[key] += 1
         if self._deaths[key] < _DEATHS_ALLOWED:
@@ -172,23 +187,26 @@ class Scheduler:
         return [Failure(reason)]
 
     def _store(self, flight: _Flight, result: Advance | Failure) -> StoredRun:
-        run, before = flight.run or self.runs.create(flight.target, self._baseline), flight.before
-        run.adopt_spec(flight.target.spec)
+        run, before = (
+            flight.run or self.runs.create(flight.run_state, self._baseline),
+            flight.before,
+        )
+        run.adopt_spec(flight.run_state.spec)
         if flight.parent:
-            before = inherit(run, flight.target.spec, before, flight.parent)
+            before = inherit(run, flight.run_state.spec, before, flight.parent)
         if isinstance(result, Failure):
             run.save(before.noting(error=result.traceback))
             ending = "".join(result.traceback.rpartition('  File "')[1:]).rstrip()
             log.warning(f"{run.name} failed; MLflow has traceback.txt in run {run.id}:\n{ending}")
         else:
             self._announce(run, before.history, result)
-            spans = write_trace(run, result.trace, flight.target.spec.trace.every or 1)
+            spans = write_trace(run, result.trace, flight.run_state.spec.trace.every or 1)
             run.append(before.noting(traced=(*before.history.traced, *spans)), result)
-            _name_the_grok_step(run, flight.target.spec)
+            _name_the_grok_step(run, flight.run_state.spec)
             add_readings(run, result.readings)
-            seconds, steps = self._spent.get(flight.target.shape, (0.0, 0))
+            seconds, steps = self._spent.get(flight.run_state.shape, (0.0, 0))
             steps += result.state.step - before.history.step
-            self._spent[flight.target.shape] = (seconds + result.elapsed, steps)
+            self._spent[flight.run_state.shape] = (seconds + result.elapsed, steps)
         return run
 
     def _announce(self, run: StoredRun, before: History, result: Advance) -> None:
@@ -218,11 +236,11 @@ def _name_the_grok_step(run: StoredRun, spec: RunSpec) -> None:
         run.add_checkpoint("grok", found.state)
 
 
-def _segment(want: Want, flight: _Flight) -> Segment:
-    spec, before = flight.target.spec, flight.before
+def _segment(item: WorkItem, flight: _Flight) -> Segment:
+    spec, before = flight.run_state.spec, flight.before
     step = before.history.step
     limits = [
-        limit for limit in (want.until, want.steps and step + want.steps) if limit and limit > step
+        limit for limit in (item.until, item.steps and step + item.steps) if limit and limit > step
     ]
     return Segment(
         spec=spec,
@@ -230,7 +248,7 @@ def _segment(want: Want, flight: _Flight) -> Segment:
         milestones=milestones(before.curve, spec),
         evaluated=step in before.curve["step"][-1:],
         until=min(limits, default=None),
-        keep=want.keep,
+        keep=item.keep,
         begun=before.history.arithmetic_at(step),
         watch=Watch.of(spec),
     )

@@ -5,22 +5,22 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from grokops.execution.analysis import Errand, fill_in, run_errands, try_probes
+from grokops.engines.choice import Compute, choose_engine, rounds_alike
+from grokops.execution.backfill import Errand, fill_in, run_errands, try_probes
 from grokops.execution.interrupts import Interrupts
 from grokops.execution.pools import Pool
 from grokops.execution.replay import replay_checks, replay_grok_step
-from grokops.execution.scheduler import Scheduler
-from grokops.execution.wants import Scored, Want
-from grokops.specs.naming import experiment_name
+from grokops.execution.scheduler import Scheduler, WorkItem
 from grokops.specs.run import RunSpec
-from grokops.tracking.access import check_access
+from grokops.tracking.faults import check_access
 from grokops.tracking.mirror import mirror, stop
+from grokops.tracking.naming import experiment_name
+from grokops.tracking.pages import summary_experiment
 from grokops.tracking.registry import RegisteredModel, Version
-from grokops.tracking.runs import Runs, StoredRun
+from grokops.tracking.run_state import RunState
+from grokops.tracking.runs import Runs
 from grokops.tracking.store import Store
-from grokops.tracking.summaries import summary_experiment
-from grokops.training.engines.choice import choose_engine, rounds_alike
-from grokops.training.jobs import Compute
+from grokops.tracking.stored_run import StoredRun
 
 log = logging.getLogger("grokops")
 _NAMES_SHOWN = 3
@@ -67,27 +67,27 @@ class Session:
         for run in (self._met if self.store.location.server else self.runs.by_id).values():
             stop(run)
 
-    def check_access(self, scored_runs: Iterable[Scored], model: str | None) -> None:
+    def check_access(self, run_states: Iterable[RunState], model: str | None) -> None:
         """Refuse now if a server would not take these runs, or their registered `model`."""
-        names = {s.run.experiment if s.run else experiment_name(s.target.spec) for s in scored_runs}
+        names = {s.stored.experiment if s.stored else experiment_name(s.spec) for s in run_states}
         if self.study:
             names.add(summary_experiment(self.study))
         check_access(self.store, names, model)
 
-    def meet(self, scored_runs: Iterable[Scored]) -> bool:
+    def meet(self, run_states: Iterable[RunState]) -> bool:
         """Take up stored runs not seen before. True if a failed one now gets another try."""
         retried, foreign = False, Counter[str]()
-        for scored in scored_runs:
-            run, spec = scored.run, scored.target.spec
+        for run_state in run_states:
+            run, spec = run_state.stored, run_state.spec
             if run is None or run.id in self._met:
                 continue
             self._met[run.id] = self._unmirrored[run.id] = run
             run.adopt_spec(spec)
-            if scored.outcome.status == "failed":
+            if run_state.outcome.status == "failed":
                 log.info(f"{run.name} failed before, and gets another try.")
                 run.save(run.load().noting(error=None))
                 retried = True
-            elif scored.finished:
+            elif run_state.finished:
                 present = choose_engine(spec, self.compute)
                 stretches = run.history.stretches
                 other = {
@@ -100,34 +100,34 @@ class Session:
             log.info(f"Reusing {count} run(s) of the {engine}; raise `replica` to train anew.")
         return retried
 
-    def supply_checks(self, scored_runs: Iterable[Scored]) -> bool:
+    def supply_checks(self, run_states: Iterable[RunState]) -> bool:
         """Replay the runs that lack checks which their criterion asks for. Those for which that is
         refused go into `unscorable`. True if there was any such run."""
-        busy = {target.hash for target in self.scheduler.active}
+        busy = {run_state.hash for run_state in self.scheduler.active}
         errands = [
-            self._checks_errand(scored, scored.run)
-            for scored in scored_runs
-            if scored.run and scored.outcome.lacks_checks and scored.target.hash not in busy
+            self._checks_errand(run_state, run_state.stored)
+            for run_state in run_states
+            if run_state.stored and run_state.outcome.lacks_checks and run_state.hash not in busy
         ]
         run_errands(errands, self.pool, self._interrupts.deliver)
         return bool(errands)
 
-    def _checks_errand(self, scored: Scored, run: StoredRun) -> Errand:
+    def _checks_errand(self, run_state: RunState, run: StoredRun) -> Errand:
         log.info(f"Replaying {run.name} for the checks that this grok criterion asks for.")
-        if fault := (yield from replay_checks(run, scored.target.spec)):
-            self.unscorable.add(scored.target.hash)
+        if fault := (yield from replay_checks(run, run_state.spec)):
+            self.unscorable.add(run_state.hash)
             log.warning(
                 f"{run.name} lacks checks that this grok criterion asks for, and {fault}. It stays "
-                f"in the store, and is trained again as replica {scored.target.spec.replica + 1}."
+                f"in the store, and is trained again as replica {run_state.spec.replica + 1}."
             )
 
-    def advance(self, wants: Sequence[Want]) -> bool:
+    def advance(self, queue: Sequence[WorkItem]) -> bool:
         """Hand out work, and only then bring MLflow up to date, so that no worker waits for it.
 
         False if a run turns out to have been deleted, which makes `wants` out of date.
         """
-        self.scheduler.dispatch(wants)
-        active = {want.scored.run.id for want in wants if want.scored.run}
+        self.scheduler.dispatch(queue)
+        active = {item.run_state.stored.id for item in queue if item.run_state.stored}
         stale = {
             i: run for i, run in self._met.items() if run.status == "RUNNING" and i not in active
         }
@@ -148,31 +148,31 @@ class Session:
             self._met[run.id] = self._unmirrored[run.id] = run
         return changed
 
-    def try_probes(self, scored_runs: Iterable[Scored]) -> None:
+    def try_probes(self, run_states: Iterable[RunState]) -> None:
         """Refuses if every probe fails on all the checkpoints of these runs."""
-        try_probes(scored_runs, self.pool, self._interrupts.deliver)
+        try_probes(run_states, self.pool, self._interrupts.deliver)
 
-    def fill_in(self, scored_runs: Iterable[Scored]) -> None:
+    def fill_in(self, run_states: Iterable[RunState]) -> None:
         """The traces and readings that these runs' specs ask for, and they lack."""
-        fill_in(scored_runs, self.pool, self._interrupts.deliver)
+        fill_in(run_states, self.pool, self._interrupts.deliver)
 
-    def register(self, model: RegisteredModel, scored: Scored) -> Version | None:
+    def register(self, model: RegisteredModel, run_state: RunState) -> Version | None:
         """From the stored weights of the run's grok step, if it has both."""
-        run, step = scored.run, scored.outcome.grok_step
+        run, step = run_state.stored, run_state.outcome.grok_step
         if run is None or step is None:
             return None
         self._interrupts.deliver()
-        return model.register(run, scored.target.spec, step)
+        return model.register(run, run_state.spec, step)
 
-    def register_all(self, model: RegisteredModel, scored_runs: Iterable[Scored]) -> list[Version]:
+    def register_all(self, model: RegisteredModel, run_states: Iterable[RunState]) -> list[Version]:
         """Replays the runs whose weights are missing, and warns once of those where it cannot."""
         versions, weightless = [], []
-        for scored in scored_runs:
-            run, step = scored.run, scored.outcome.grok_step
-            version = self.register(model, scored)
+        for run_state in run_states:
+            run, step = run_state.stored, run_state.outcome.grok_step
+            version = self.register(model, run_state)
             if version is None and run and step is not None and run.checkpoint(step) is None:
-                if replay_grok_step(run, scored.target.spec, step, self.pool):
-                    version = self.register(model, scored)
+                if replay_grok_step(run, run_state.spec, step, self.pool):
+                    version = self.register(model, run_state)
                 else:
                     weightless.append(run.name)
             versions += [version] if version else []

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from grokops.engines.choice import Compute, batch_key, batch_limit
 from grokops.execution.pools import Pool
-from grokops.execution.wants import Scored
 from grokops.specs.lineage import departure
-from grokops.training.engines.choice import batch_key, batch_limit
-from grokops.training.jobs import Advance, Compute, Job, Segment
+from grokops.tracking.run_state import RunState
+from grokops.training.jobs import Advance, Job, Segment
 
 _PROBE_SECONDS = 0.5
 
-Span = tuple[float, float]  # seconds, from and to
+TimeRange = tuple[float, float]  # seconds, from and to
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,10 @@ class Pace:
     metrics: int
 
 
-def steps_left(scored: Scored, typical: float | None) -> int:
+def steps_left(run_state: RunState, typical: float | None) -> int:
     """If it ends at the `typical` step (or, past that, a little later); None: at its budget."""
-    spec, outcome = scored.target.spec, scored.outcome
-    parts = departure(scored.target.lineage)
+    spec, outcome = run_state.spec, run_state.outcome
+    parts = departure(run_state.lineage)
     inherited = min(parts, spec.steps) if parts < math.inf else 0
     reached = outcome.steps or int(inherited)
     end: float = spec.steps
@@ -39,8 +39,8 @@ def steps_left(scored: Scored, typical: float | None) -> int:
 
 
 def seconds_left(
-    todo: Sequence[Scored], ends: dict[str, float], paces: dict[str, float], slots: int
-) -> Span | None:
+    todo: Sequence[RunState], ends: dict[str, float], paces: dict[str, float], slots: int
+) -> TimeRange | None:
     """`paces` has the seconds a step of each shape trained so far, which stand in for the others.
     The regimes' `ends` cannot, as a baseline may take fifty times as long as a method: a regime
     without one ends between the earliest and its budget."""
@@ -50,19 +50,18 @@ def seconds_left(
 
     def total(unknown: float | None) -> float:
         each = [
-            steps_left(s, ends.get(s.target.regime, unknown)) * paces.get(s.target.shape, usual)
-            for s in todo
+            steps_left(s, ends.get(s.cohort, unknown)) * paces.get(s.shape, usual) for s in todo
         ]
         return max([sum(each) / slots, *each])
 
     return total(min(ends.values(), default=None)), total(None)
 
 
-def measure(todo: Sequence[Scored], pool: Pool, compute: Compute) -> dict[str, Pace]:
+def measure(todo: Sequence[RunState], pool: Pool, compute: Compute) -> dict[str, Pace]:
     """Time a few steps of each shape, with its method on. Nothing is stored."""
     groups = defaultdict(list)
-    for scored in todo:
-        groups[scored.target.shape].append(scored.target.spec)
+    for run_state in todo:
+        groups[run_state.shape].append(run_state.spec)
     paces = {}
     for key, specs in groups.items():
         spec = specs[0].model_copy(update={"steps": 10**9, "changes": {}, "probes": ()})

@@ -4,8 +4,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from grokops.errors import InputError
-from grokops.losses.squared_error import SquaredError
-from grokops.specs.interfaces import Loss
+from grokops.losses.standard import SquaredError
+from grokops.plugins.interfaces import Loss
 
 
 def as_logits(outputs: Tensor) -> Tensor:

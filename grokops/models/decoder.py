@@ -12,9 +12,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from grokops.errors import InputError
-from grokops.models.layers import attend
-from grokops.models.network import Network
-from grokops.specs.interfaces import Model, TaskShape
+from grokops.models.layers import Network, attend
+from grokops.plugins.interfaces import Model, TaskShape
 
 
 class Decoder(Model):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from grokops.errors import InputError
-from grokops.models.network import Network
+from grokops.models.layers import Network
 from grokops.specs.run import RunSpec
 
 

@@ -1,13 +1,13 @@
-"""The models' building blocks, for one run or for a stack of runs.
+"""The layers that the built-in networks share. Most work on one run or on a stack of runs."""
 
-For one run these are torch's own. When every parameter and activation has one more leading
-dimension, the same models train many runs at once. (`torch.vmap` would do that too, but under
-`torch.compile` it fixes the number of runs, which changes all through a study.)
-"""
+from abc import ABC, abstractmethod
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from grokops.errors import InputError
+from grokops.plugins.interfaces import TaskShape
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -53,3 +53,54 @@ def head_sigmoid(terms: Tensor, heads: int) -> Tensor:
     # Uncompiled, sums and broadcasts over so few features are slower than products with 0s and 1s.
     member = torch.eye(heads, dtype=terms.dtype, device=terms.device).repeat_interleave(size, 0)
     return torch.sigmoid(terms @ (member * size**-0.5)) @ member.T
+
+
+class Network(nn.Module, ABC):
+    """A model that computes one function in two ways, from the same parameters.
+
+    The plain form calls every submodule, with the examples first, so torch's hooks work on it. The
+    engines ask for the `fast` form, which shares work between examples and skips some submodules.
+    """
+
+    blocks: nn.ModuleList
+
+    @abstractmethod
+    def activations(self, inputs: Tensor, fast: bool = False) -> tuple[Tensor, list[Tensor]]:
+        """The logits, and each hidden layer as (rows, width)."""
+
+    def hidden(self, inputs: Tensor) -> list[Tensor]:
+        """Each hidden layer as (rows, width). The Transformer has a's n rows, then b's."""
+        return self.activations(inputs)[1]
+
+    def forward(self, inputs: Tensor, fast: bool = False) -> Tensor:
+        return self.activations(inputs, fast)[0]
+
+
+class FeedForward(nn.Module):
+    """A residual block. A single one has no W₂.
+
+    pre:  h + W₂ gelu(W₁ layernorm(h))
+    post: layernorm(h + W₂ gelu(W₁ h))
+    """
+
+    def __init__(self, width: int, inner: int, block: str = "pre") -> None:
+        super().__init__()
+        self.post_norm, single = block.startswith("post"), block.endswith("single")
+        self.norm = LayerNorm(width)
+        self.up = Linear(width, width if single else inner)
+        self.down = nn.Identity() if single else Linear(inner, width)
+
+    def forward(self, h: Tensor) -> Tensor:
+        total: Tensor = h + self.down(F.gelu(self.up(h if self.post_norm else self.norm(h))))
+        out: Tensor = self.norm(total) if self.post_norm else total
+        return out
+
+
+def pair_vocabulary(task: TaskShape, name: str) -> int:
+    if task.vocabulary is None or task.length != 2:
+        inputs = f"{task.length} {'real values' if task.vocabulary is None else 'tokens'}"
+        raise InputError(
+            f"the {name} reads two tokens, and this task's inputs are {inputs}; "
+            "model.kind may also be decoder, relu, quadratic or your own"
+        )
+    return task.vocabulary

@@ -4,9 +4,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from grokops.models.layers import LayerNorm, Linear, take_rows
-from grokops.models.network import FeedForward, Network, pair_vocabulary
-from grokops.specs.interfaces import Model, TaskShape
+from grokops.models.layers import (
+    FeedForward,
+    LayerNorm,
+    Linear,
+    Network,
+    pair_vocabulary,
+    take_rows,
+)
+from grokops.plugins.interfaces import Model, TaskShape
 
 
 class MLP(Model):

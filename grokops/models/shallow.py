@@ -5,7 +5,7 @@ import functools
 import torch
 from torch import Tensor, nn
 
-from grokops.specs.interfaces import Model, TaskShape
+from grokops.plugins.interfaces import Model, TaskShape
 
 
 class Squaring(Model):

@@ -3,9 +3,18 @@
 import torch
 from torch import Tensor, nn
 
-from grokops.models.layers import LayerNorm, Linear, attend, head_sigmoid, linear, take_rows
-from grokops.models.network import FeedForward, Network, pair_vocabulary
-from grokops.specs.interfaces import Model, TaskShape
+from grokops.models.layers import (
+    FeedForward,
+    LayerNorm,
+    Linear,
+    Network,
+    attend,
+    head_sigmoid,
+    linear,
+    pair_vocabulary,
+    take_rows,
+)
+from grokops.plugins.interfaces import Model, TaskShape
 
 
 class Transformer(Model):

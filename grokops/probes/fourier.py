@@ -12,10 +12,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from grokops.models.forward import fast_outputs
-from grokops.probes.cyclic import Cyclic, cyclic_structure
-from grokops.probes.embedding import embedding_of
+from grokops.plugins.interfaces import Probe, ProbeContext
+from grokops.probes.numbers import Cyclic, cyclic_structure, embedding_of
 from grokops.probes.readings import Reading
-from grokops.specs.interfaces import Probe
 
 Splits = Mapping[str, tuple[Tensor, Tensor]]
 _PIECE = 2**14
@@ -26,14 +25,19 @@ class Fourier(Probe):
         0.01, gt=0, le=1, description="A key frequency has this share of the strongest one's power."
     )
 
-    def measure(self, model: nn.Module, data: Splits) -> Mapping[str, float]:
-        """Of a model that is its own last."""
-        row = self.against(model, data)(model, False)
-        return {key: float(value) for key, value in row.items() if value.ndim == 0}
+    def measure(  # type: ignore[override]
+        self, model: nn.Module, data: Splits, context: ProbeContext
+    ) -> Reading:
+        if "measurer" not in context.cache:
+            context.cache["measurer"] = self.against(context.last, data)
+        reading: Reading = context.cache["measurer"](model, context.is_landmark)
+        return reading
 
     def against(self, last: nn.Module | None, data: Splits) -> Callable[[nn.Module, bool], Reading]:
-        """What measures each earlier model, and portrays it if told to. The key frequencies are
-        fixed by the `last`; until there is one, only the embedding is measured."""
+        """Return a function that measures a model, and at a landmark also gives arrays to draw.
+
+        The key frequencies come from `last`. Until there is one, only the embedding is measured.
+        """
         group = cyclic_structure(
             *(torch.cat(column) for column in zip(*data.values(), strict=True))
         )

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from grokops.errors import InputError
-from grokops.specs.interfaces import Probe, ProbeContext
+from grokops.plugins.interfaces import Probe, ProbeContext
 
 _PIECE = 256  # rows whose similarities to all others are held at once
 

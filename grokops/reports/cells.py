@@ -1,10 +1,10 @@
 """Numbers as the text of a table's cell."""
 
-from grokops.execution.wants import Scored
 from grokops.reports import statistics
 from grokops.reports.inference import Estimate
 from grokops.specs.study import PaperFigure, PaperSteps
 from grokops.study.stages import Trial
+from grokops.tracking.run_state import RunState
 
 NONE = "–"
 
@@ -18,14 +18,14 @@ def mean_and_sd(trial: Trial, event: str = "grok_step") -> str:
     sample = statistics.steps(trial, event)
     if not sample.values.any() and not sample.exact:
         return NONE
-    settled = (sample.grokked | [scored.finished for scored in trial.runs]).all()
+    settled = (sample.grokked | [run_state.finished for run_state in trial.runs]).all()
     spread = f" ± {count(sample.sd)}" if settled and sample.sd is not None else ""
     return f"{'' if sample.exact else '≥ '}{count(sample.mean)}{spread}"
 
 
 def grokked(trial: Trial) -> str:
     """k/n, and what became of any runs that did not simply spend their budget."""
-    statuses = [scored.outcome.status for scored in trial.runs]
+    statuses = [run_state.outcome.status for run_state in trial.runs]
     odd = [
         f"{statuses.count(s)} {s}" for s in ("diverged", "failed", "unfinished") if s in statuses
     ]
@@ -33,13 +33,13 @@ def grokked(trial: Trial) -> str:
     return f"{ratio} ({', '.join(odd)})" if odd else ratio
 
 
-def one_run(scored: Scored) -> str:
-    outcome = scored.outcome
+def one_run(run_state: RunState) -> str:
+    outcome = run_state.outcome
     if outcome.grok_step is not None:
         return count(outcome.grok_step) + ("†" if outcome.grokked_before_start else "")
     if outcome.status == "censored":
         return f"> {count(outcome.steps)}"
-    return f"{outcome.status} at {count(outcome.steps)}" if scored.run else NONE
+    return f"{outcome.status} at {count(outcome.steps)}" if run_state.stored else NONE
 
 
 def estimate(found: Estimate | None, digits: int = 2, unit: str = "×") -> str:
@@ -56,7 +56,7 @@ def rank(places: tuple[int, int]) -> str:
 
 
 def seeds(trial: Trial) -> str:
-    return ", ".join(str(scored.target.spec.seed) for scored in trial.runs)
+    return ", ".join(str(run_state.spec.seed) for run_state in trial.runs)
 
 
 def seconds(trial: Trial) -> str:
@@ -90,7 +90,9 @@ def paper_steps(steps: PaperSteps | None) -> str:
 
 def mean_where_known(trial: Trial, outcome: str, digits: int = 0) -> str:
     """Over the runs that have this outcome, with their k/n."""
-    known = [v for scored in trial.runs if (v := getattr(scored.outcome, outcome)) is not None]
+    known = [
+        v for run_state in trial.runs if (v := getattr(run_state.outcome, outcome)) is not None
+    ]
     if not known:
         return NONE
     return f"{sum(known) / len(known):,.{digits}f} ({len(known)}/{len(trial.runs)})"

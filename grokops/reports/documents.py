@@ -2,31 +2,31 @@
 
 from dataclasses import asdict
 
-from grokops.execution.wants import Scored
 from grokops.reports import statistics
 from grokops.reports.inference import SpeedUp, compare
-from grokops.reports.regimes import regime_counts
-from grokops.specs.dotted import Document
-from grokops.specs.naming import parameters
-from grokops.specs.regularizer import method_section
+from grokops.reports.statistics import regime_counts
+from grokops.specs.method import method_section
+from grokops.specs.overrides import Document
 from grokops.study.stages import Stage, Trial
-from grokops.study.standing import Standing
+from grokops.study.state import StudyState
+from grokops.tracking.naming import parameters
+from grokops.tracking.run_state import RunState
 
 
-def run_document(scored: Scored) -> Document:
-    run = scored.run
+def run_document(run_state: RunState) -> Document:
+    run = run_state.stored
     return {
         "run_id": run.id if run else None,
-        "spec_hash": scored.target.hash,
-        **asdict(scored.outcome),
+        "spec_hash": run_state.hash,
+        **asdict(run_state.outcome),
         "engine": run.history.engine if run else None,
-        "train_seconds": _train_seconds(scored),
+        "train_seconds": _train_seconds(run_state),
     }
 
 
-def _train_seconds(scored: Scored) -> float | None:
+def _train_seconds(run_state: RunState) -> float | None:
     """Up to its end under this budget, though it may have gone further under another."""
-    run, end = scored.run, scored.outcome.steps
+    run, end = run_state.stored, run_state.outcome.steps
     if run is None or run.history.step <= end:
         return run.history.seconds if run else None
     return float(run.curve.until(end)["seconds"][-1])
@@ -62,7 +62,7 @@ def _trial(trial: Trial, reference: Trial | None = None) -> Document:
         "state": trial.state,
         **steps_summary(trial),
         "regimes": regime_counts(trial),
-        "seeds": [scored.target.spec.seed for scored in trial.runs],
+        "seeds": [run_state.spec.seed for run_state in trial.runs],
         "run_ids": trial.run_ids,
         "speed_up": _speed_up(found) if found else None,
         "paired": _trial(trial.plain) if trial.plain else None,
@@ -81,34 +81,34 @@ def _stage(stage: Stage) -> Document:
     }
 
 
-def winner_settings(standing: Standing) -> Document | None:
+def winner_settings(study_state: StudyState) -> Document | None:
     """Where the winner's spec differs from the baseline's."""
-    if standing.winner is None:
+    if study_state.winner is None:
         return None
     base, won = (
-        parameters(standing.record.baseline.spec),
-        parameters(standing.winner.configuration.spec),
+        parameters(study_state.record.baseline.spec),
+        parameters(study_state.winner.configuration.spec),
     )
-    for section in map(method_section, standing.winner.spec.named_methods):
+    for section in map(method_section, study_state.winner.spec.named_methods):
         base |= {f"{section}.normalize": False, f"{section}.sample": 1}  # these go without saying
     return {key: value for key, value in won.items() if base.get(key) != value}
 
 
-def study_document(standing: Standing) -> Document:
-    fresh = standing.fresh_baseline
+def study_document(study_state: StudyState) -> Document:
+    fresh = study_state.fresh_baseline
     return {
-        "name": standing.record.study.name,
-        "model_name": standing.record.label,
-        "finished": standing.finished,
-        "baseline": standing.baseline and _trial(standing.baseline),
-        "stages": [_stage(stage) for stage in standing.stages.values()],
-        "winner": winner_settings(standing),
+        "name": study_state.record.study.name,
+        "model_name": study_state.record.label,
+        "finished": study_state.finished,
+        "baseline": study_state.baseline and _trial(study_state.baseline),
+        "stages": [_stage(stage) for stage in study_state.stages.values()],
+        "winner": winner_settings(study_state),
         "confirm": fresh
         and {
             "baseline": _trial(fresh),
             "stages": [
                 {"name": name, **_trial(trial, trial.plain or fresh)}
-                for name, trial in standing.confirmation.items()
+                for name, trial in study_state.confirmation.items()
             ],
         },
     }

@@ -1,13 +1,13 @@
 """What follows from a study's numbers, in words."""
 
-from grokops.outcomes import CROSSING
+from grokops.outcomes.scoring import CROSSING
 from grokops.reports import cells, inference, statistics
 from grokops.reports.inference import SpeedUp
 from grokops.specs import limits
-from grokops.specs.naming import settings_label
 from grokops.specs.study import PAPER_STAGE
 from grokops.study.stages import Trial
-from grokops.study.standing import Standing
+from grokops.study.state import StudyState
+from grokops.tracking.naming import settings_label
 
 
 def verdict(found: SpeedUp) -> str:
@@ -58,10 +58,10 @@ def _takes(trial: Trial, reference: Trial | None) -> str:
     return text
 
 
-def findings(standing: Standing) -> list[str]:
+def findings(study_state: StudyState) -> list[str]:
     """The few sentences that a report opens with."""
-    sentences = _about_the_winner(standing)
-    if crossed := sum(scored.only_crossed for scored in standing.runs.values()):
+    sentences = _about_the_winner(study_state)
+    if crossed := sum(run_state.only_crossed for run_state in study_state.runs.values()):
         sentences.append(
             f"{crossed} run(s) crossed {CROSSING} but missed the grok criterion; to score the "
             f"crossing, run `grokops report` with run.grok.threshold={CROSSING}."
@@ -69,20 +69,20 @@ def findings(standing: Standing) -> list[str]:
     return sentences
 
 
-def _about_the_winner(standing: Standing) -> list[str]:
-    winner, baseline = standing.winner, standing.baseline
+def _about_the_winner(study_state: StudyState) -> list[str]:
+    winner, baseline = study_state.winner, study_state.baseline
     if winner is None:
-        return _without_winner(standing, baseline)
-    reference, stage = standing.reference(winner), standing.stage_of(winner)
+        return _without_winner(study_state, baseline)
+    reference, stage = study_state.reference(winner), study_state.stage_of(winner)
     lead = "The paper's setting" if stage.spec.name == PAPER_STAGE else "The winner"
-    sentences = [f"{lead}, {standing.label(winner)}, {_takes(winner, reference)}."]
+    sentences = [f"{lead}, {study_state.label(winner)}, {_takes(winner, reference)}."]
     if judged := against(reference, winner):
-        picked = "On the seeds that picked it" if standing.was_picked else "On these seeds"
+        picked = "On the seeds that picked it" if study_state.was_picked else "On these seeds"
         sentences.append(f"{picked}, {judged}.")
-    fresh = standing.confirmation.get(stage.spec.name)
+    fresh = study_state.confirmation.get(stage.spec.name)
     if fresh and fresh.state == "COMPLETE":
         # With both sides censored there is no speed-up, but the tuned one must not stand alone.
-        other = fresh.plain or standing.fresh_baseline
+        other = fresh.plain or study_state.fresh_baseline
         judged = against(other, fresh) or f"it {_takes(fresh, other)}"
         sentences.append(f"On {len(fresh.runs)} fresh seeds, {judged}.")
     if stage.spec.paired and len(stage.trials) > 1:  # the label omits what the baseline shares
@@ -93,20 +93,20 @@ def _about_the_winner(standing: Standing) -> list[str]:
     return sentences
 
 
-def _without_winner(standing: Standing, baseline: Trial | None) -> list[str]:
-    runs = standing.runs.values()
-    ended = [scored for scored in runs if scored.finished]
-    grokked = sum(scored.outcome.status == "grokked" for scored in ended)
+def _without_winner(study_state: StudyState, baseline: Trial | None) -> list[str]:
+    runs = study_state.runs.values()
+    ended = [run_state for run_state in runs if run_state.finished]
+    grokked = sum(run_state.outcome.status == "grokked" for run_state in ended)
     sentences = [f"{len(ended)} of {len(runs)} runs have ended, and {grokked} of them grokked."]
     if baseline and baseline.state == "COMPLETE":
         sentences.append(f"The baseline takes on average {_steps(baseline)}.")
-    return [*sentences, no_winner(standing)]
+    return [*sentences, no_winner(study_state)]
 
 
-def no_winner(standing: Standing) -> str:
-    if all(not stage.spec.competes for stage in standing.stages.values()):
+def no_winner(study_state: StudyState) -> str:
+    if all(not stage.spec.competes for stage in study_state.stages.values()):
         return "Surveys and controls have no winner."
-    if not standing.contest:
+    if not study_state.contest:
         return "The study has no winner yet."
-    failed = any(stage.failed for stage in standing.contest)
+    failed = any(stage.failed for stage in study_state.contest)
     return f"No winner: nothing grokked{', and trials failed' if failed else ''}."

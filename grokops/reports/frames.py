@@ -5,36 +5,36 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from grokops.execution.wants import Scored
-from grokops.outcomes import COUNTS
+from grokops.outcomes.scoring import COUNTS
 from grokops.probes.readings import probe_metrics
 from grokops.reports import statistics
 from grokops.reports.documents import run_document, steps_summary
-from grokops.specs.naming import arm, configuration_label, parameters
-from grokops.study.standing import Standing
-from grokops.tracking.probed import readings_of
+from grokops.study.state import StudyState
+from grokops.tracking.naming import arm, configuration_label, parameters
+from grokops.tracking.readings import readings_of
+from grokops.tracking.run_state import RunState
 
 _WHOLE = ("steps", *COUNTS)
 
 
-def runs_frame(standing: Standing) -> pd.DataFrame:
+def runs_frame(study_state: StudyState) -> pd.DataFrame:
     """A row for each distinct run; `stages` lists where it serves."""
     stages: dict[str, dict[str, None]] = defaultdict(dict)
-    for group, trial in standing.groups():
-        for scored in trial.runs:
-            stages[scored.target.hash][group] = None
+    for group, trial in study_state.groups():
+        for run_state in trial.runs:
+            stages[run_state.hash][group] = None
     rows = []
-    for key, scored in standing.runs.items():
-        spec, settings = scored.target.spec, parameters(scored.target.spec)
-        timed = scored.outcome.grok_step is not None
+    for key, run_state in study_state.runs.items():
+        spec, settings = run_state.spec, parameters(run_state.spec)
+        timed = run_state.outcome.grok_step is not None
         rows.append(
             {
                 "stages": "; ".join(stages[key]),
                 "arm": arm(spec),
                 "configuration": configuration_label(spec),
                 "seed": spec.seed,
-                **run_document(scored),
-                "seconds_to_grok": statistics.seconds_to_grok(scored) if timed else None,
+                **run_document(run_state),
+                "seconds_to_grok": statistics.seconds_to_grok(run_state) if timed else None,
                 "budget": settings.pop("steps"),
                 **settings,
             }
@@ -46,11 +46,11 @@ def runs_frame(standing: Standing) -> pd.DataFrame:
     return frame.astype(dict.fromkeys(counts, "Int64"))
 
 
-def trials_frame(standing: Standing) -> pd.DataFrame:
+def trials_frame(study_state: StudyState) -> pd.DataFrame:
     """A row for each trial of each stage, and for the baselines."""
     rows = []
-    for group, trial in standing.groups():
-        spec = trial.runs[0].target.spec
+    for group, trial in study_state.groups():
+        spec = trial.runs[0].spec
         rows.append(
             {
                 "stage": group,
@@ -60,33 +60,33 @@ def trials_frame(standing: Standing) -> pd.DataFrame:
                 "value": trial.value,
                 **steps_summary(trial),
                 "runs": len(trial.runs),
-                "label": standing.label(trial),
+                "label": study_state.label(trial),
                 **trial.configuration.params,
             }
         )
     return pd.DataFrame(rows)
 
 
-def curve_frame(scored: Scored) -> pd.DataFrame:
+def curve_frame(run_state: RunState) -> pd.DataFrame:
     """A row an evaluation, up to the run's end."""
-    curve = scored.run.curve.until(scored.outcome.steps) if scored.run else None
+    curve = run_state.stored.curve.until(run_state.outcome.steps) if run_state.stored else None
     if not curve:
         return pd.DataFrame({"step": pd.Series(dtype="int64")})
     metrics = {key: curve[key] for key in sorted(curve.columns.keys() - {"step"})}
     frame = pd.DataFrame({"step": curve["step"].astype("int64"), **metrics})
-    assert scored.run
-    probed = probe_metrics(readings_of(scored.run))
+    assert run_state.stored
+    probed = probe_metrics(readings_of(run_state.stored))
     return frame.assign(**{key: frame["step"].map(values) for key, values in probed.items()})
 
 
-def readings_frame(scored: Scored) -> pd.DataFrame:
+def readings_frame(run_state: RunState) -> pd.DataFrame:
     """A row for each step at which a probe has measured something, up to the run's end."""
-    frame = pd.DataFrame(probe_metrics(readings_of(scored.run)) if scored.run else {})
-    return frame.sort_index().loc[: scored.outcome.steps].rename_axis("step").reset_index()
+    frame = pd.DataFrame(probe_metrics(readings_of(run_state.stored)) if run_state.stored else {})
+    return frame.sort_index().loc[: run_state.outcome.steps].rename_axis("step").reset_index()
 
 
-def curves_frame(runs: Iterable[Scored]) -> pd.DataFrame:
-    frames = {scored.run.id: curve_frame(scored) for scored in runs if scored.run}
+def curves_frame(runs: Iterable[RunState]) -> pd.DataFrame:
+    frames = {run_state.stored.id: curve_frame(run_state) for run_state in runs if run_state.stored}
     if not frames:
         return pd.DataFrame(columns=["run_id", "step"])
     return pd.concat(frames, names=["run_id"]).reset_index(level=0).reset_index(drop=True)

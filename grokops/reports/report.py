@@ -16,18 +16,18 @@ from grokops.reports.figures import plots
 from grokops.reports.figures.style import STYLE, Plot
 from grokops.reports.findings import findings
 from grokops.reports.frames import runs_frame, trials_frame
-from grokops.reports.pages import PAGE_FIGURE, describe
+from grokops.reports.mlflow_pages import PAGE_FIGURE, describe
 from grokops.reports.tables import study_tables
 from grokops.reports.tables.conclusions import lag_table, unfinished_table
 from grokops.reports.tables.rows import legend
-from grokops.specs.dotted import Document, digest
-from grokops.specs.naming import markdown, settings_label
+from grokops.specs.overrides import Document, digest
 from grokops.study.edits import own_plugins, short_digest
 from grokops.study.record import Invocation
-from grokops.study.standing import Standing
-from grokops.tracking.probed import readings_of
+from grokops.study.state import StudyState
+from grokops.tracking.naming import markdown, settings_label
+from grokops.tracking.pages import StudyHome
+from grokops.tracking.readings import readings_of
 from grokops.tracking.store import Store
-from grokops.tracking.summaries import StudyHome
 from grokops.version import VERSION
 
 _PAGES = ("report.html", "report.md", "tables.tex")
@@ -47,10 +47,10 @@ def drawn(undrawn: Iterator[Plot]) -> tuple[dict[str, bytes], dict[str, str]]:
     return images, captions
 
 
-def report_files(standing: Standing, rescored: Document) -> dict[str, bytes]:
+def report_files(study_state: StudyState, rescored: Document) -> dict[str, bytes]:
     """By name, the HTML page first. `rescored` has the changes of criterion, if any."""
-    standing = standing.portable()
-    images, captions = drawn(plots(standing))
+    study_state = study_state.portable()
+    images, captions = drawn(plots(study_state))
     figures = [
         {
             "name": name,
@@ -59,18 +59,23 @@ def report_files(standing: Standing, rescored: Document) -> dict[str, bytes]:
         }
         for name, caption in captions.items()
     ]
-    *details, headline = study_tables(standing)
-    extra = [unfinished_table(standing)] if rescored else []
-    tables = [headline, *extra, *details, *([lag_table(standing)] if standing.featured else [])]
+    *details, headline = study_tables(study_state)
+    extra = [unfinished_table(study_state)] if rescored else []
+    tables = [
+        headline,
+        *extra,
+        *details,
+        *([lag_table(study_state)] if study_state.featured else []),
+    ]
     context = {
-        "study": standing.record.study,
-        "label": standing.record.label,
-        "findings": " ".join(findings(standing)),
-        "summary": _summary(standing, rescored),
+        "study": study_state.record.study,
+        "label": study_state.record.label,
+        "findings": " ".join(findings(study_state)),
+        "summary": _summary(study_state, rescored),
         "tables": [table for table in tables if table.rows or table is not headline],
-        "legend": legend(standing),
+        "legend": legend(study_state),
         "figures": figures,
-        "provenance": _provenance(standing),
+        "provenance": _provenance(study_state),
     }
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("grokops.reports"),
@@ -82,20 +87,20 @@ def report_files(standing: Standing, rescored: Document) -> dict[str, bytes]:
     )
     templates.filters |= {"tex": escaping.latex, "md": markdown}
     pages = {name: templates.get_template(f"{name}.j2").render(context).encode() for name in _PAGES}
-    frames = {"runs.csv": runs_frame(standing), "trials.csv": trials_frame(standing)}
+    frames = {"runs.csv": runs_frame(study_state), "trials.csv": trials_frame(study_state)}
     return pages | {name: escaping.spreadsheet_csv(f) for name, f in frames.items()} | images
 
 
-def _summary(standing: Standing, rescored: Document) -> str:
-    spec, runs = standing.record.baseline.spec, standing.runs.values()
-    failed = sum(scored.outcome.status == "failed" for scored in runs)
+def _summary(study_state: StudyState, rescored: Document) -> str:
+    spec, runs = study_state.record.baseline.spec, study_state.runs.values()
+    failed = sum(run_state.outcome.status == "failed" for run_state in runs)
     parts = [
-        f"{'Finished' if standing.finished else 'Unfinished'}: "
-        f"{sum(scored.finished for scored in runs)} of {len(runs)} runs have ended"
+        f"{'Finished' if study_state.finished else 'Unfinished'}: "
+        f"{sum(run_state.finished for run_state in runs)} of {len(runs)} runs have ended"
         + (f", and {failed} failed." if failed else "."),
         f"A run has grokked once it has {spec.grok.in_words}; its budget is {spec.steps:,} steps.",
     ]
-    for name, stage in standing.stages.items():
+    for name, stage in study_state.stages.items():
         if stage.trials and (budget := stage.trials[0].spec.steps) != spec.steps:
             parts.append(f"In stage {name} the budget is {budget:,} steps.")
     if spec.task.validation_fraction:
@@ -108,21 +113,21 @@ def _summary(standing: Standing, rescored: Document) -> str:
     return " ".join(parts)
 
 
-def _provenance(standing: Standing) -> list[str]:
+def _provenance(study_state: StudyState) -> list[str]:
     calls: dict[str, list[Invocation]] = {}
-    for call in standing.record.invocations:
+    for call in study_state.record.invocations:
         calls.setdefault(call.command, []).append(call)
     lines = []
     for command, times in calls.items():
         commits = dict.fromkeys(_short_commit(call.commit) for call in times)
         lines.append(f"{command} (commit {', '.join(commits)})")
-    versions = {pair for call in standing.record.invocations for pair in call.versions.items()}
+    versions = {pair for call in study_state.record.invocations for pair in call.versions.items()}
     if versions:
         lines.append("With " + ", ".join(f"{name} {number}" for name, number in sorted(versions)))
-    for plugin in own_plugins(standing.record):
+    for plugin in own_plugins(study_state.record):
         named = f"{plugin.REGISTRY.noun.capitalize()} {Path(plugin.which).name}"
         lines.append(f"{named}, whose text has the digest {short_digest(plugin.own_text or '')}")
-    runs = [scored.run for scored in standing.runs.values() if scored.run]
+    runs = [run_state.stored for run_state in study_state.runs.values() if run_state.stored]
     used = {(str(s.arithmetic), s.hardware) for run in runs for s in run.history.stretches}
     lines += [f"Trained by the {engine} on {hardware}" for engine, hardware in sorted(used)]
     return [*lines, f"Report by grokops {VERSION}"]
@@ -141,16 +146,23 @@ def _narrowed(png: bytes) -> bytes:
     return narrow.getvalue()
 
 
-def log_report(store: Store, standing: Standing) -> None:
+def log_report(store: Store, study_state: StudyState) -> None:
     """Put the report among the artifacts of the study's own run, unless it is there already."""
-    home = StudyHome(store, standing.record.label)
-    shown = (scored.run for trial in standing.compared for scored in trial.runs if scored.run)
+    home = StudyHome(store, study_state.record.label)
+    shown = (
+        run_state.stored
+        for trial in study_state.compared
+        for run_state in trial.runs
+        if run_state.stored
+    )
     probed = [(r.version, r.final, len(r.rows)) for run in shown for r in readings_of(run).values()]
-    stamp = digest([study_document(standing), standing.record.study, VERSION, probed]).encode()
+    stamp = digest(
+        [study_document(study_state), study_state.record.study, VERSION, probed]
+    ).encode()
     if home.artifacts.read("report.digest") != stamp:
-        for name, data in (files := report_files(standing, {})).items():
+        for name, data in (files := report_files(study_state, {})).items():
             home.artifacts.write(f"report/{name}", data)
         if main := files.get("figures/dynamics.png"):
             home.artifacts.write(PAGE_FIGURE, _narrowed(main))
         home.artifacts.write("report.digest", stamp)
-    describe(home, standing, with_report=True)
+    describe(home, study_state, with_report=True)

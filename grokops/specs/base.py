@@ -5,9 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     SerializerFunctionWrapHandler,
     ValidationError,
@@ -18,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from grokops.plugins.interfaces import Frozen
 from grokops.specs import limits
 
 # Validation context for a spec that comes out of a store or an archive. Such a spec is already
@@ -69,10 +68,6 @@ def or_word(word: str, number: str = "a whole number from 0") -> WrapValidator:
             raise ValueError(f'should be {number}, or "{word}"') from None
 
     return WrapValidator(check)
-
-
-class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Section(Frozen):

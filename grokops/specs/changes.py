@@ -5,10 +5,11 @@ from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
+from grokops.plugins.interfaces import Frozen
 from grokops.specs import limits
-from grokops.specs.base import Float, Frozen, Int, Refusal
-from grokops.specs.dotted import Document, flatten, override
-from grokops.specs.regularizer import GEOMDR, RegularizerSpec
+from grokops.specs.base import Float, Int, Refusal
+from grokops.specs.method import GEOMDR, MethodSpec
+from grokops.specs.overrides import Document, flatten, override
 
 _NUMBERS = ("lr", "weight_decay", "betas", "eps", "momentum", "clip_norm", "params")
 _METRIC = (
@@ -46,7 +47,7 @@ class ChangeSpec(Frozen):
         description="The optimiser's numbers, or keys of the regulariser, whose `start` then "
         "counts from the change."
     )
-    method: RegularizerSpec | None = Field(None, description="Filled in from `set`.", repr=False)
+    method: MethodSpec | None = Field(None, description="Filled in from `set`.", repr=False)
 
     @property
     def sets_method(self) -> bool:

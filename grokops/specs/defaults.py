@@ -3,33 +3,28 @@
 from collections.abc import Mapping
 from typing import Any
 
-from grokops.specs.dotted import Document
+from grokops.plugins.registries import MODELS, TASKS
+from grokops.specs.method import GEOMDR
+from grokops.specs.model import ModelTraits, traits_of
 from grokops.specs.optimizer import DECOUPLED
-from grokops.specs.registries import TASKS
-from grokops.specs.regularizer import GEOMDR
+from grokops.specs.overrides import Document
 
 
-def _given(data: Mapping[str, Any], section: str, key: str, default: object) -> object:
-    table = data.get(section)
-    return table.get(key, default) if isinstance(table, Mapping) else default
+def _section(data: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    """Return the table as it is written. If it is no table, validation refuses it later."""
+    table = data.get(name)
+    return table if isinstance(table, Mapping) else {}
+
+
+def _traits(data: Mapping[str, Any]) -> ModelTraits:
+    return traits_of(str(_section(data, "model").get("kind", MODELS.default)))
 
 
 def dependent_defaults(data: Mapping[str, Any]) -> Document:
-    defaults: Document = {}
-    model = _given(data, "model", "kind", "transformer")
-    task = str(_given(data, "task", "name", "div"))
+    task = str(_section(data, "task").get("name"))
     permutes = task in TASKS.built_in and task.startswith("perm")
-    if model == "mlp":
-        sizes: Document = {"width": 256, "embedding": 16} if permutes else {"width": 128}
-        if not str(_given(data, "model", "block", "post-single")).endswith("single"):
-            sizes["feedforward"] = _given(data, "model", "width", sizes["width"])
-        defaults = {"steps": 500_000, "model": sizes | {"depth": 3}}
-    elif model == "transformer" and permutes:
-        defaults = {
-            "model": {"width": 64, "depth": 3, "feedforward": 128},
-            "optimizer": {"lr": 3e-4, "weight_decay": 1.0},
-        }
-    if (optimizer := _given(data, "optimizer", "kind", "adamw")) not in DECOUPLED:
+    defaults = _traits(data).run_defaults(_section(data, "model"), permutes)
+    if (optimizer := _section(data, "optimizer").get("kind", "adamw")) not in DECOUPLED:
         plain = {"weight_decay": 0, "momentum": 0} if optimizer == "sgd" else {"weight_decay": 0}
         defaults["optimizer"] = defaults.get("optimizer", {}) | plain
     if isinstance(data.get("regularizer"), Mapping):
@@ -39,8 +34,4 @@ def dependent_defaults(data: Mapping[str, Any]) -> Document:
 
 def method_defaults(data: Mapping[str, Any], method: Mapping[str, Any]) -> Document:
     """GeomDR has the paper's setting for the run's model. Other methods act at once."""
-    if method.get("kind", GEOMDR) != GEOMDR:
-        return {}
-    if _given(data, "model", "kind", "transformer") == "mlp":
-        return {"d_star": 16, "start": 2000, "ramp": 333}
-    return {"start": 1000, "ramp": 1000}
+    return _traits(data).geomdr_defaults() if method.get("kind", GEOMDR) == GEOMDR else {}

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grokops.errors import InputError
+from grokops.plugins.interfaces import Frozen, Task
+from grokops.plugins.isolation import seeded, undisturbed
 from grokops.specs import limits
-from grokops.specs.base import Frozen
-from grokops.specs.interfaces import Task
-from grokops.specs.isolation import seeded, undisturbed
 from grokops.specs.pluggable import Pluggable
 
 

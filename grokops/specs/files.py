@@ -11,15 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from grokops.errors import InputError
+from grokops.plugins.script_classes import with_names
 from grokops.specs import limits
 from grokops.specs.base import Files
-from grokops.specs.dotted import Document, digest, flatten, override
-from grokops.specs.given import with_names
+from grokops.specs.overrides import Document, digest, flatten, override
 from grokops.specs.paths import with_paths
 from grokops.specs.run import RunSpec, yardstick
 from grokops.specs.study import Range, StageSpec, StudySpec
-from grokops.specs.suggestions import suggestion
-from grokops.specs.validation import keys_of, validate
+from grokops.specs.validation import keys_of, suggestion, validate
 
 log = logging.getLogger("grokops")
 StudySource = str | Path | Mapping[str, Any]  # a bundled study's name, a file, or its content

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from grokops.plugins.interfaces import Frozen
 from grokops.specs import limits
-from grokops.specs.base import Float, Frozen, Int, Refusal, or_word
-from grokops.specs.dotted import EVERY_ROW, Document, override
+from grokops.specs.base import Float, Int, Refusal, or_word
+from grokops.specs.overrides import EVERY_ROW, Document, override
 
 CRITERION_KEYS = ("test_threshold", "train_threshold", "hold", "every")
 

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from grokops.specs.dotted import Document, flatten
+from grokops.plugins.loader import source_digest
+from grokops.specs.overrides import Document, flatten
 from grokops.specs.pluggable import Pluggable
-from grokops.specs.plugins import source_digest
 
 if TYPE_CHECKING:
     from grokops.specs.run import RunSpec
@@ -52,7 +52,7 @@ def without_added_keys(document: Document) -> Document:
     return document
 
 
-def identity(spec: "RunSpec") -> Document:
+def hashed_settings(spec: "RunSpec") -> Document:
     """What decides a run's curve, and so its hash."""
     document = without_added_keys(
         spec.model_dump(mode="json", exclude_none=True, exclude=_UNHASHED)

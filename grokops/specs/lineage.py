@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from grokops.specs.changes import Condition
-from grokops.specs.dotted import Document, digest
-from grokops.specs.hashing import identity
+from grokops.specs.hashing import hashed_settings
+from grokops.specs.overrides import Document, digest
 from grokops.specs.run import RunSpec
 
 _NO_METHODS: Document = {"regularizer": None, "methods": {}}
@@ -42,7 +42,7 @@ class Lineage:
 
     @classmethod
     def of(cls, spec: RunSpec) -> "Lineage":
-        document, turns = identity(spec), set()
+        document, turns = hashed_settings(spec), set()
         method = document.get("regularizer")
         if spec.regularizer:
             turns.add(Turn(digest(method), spec.regularizer.start))

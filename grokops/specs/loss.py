@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue, model_validator
 
-from grokops.specs.interfaces import Loss
+from grokops.plugins.interfaces import Loss
+from grokops.plugins.registries import LOSSES
 from grokops.specs.pluggable import Pluggable
-from grokops.specs.registries import LOSSES
 
 
 class LossSpec(Pluggable[Loss]):

@@ -1,23 +1,62 @@
 """The `[model]` section."""
 
+import functools
+import pkgutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_validator
 
+from grokops.plugins.interfaces import Model
+from grokops.plugins.registries import MODELS
 from grokops.specs import limits
 from grokops.specs.base import Float, Int, Refusal, is_stored, read_once
-from grokops.specs.interfaces import Model
+from grokops.specs.overrides import Document
 from grokops.specs.pluggable import Pluggable
-from grokops.specs.registries import MODELS
 from grokops.specs.weights import Weights, read_weights
+
+
+class ModelTraits:
+    """What a kind of model says about itself without being built.
+
+    These answers suit most models. One that differs names a subclass in its registry line.
+    """
+
+    noun: str | None = None  # how a sentence begins with it, if not by its kind
+    is_papers = False  # it is one of the paper's two, which a GPU can train as a stack of runs
+    rows_per_example = 1  # in a hidden layer
+
+    def run_defaults(self, given: Mapping[str, Any], permutes: bool) -> Document:
+        """Return the run's defaults that differ for this model. `given` is the `[model]` table."""
+        return {}
+
+    def geomdr_defaults(self) -> Document:
+        return {"start": 1000, "ramp": 1000}
+
+    def unused(self, given: Mapping[str, Any]) -> dict[str, str]:
+        """Return its keys that mean nothing beside those `given`, and where each does apply."""
+        return {}
+
+    def first_layer_rank(self, model: "ModelSpec") -> int | None:
+        """Return the most dimensions that the first hidden layer can use, if fewer than it has."""
+        return None
+
+
+@functools.cache
+def traits_of(kind: str) -> ModelTraits:
+    built_in = MODELS.built_in.get(kind)
+    traits: ModelTraits = (
+        pkgutil.resolve_name(built_in.traits)() if built_in and built_in.traits else ModelTraits()
+    )
+    return traits
 
 
 class ModelSpec(Pluggable[Model]):
     REGISTRY = MODELS
 
     kind: str = Field(
-        "transformer",
+        MODELS.default,
         description="The paper's `transformer` or `mlp`; `decoder`, `quadratic`, `relu`, or your "
         "own as `file.py:Class`.",
     )
@@ -72,9 +111,8 @@ class ModelSpec(Pluggable[Model]):
     source: str | None = Field(None, description="Filled in from its file.", repr=False)
 
     @property
-    def is_papers(self) -> bool:
-        """One of the two that the native and batched engines know."""
-        return self.kind in ("transformer", "mlp")
+    def traits(self) -> ModelTraits:
+        return traits_of(self.kind)
 
     @property
     def hidden_names(self) -> tuple[str, ...]:
@@ -89,19 +127,8 @@ class ModelSpec(Pluggable[Model]):
     def hidden_layers(self) -> int:
         return len(self.hidden_names)
 
-    @property
-    def rows_per_example(self) -> int:
-        """In a hidden layer."""
-        return 2 if self.kind == "transformer" else 1
-
-    @property
-    def single(self) -> bool:
-        """Whether its blocks have one matrix each."""
-        return self.kind == "mlp" and self.block.endswith("single")
-
     def unused(self) -> dict[str, str]:
-        single = {"feedforward": "blocks with two matrices"} if self.single else {}
-        return super().unused() | single
+        return super().unused() | self.traits.unused(vars(self))
 
     @model_validator(mode="before")
     @classmethod

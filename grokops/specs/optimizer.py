@@ -1,19 +1,23 @@
 """The `[optimizer]` section."""
 
+# This has the effect of `lazy import`, which Python 3.12 cannot read.
+__lazy_modules__ = ["torch.optim"]
+
 import importlib
 import inspect
 import sys
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, ValidationInfo, model_validator
+from torch.optim import Optimizer
 
+from grokops.plugins.loader import is_trusted, plugin_class
+from grokops.plugins.local_imports import installed_packages
+from grokops.plugins.registries import OPTIMIZERS
 from grokops.specs import limits
 from grokops.specs.base import Float, Int, Refusal
-from grokops.specs.dotted import Document
-from grokops.specs.local_imports import installed_packages
+from grokops.specs.overrides import Document
 from grokops.specs.pluggable import Pluggable
-from grokops.specs.plugins import is_trusted, plugin_class
-from grokops.specs.registries import OPTIMIZERS
 
 Beta = Annotated[Float, Field(ge=0, lt=1)]
 DECOUPLED = ("adamw", "muon")
@@ -88,7 +92,6 @@ class OptimizerSpec(Pluggable[None]):
 
     @classmethod
     def _class(cls, which: str, source: str | None) -> Any:
-        from torch.optim import Optimizer
 
         if source is not None:
             return plugin_class(which, source, (Optimizer,))

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from grokops.specs.dotted import Document
-from grokops.specs.registries import REGISTRIES
+from grokops.plugins.registries import REGISTRIES
+from grokops.specs.overrides import Document
 
 _FILES = (".task.path", ".model.weights")
 _PLUGINS = (".probes", ".method.kind", *(f".{r.section}.{r.key}" for r in REGISTRIES.values()))

@@ -1,7 +1,7 @@
 """A section of a spec that names a plug-in: a built-in one, or a user's with its text."""
 
 import functools
-import importlib
+import pkgutil
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -9,10 +9,16 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import JsonValue, ValidationInfo, model_validator
 
 from grokops.errors import InputError
+from grokops.plugins.loader import (
+    is_trusted,
+    local_modules_of,
+    plugin_class,
+    vouch_for,
+    whole_source,
+)
+from grokops.plugins.registries import REGISTRIES, BuiltIn, Registry
 from grokops.specs.base import Refusal, Section, is_stored, read_once
-from grokops.specs.dotted import Document
-from grokops.specs.plugins import is_trusted, neighbours_of, plugin_class, vouch_for, whole_source
-from grokops.specs.registries import REGISTRIES, BuiltIn, Registry
+from grokops.specs.overrides import Document
 from grokops.specs.validation import validate
 
 
@@ -64,7 +70,7 @@ class Pluggable[Plugin](Section):
     def calling(self) -> AbstractContextManager[None]:
         """For each call of a user's plug-in, which may import the files beside its own."""
         text = self.own_text
-        return nullcontext() if text is None else neighbours_of(self.which, text).visible()
+        return nullcontext() if text is None else local_modules_of(self.which, text).visible()
 
     def unused(self) -> dict[str, str]:
         return dict(_unused(self.REGISTRY.section, self.built_in))
@@ -72,8 +78,7 @@ class Pluggable[Plugin](Section):
     @classmethod
     def _class(cls, which: str, source: str | None) -> Any:
         if built_in := cls.REGISTRY.built_in.get(which):
-            module, _, name = built_in.where.partition(":")
-            return getattr(importlib.import_module(module), name)
+            return pkgutil.resolve_name(built_in.where)
         if source is None:
             raise InputError(f"there is no {cls.REGISTRY.noun} {which!r}; upgrade grokops")
         return plugin_class(which, source, cls.REGISTRY.bases)

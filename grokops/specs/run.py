@@ -7,24 +7,24 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field, ValidationInfo, field_validator, model_validator
 
+from grokops.plugins.interfaces import Frozen, Regularizer, takes_context
+from grokops.plugins.script_classes import with_names
 from grokops.specs import limits
-from grokops.specs.base import Files, Frozen, Int, Refusal, Seed, is_stored
+from grokops.specs.base import Files, Int, Refusal, Seed, is_stored
 from grokops.specs.changes import ChangeSpec, applied_to
 from grokops.specs.defaults import dependent_defaults, method_defaults
-from grokops.specs.dotted import NO_METHOD, Document, digest, flatten, override
-from grokops.specs.given import with_names
 from grokops.specs.grok import GrokSpec, spelled_out
-from grokops.specs.hashing import identity
-from grokops.specs.interfaces import Regularizer, takes_context
+from grokops.specs.hashing import hashed_settings
 from grokops.specs.loss import LossSpec
 from grokops.specs.memory import check_memory
+from grokops.specs.method import GEOMDR, MethodSpec, method_section
 from grokops.specs.model import ModelSpec
 from grokops.specs.optimizer import OptimizerSpec
+from grokops.specs.overrides import NO_METHOD, Document, digest, flatten, override
 from grokops.specs.pluggable import Pluggable
-from grokops.specs.regularizer import GEOMDR, RegularizerSpec, method_section
+from grokops.specs.probe import ProbeSpec, TraceSpec
 from grokops.specs.task import TaskSpec
 from grokops.specs.validation import validate
-from grokops.specs.watching import ProbeSpec, TraceSpec
 
 _AUTO_BATCH = 512
 
@@ -50,8 +50,8 @@ class RunSpec(Frozen):
     model: ModelSpec = Field(ModelSpec(), description="What learns it.")
     optimizer: OptimizerSpec = Field(OptimizerSpec(), description="How the weights are updated.")
     loss: LossSpec = Field(LossSpec(), description="What is lowered.")
-    regularizer: RegularizerSpec | None = Field(None, description="Absent: the baseline.")
-    methods: dict[str, RegularizerSpec] = Field(
+    regularizer: MethodSpec | None = Field(None, description="Absent: the baseline.")
+    methods: dict[str, MethodSpec] = Field(
         {},
         description="By name: further methods, with the keys of `regularizer`. That applies first, "
         "then these in the order of their names.",
@@ -66,17 +66,22 @@ class RunSpec(Frozen):
     @property
     def spec_hash(self) -> str:
         """Identifies the curve: runs with equal hashes are the same run."""
-        return digest(identity(self))
+        return digest(hashed_settings(self))
 
     @property
-    def named_methods(self) -> dict[str, RegularizerSpec]:
+    def examples_per_step(self) -> int:
+        train = self.task.sizes[0]
+        return min(train, self.optimizer.batch_size or train)
+
+    @property
+    def named_methods(self) -> dict[str, MethodSpec]:
         """Those that it starts with, in the order in which they apply. The regulariser's name is
         the empty one."""
         first = {"": self.regularizer} if self.regularizer else {}
         return first | dict(sorted(self.methods.items()))
 
     @property
-    def every_method(self) -> list[RegularizerSpec]:
+    def every_method(self) -> list[MethodSpec]:
         """Those that it starts with, and those that changes bring."""
         brought = (self.changes[name].method for name in sorted(self.changes))
         return [*self.named_methods.values(), *filter(None, brought)]
@@ -154,7 +159,7 @@ def _completed_methods(data: Document) -> Document:
     return methods
 
 
-def _check_method(spec: RunSpec, section: str, method: RegularizerSpec, is_new: bool) -> None:
+def _check_method(spec: RunSpec, section: str, method: MethodSpec, is_new: bool) -> None:
     model = spec.model
     if not model.hidden_layers and is_new and _needs_layers(method):
         reason = "a penalty acts on hidden layers; name their submodules in model.hidden"
@@ -166,9 +171,8 @@ def _check_method(spec: RunSpec, section: str, method: RegularizerSpec, is_new: 
     if method.layers and not set(method.layers) <= set(range(model.hidden_layers)):
         reason = f"this model's hidden layers are 0 to {model.hidden_layers - 1}"
         raise Refusal(f"{section}.layers", list(method.layers), reason)
-    train = spec.task.sizes[0]
-    drawn = method.sample_size(min(train, spec.optimizer.batch_size or train))
-    if method.sample < 1 and drawn * model.rows_per_example <= method.d_star + 1:
+    drawn = method.sample_size(spec.examples_per_step)
+    if method.sample < 1 and drawn * model.traits.rows_per_example <= method.d_star + 1:
         reason = (
             f"that is {drawn} example(s) a step, which lie within d* = {method.d_star} "
             "directions, so that the penalty would always be zero"
@@ -227,7 +231,7 @@ def _check_conditions(spec: RunSpec) -> None:
             raise Refusal(f"changes.{name}.when.metric", metric, "needs task.validation_fraction")
 
 
-def _needs_layers(method: RegularizerSpec) -> bool:
+def _needs_layers(method: MethodSpec) -> bool:
     plugin = method.plugin()
     return isinstance(plugin, Regularizer) and not takes_context(plugin)
 
@@ -240,15 +244,14 @@ def yardstick(spec: RunSpec) -> Document:
     } | {f"grok.{key}": value for key, value in spec.grok}
 
 
-def penalised_layers(model: ModelSpec, method: RegularizerSpec) -> tuple[int, ...]:
+def penalised_layers(model: ModelSpec, method: MethodSpec) -> tuple[int, ...]:
     return method.layers or tuple(range(model.hidden_layers))
 
 
-def layers_with_a_tail(model: ModelSpec, method: RegularizerSpec) -> tuple[int, ...]:
-    """The layers on which GeomDR acts. With `input = "linear"`, the MLP's h₀ is linear in two
-    embeddings. If those have no more dimensions than d*, its penalty and gradient are zero."""
+def layers_with_a_tail(model: ModelSpec, method: MethodSpec) -> tuple[int, ...]:
+    """Return the layers on which GeomDR acts. One with at most d* dimensions has no tail."""
     layers = penalised_layers(model, method)
-    is_linear = model.kind == "mlp" and model.input == "linear" and model.hidden is None
-    if is_linear and 2 * model.embedding <= method.d_star:
+    rank = model.traits.first_layer_rank(model) if model.hidden is None else None
+    if rank is not None and rank <= method.d_star:
         return tuple(layer for layer in layers if layer > 0)
     return layers

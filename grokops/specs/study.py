@@ -8,9 +8,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from grokops.plugins.interfaces import Frozen
 from grokops.specs import limits
-from grokops.specs.base import Float, Frozen, Int, Refusal, Seed
-from grokops.specs.dotted import Document, flatten
+from grokops.specs.base import Float, Int, Refusal, Seed
+from grokops.specs.overrides import Document, flatten
 from grokops.specs.validation import validate
 
 PAPER_STAGE = "paper"

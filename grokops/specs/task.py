@@ -14,15 +14,14 @@ from pydantic import (
 )
 
 from grokops.errors import cause_of
+from grokops.plugins.interfaces import Task, TaskShape
+from grokops.plugins.registries import TASKS
 from grokops.specs import limits
 from grokops.specs.base import Float, Int, Refusal, Seed, is_stored, or_word, read_once
-from grokops.specs.dotted import Document
 from grokops.specs.examples import Data, examples_of
-from grokops.specs.interfaces import Task, TaskShape
+from grokops.specs.overrides import Document
 from grokops.specs.pluggable import Pluggable
-from grokops.specs.registries import TASKS
-from grokops.specs.tables.reading import read_table
-from grokops.specs.tables.table import Layout, Table
+from grokops.specs.table import OperationTable, TableLayout
 
 _OR_SEED = or_word("seed", f"a whole number from 0 to {limits.SEED:,}")
 
@@ -40,7 +39,7 @@ class TaskSpec(Pluggable[Task]):
     )
     degree: Int = Field(5, ge=3, le=6, description="n of the group S_n, for the `perm` tasks.")
     path: str | None = Field(None, description="The CSV file of a `table` task.")
-    layout: Layout | None = Field(
+    layout: TableLayout | None = Field(
         None, description="`rows` or `square`, for a file that could be either. Absent: worked out."
     )
     split_column: str | None = Field(
@@ -49,7 +48,7 @@ class TaskSpec(Pluggable[Task]):
         description="The file's column that says `train` or `test`, in place of `train_fraction`. "
         "Absent: whichever does. `none`: split at random.",
     )
-    table: Table | None = Field(None, description="Filled in from `path`.", repr=False)
+    table: OperationTable | None = Field(None, description="Filled in from `path`.", repr=False)
     train_fraction: Float = Field(
         0.3, gt=0, lt=1, description="Share of the examples to train on; the count rounds down."
     )
@@ -147,7 +146,7 @@ class TaskSpec(Pluggable[Task]):
         layout, column = data.get("layout"), data.get("split_column")
         if layout not in (None, "rows", "square") or not isinstance(column, str | None):
             return data  # for its field to refuse
-        table = read_once(info, read_table, path, layout, column, find_split)
+        table = read_once(info, cls._class("table", None).read, path, layout, column, find_split)
         return data | {"path": str(path), "split_column": table.split_column, "table": table}
 
     @model_validator(mode="after")

@@ -1,6 +1,7 @@
 """Validation errors as lines that name the key, the value and what is allowed."""
 
-from collections.abc import Iterator, Mapping
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -8,7 +9,6 @@ from pydantic_core import ErrorDetails
 
 from grokops.errors import InputError
 from grokops.specs.base import Files, Refusal
-from grokops.specs.suggestions import suggestion
 
 
 def validate[Validated: BaseModel](
@@ -76,3 +76,56 @@ def _unknown(key: str, known: list[str], prefix: str) -> str:
 def _shorten(value: object) -> str:
     text = repr(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+# What papers and other code bases call our settings, in lower case and without underscores.
+_COMMON_NAMES = {
+    "steps": "epochs nepochs numepochs maxepochs iterations iters maxiters maxsteps nsteps "
+    "numsteps trainsteps budget",
+    "eval_every": "evalinterval evalfreq evalsteps logevery loginterval",
+    "seed": "randomseed",
+    "task.name": "operation op dataset",
+    "task.modulus": "p prime mod modulo",
+    "task.train_fraction": "fractrain trainfrac trainratio trainsize trainingfraction fraction",
+    "task.validation_fraction": "valfraction valfrac",
+    "task.split_seed": "dataseed",
+    "task.path": "file csv",
+    "model.kind": "arch architecture",
+    "model.width": "dmodel dim hidden hiddendim hiddensize nembd",
+    "model.depth": "layers nlayer nlayers numlayers nblocks numblocks",
+    "model.heads": "nhead nheads numheads",
+    "model.feedforward": "dff dmlp ffndim mlpdim dimfeedforward",
+    "model.embedding": "embeddim embeddingdim dembed",
+    "optimizer.lr": "learningrate eta",
+    "optimizer.weight_decay": "wd decay l2",
+    "optimizer.betas": "beta1 beta2",
+    "optimizer.eps": "epsilon",
+    "optimizer.batch_size": "batch bs minibatch",
+    "optimizer.warmup": "warmupsteps",
+    "optimizer.schedule": "scheduler lrschedule",
+    "optimizer.clip_norm": "clip gradclip maxgradnorm",
+    "grok.test_threshold": "threshold",
+    "regularizer.kind": "method",
+    "regularizer.lambda_max": "lambda lam λ strength",
+    "regularizer.d_star": "d*",
+    "regularizer.start": "ts tstart startstep",
+    "regularizer.ramp": "tramp rampsteps",
+}
+_MEANING = {name: key for key, names in _COMMON_NAMES.items() for name in names.split()}
+_CLOSE = 0.66  # "alfa" is just close enough to "alpha"
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")
+
+
+def suggestion(key: str, known: Sequence[str]) -> str | None:
+    """The known dotted key with this meaning or nearly this spelling, if there is one."""
+    section, _, leaf = key.rpartition(".")
+    siblings = [k for k in known if k.rpartition(".")[0] == section]
+    # Of two keys with one name, the later entry wins: a sibling before all, then a common name.
+    by_name = {_plain(other.rpartition(".")[2]): other for other in reversed(known)}
+    by_name |= {name: meant for name, meant in _MEANING.items() if meant in known}
+    by_name |= {_plain(sibling.rpartition(".")[2]): sibling for sibling in siblings}
+    nearest = difflib.get_close_matches(_plain(leaf), by_name, n=1, cutoff=_CLOSE)
+    return by_name[nearest[0]] if nearest and by_name[nearest[0]] != section else None

@@ -1,13 +1,19 @@
 """The weights that a run starts from, as a spec holds them."""
 
+# This has the effect of `lazy import`, which Python 3.12 cannot read.
+__lazy_modules__ = ["safetensors.torch", "torch"]
+
 import hashlib
 import io
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
+import torch
 from pydantic import Field
 
-from grokops.specs.base import Frozen, Refusal
+from grokops.plugins.interfaces import Frozen
+from grokops.specs.base import Refusal
 
 _IN_A_CHECKPOINT = "weights/"
 _HOW_TO_SAVE = "write one with torch.save(model.state_dict(), path)"
@@ -26,8 +32,6 @@ class Weights(Frozen):
 
 
 def _read_tensors(path: Path) -> dict[str, Any]:
-    import safetensors.torch
-    import torch
 
     try:
         data = path.read_bytes()

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from grokops.execution import timing
 from grokops.execution.pools import POLL_SECONDS
 from grokops.execution.session import Session
-from grokops.execution.wants import Scored
 from grokops.study import forecast
 from grokops.study.planner import Planner
-from grokops.study.priorities import wants
 from grokops.study.publishing import Presenter, Publisher
 from grokops.study.record import Invocation, StudyRecord
-from grokops.study.standing import Standing
-from grokops.study.succession import announce_edits, earlier_record, make_way
+from grokops.study.replacing import announce_edits, earlier_record, make_way
+from grokops.study.state import StudyState
+from grokops.study.work_queue import work_queue
+from grokops.tracking.run_state import RunState
 
 log = logging.getLogger("grokops")
 _LONG_STUDY_STEPS = 100_000  # below this, timing a study would take much of its time
@@ -22,9 +22,9 @@ _LONG_STUDY_STEPS = 100_000  # below this, timing a study would take much of its
 
 @dataclass(frozen=True)
 class Progress:
-    active: list[Scored]
-    standing: Standing | None  # of a study, with its later stages guessed
-    seconds_left: timing.Span | None
+    active: list[RunState]
+    study_state: StudyState | None  # of a study, with its later stages guessed
+    seconds_left: timing.TimeRange | None
 
 
 Watcher = Callable[[Progress], None]
@@ -32,48 +32,48 @@ Watcher = Callable[[Progress], None]
 
 def train_study(
     planner: Planner, session: Session, invocation: Invocation, watch: Watcher, present: Presenter
-) -> Standing:
+) -> StudyState:
     """Returns the standing of the stages that this command asked for."""
     label, find = planner.blank.label, session.runs.find
-    session.check_access(planner.standing(find, guess=True).runs.values(), label)
+    session.check_access(planner.study_state(find, guess=True).runs.values(), label)
     announce_edits(planner.blank, session.runs)
     make_way(planner.blank, session.runs, present)
     planner.recall(earlier := earlier_record(planner.blank, session.runs))
     planner.blank = _invoked(planner.blank, earlier, invocation)
     publisher = Publisher(session.store, label, present)
-    publisher.show(planner.standing(find, also=earlier))
-    _announce_duration(planner.standing(find, guess=True), session)
+    publisher.show(planner.study_state(find, also=earlier))
+    _announce_duration(planner.study_state(find, guess=True), session)
     deferred: set[str] = set()  # runs whose weights need a replay, which waits for the end
     while True:
-        standing = planner.standing(find)
-        if session.supply_checks(standing.runs.values()):
+        study_state = planner.study_state(find)
+        if session.supply_checks(study_state.runs.values()):
             unscorable = tuple(sorted({*planner.blank.unscorable, *session.unscorable}))
             planner.blank = planner.blank.model_copy(update={"unscorable": unscorable})
             continue
-        if session.meet(standing.runs.values()):
+        if session.meet(study_state.runs.values()):
             continue
-        todo = wants(standing, session.pool.slots)
+        todo = work_queue(study_state, session.pool.slots)
         if not session.advance(todo):
             continue
-        whole = planner.standing(find, also=earlier) if earlier else standing
+        whole = planner.study_state(find, also=earlier) if earlier else study_state
         publisher.show(whole)
         if not todo and not session.scheduler.active:
             break
-        watch(_progress(planner.standing(find, guess=True), session))
+        watch(_progress(planner.study_state(find, guess=True), session))
         # Models are exported while the workers are busy, one between two looks at them.
-        pending = (s for s in publisher.unregistered(standing) if s.target.hash not in deferred)
+        pending = (s for s in publisher.unregistered(study_state) if s.hash not in deferred)
         slots = session.pool.slots
         while not session.collect(0):
-            if scored := next(pending, None):
-                if not session.register(publisher.model, scored):
-                    deferred.add(scored.target.hash)
+            if run_state := next(pending, None):
+                if not session.register(publisher.model, run_state):
+                    deferred.add(run_state.hash)
             elif session.collect(POLL_SECONDS) or session.scheduler.has_room(slots):
                 break
     session.register_all(publisher.model, list(publisher.unregistered(whole)))
     publisher.show(whole, final=True)
     publisher.set_aliases(whole)
-    session.fill_in(scored for scored in standing.runs.values() if scored.finished)
-    return standing
+    session.fill_in(run_state for run_state in study_state.runs.values() if run_state.finished)
+    return study_state
 
 
 def _invoked(
@@ -85,9 +85,9 @@ def _invoked(
     )
 
 
-def _announce_duration(guessed: Standing, session: Session) -> None:
+def _announce_duration(guessed: StudyState, session: Session) -> None:
     todo = forecast.remaining(guessed)
-    if sum(timing.steps_left(scored, None) for scored in todo) < _LONG_STUDY_STEPS:
+    if sum(timing.steps_left(run_state, None) for run_state in todo) < _LONG_STUDY_STEPS:
         return
     if not (slots := session.pool.slots):
         return
@@ -99,8 +99,8 @@ def _announce_duration(guessed: Standing, session: Session) -> None:
     )
 
 
-def _progress(guessed: Standing, session: Session) -> Progress:
-    active = [Scored.of(target, session.runs.find(target)) for target in session.scheduler.active]
+def _progress(guessed: StudyState, session: Session) -> Progress:
+    active = [session.runs.latest(run_state) for run_state in session.scheduler.active]
     # Until a run has ended, only the budget is known, and that says little.
     if not (ends := forecast.typical_ends(guessed)):
         return Progress(active, guessed, None)

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from grokops.errors import InputError
-from grokops.specs.dotted import Document
+from grokops.plugins.loader import present_source, source_digest
+from grokops.specs.overrides import Document
 from grokops.specs.pluggable import Pluggable
-from grokops.specs.plugins import present_source, source_digest
-from grokops.specs.tables.reading import read_table
 from grokops.study.record import StudyRecord
+from grokops.tasks.tables.reading import read_table
 
 
 def own_plugins(record: StudyRecord) -> list[Pluggable[Any]]:

@@ -1,6 +1,5 @@
 """Which stored study a name, a label or a file means."""
 
-import itertools
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,10 +7,10 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from grokops.errors import InputError
-from grokops.specs.dotted import Document, flatten, override
+from grokops.plugins.registries import REGISTRIES
+from grokops.plugins.script_classes import with_names
 from grokops.specs.files import StudySource, find_file, label_with, read_study, study_label
-from grokops.specs.given import with_names
-from grokops.specs.registries import REGISTRIES
+from grokops.specs.overrides import Document, flatten, override
 from grokops.specs.run import RunSpec
 from grokops.specs.study import StudySpec
 from grokops.specs.validation import validate
@@ -37,21 +36,20 @@ def find_record(
     name = overrides.get("name", document["name"] if document else str(study))
     criterion = {key: value for key, value in overrides.items() if key.startswith(CRITERION)}
     baseline = _baseline_hash(document, overrides)
+    files_label = _label(document, overrides) if document else None
     matches = []
     for record in records.values():
         named = record.label == study
         if not (named or record.study.name == name):
             continue
-        changes = _changes(record, (record.overrides if named else {}) | overrides)
-        if named and changes is None and overrides.keys() <= criterion.keys():
-            changes = 0  # an archive has cut the folders from the overrides that made its label
+        changes = _changes(record, (record.overrides if named else {}) | overrides, files_label)
         if changes is not None:
             preference = (
                 record.imported_runs is not None,
                 sum(record.overrides.get(key) != value for key, value in criterion.items()),
                 not named and record.baseline.spec.spec_hash != baseline,
                 record.superseded is not None,
-                not (document and record.label == _label(document, overrides)),
+                record.label != files_label,
                 -changes,
             )
             matches.append((preference, record.label))
@@ -87,18 +85,18 @@ def _names_a_class(run: Document) -> bool:
     return any(":" in str(flat.get(f"{r.section}.{r.key}")) for r in REGISTRIES.values())
 
 
-def _changes(record: StudyRecord, wanted: Document) -> int | None:
+def _changes(record: StudyRecord, wanted: Document, files_label: str | None) -> int | None:
     """How many overrides went into the record's label, if all those are wanted and all that is
     wanted holds in it. Its criterion may differ."""
     if not all(key.startswith(CRITERION) or _holds(record, key, v) for key, v in wanted.items()):
         return None
     label = (record.superseded or record.label).removeprefix(IMPORTED)
-    shared = [item for item in record.overrides.items() if item[0] in wanted]
-    for size in range(len(shared), -1, -1):  # one that equalled the file's value was left out
-        for changes in itertools.combinations(shared, size):
-            if label_with(record.study.name, dict(changes)).removeprefix(IMPORTED) == label:
-                return size
-    return None
+    shared = {key: value for key, value in record.overrides.items() if key in wanted}
+    if label == label_with(record.study.name, {}).removeprefix(IMPORTED):
+        return 0
+    # An override that repeated the file's value was left out of the label, and may be so here.
+    made = label_with(record.study.name, shared).removeprefix(IMPORTED)
+    return len(shared) if shared == record.overrides or label in (made, files_label) else None
 
 
 def _holds(record: StudyRecord, key: str, value: object) -> bool:

@@ -15,13 +15,13 @@ from alembic.util import CommandError
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from grokops.specs.dotted import digest
 from grokops.specs.hashing import without_added_keys
+from grokops.specs.overrides import digest
+from grokops.storage.location import sqlite_uri
 from grokops.study.record import StudyRecord
 from grokops.study.search import as_choice, distributions, quiet
 from grokops.study.stages import Stage
 from grokops.tracking.database import create_once
-from grokops.tracking.location import sqlite_uri
 
 log = logging.getLogger("grokops")
 

@@ -1,19 +1,15 @@
 """From a study's spec and the results so far to the configurations that each stage tries."""
 
-from typing import TYPE_CHECKING
-
-from grokops.specs.dotted import Document, digest, override
 from grokops.specs.files import first_base
+from grokops.specs.overrides import Document, digest, override
 from grokops.specs.run import RunSpec, yardstick
 from grokops.specs.study import PAPER_STAGE, StageSpec
 from grokops.specs.validation import validate
 from grokops.study.record import Configuration, StudyRecord
 from grokops.study.request import StudyRequest
 from grokops.study.stages import Stage, Trial, best
-from grokops.study.standing import Lookup, Standing
-
-if TYPE_CHECKING:
-    from grokops.study.search import Search
+from grokops.study.state import Lookup, StudyState
+lazy from grokops.study.search import Search
 
 
 class Planner:
@@ -44,16 +40,16 @@ class Planner:
             self._configurations[key] = Configuration.model_construct(params=point, spec=spec)
         return self._configurations[key]
 
-    def standing(
+    def study_state(
         self, lookup: Lookup, guess: bool = False, also: StudyRecord | None = None
-    ) -> Standing:
+    ) -> StudyState:
         """Open every stage that can be opened.
 
         With `guess`, an undecided stage is taken to be won by its leader, which shows all the work
         to come. With `also`, what an earlier command asked for is included.
         """
         record, study = _merged(self.blank, also) if also else self.blank, self.blank.study
-        scorer = Standing(record, lookup)
+        scorer = StudyState(record, lookup)
         bases: dict[str | None, Document] = {None: first_base(study, record.baseline.spec)}
         stages: dict[str, Stage] = {}
         # `--confirm` holds for the stages that it was given with, not for those of other commands.
@@ -77,32 +73,33 @@ class Planner:
         trials = {
             name: tuple(t.configuration for t in stage.trials) for name, stage in stages.items()
         }
-        standing = Standing(
+        study_state = StudyState(
             record.model_copy(update={"trials": trials, "confirmed": confirmed}), lookup
         )
-        standing.stages = stages
-        return standing
+        study_state.stages = stages
+        return study_state
 
-    def _open(self, spec: StageSpec, base: Document, scorer: Standing, guess: bool) -> Stage:
+    def _open(self, spec: StageSpec, base: Document, scorer: StudyState, guess: bool) -> Stage:
         """The whole grid, or TPE's batches up to the first that has not ended."""
 
-        def scored(points: list[Document]) -> list[Trial]:
+        def run_state(points: list[Document]) -> list[Trial]:
             return scorer.trials(spec, [self._configuration(base, point) for point in points])
 
         if not spec.ranges:
-            return scorer.stage(spec, scored(list(spec.points())))
+            return scorer.stage(spec, run_state(list(spec.points())))
         search = self._search(spec, base)
         trials: list[Trial] = []
         values: list[float | None] = []
         while len(trials) < spec.size:
-            trials += (batch := scored(search.after(values)))
+            trials += (batch := run_state(search.after(values)))
             if not all(trial.ended for trial in batch):
                 break
             values += [trial.value for trial in batch]
-        return scorer.stage(spec, trials + (scored(search.guesses[len(trials) :]) if guess else []))
+        return scorer.stage(
+            spec, trials + (run_state(search.guesses[len(trials) :]) if guess else [])
+        )
 
     def _search(self, spec: StageSpec, base: Document) -> Search:
-        from grokops.study.search import Search  # which loads Optuna
 
         if (key := digest([spec.name, base])) not in self._searches:
             example = self._configuration(base, next(spec.points())).spec

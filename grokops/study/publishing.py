@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterator
 
-from grokops.execution.wants import Scored
-from grokops.specs.dotted import digest
+from grokops.specs.overrides import digest
 from grokops.study.optuna_mirror import OptunaMirror
-from grokops.study.standing import Standing
+from grokops.study.state import StudyState
+from grokops.tracking.pages import StudyHome
 from grokops.tracking.registry import RegisteredModel
+from grokops.tracking.run_state import RunState
 from grokops.tracking.store import Store
-from grokops.tracking.summaries import StudyHome
 
 # Writes the study's pages in MLflow, which takes the reports' statistics. True: for the last time.
-Presenter = Callable[[StudyHome, Standing, bool], None]
+Presenter = Callable[[StudyHome, StudyState, bool], None]
 
 
 class Publisher:
@@ -26,44 +26,44 @@ class Publisher:
         self._shown[topic] = seen
         return news
 
-    def show(self, standing: Standing, final: bool = False) -> None:
+    def show(self, study_state: StudyState, final: bool = False) -> None:
         """Cheap when nothing has ended since the last call."""
-        record = standing.record
+        record = study_state.record
         opened = [
             [id(c) for c in group] for group in (*record.trials.values(), record.confirmed.values())
         ]
         if self._is_news("/record", [opened, record.unscorable]):
             self.home.write_record(record.encode())
-        for name, stage in standing.stages.items():
+        for name, stage in study_state.stages.items():
             ended = [(t.state, t.value, t.run_ids) for t in stage.trials if t.ended]
             if stage.trials and self._is_news(name, ended):
                 self._optuna.update(record, stage)
-        complete = [t.run_ids for _, t in standing.groups() if t.state == "COMPLETE"]
-        if self._is_news("/pages", [complete, [t.run_ids for t in standing.compared]]) or final:
-            self._present(self.home, standing, final)
+        complete = [t.run_ids for _, t in study_state.groups() if t.state == "COMPLETE"]
+        if self._is_news("/pages", [complete, [t.run_ids for t in study_state.compared]]) or final:
+            self._present(self.home, study_state, final)
 
-    def unregistered(self, standing: Standing) -> Iterator[Scored]:
-        for scored in standing.runs.values():
-            run, step = scored.run, scored.outcome.grok_step
-            if run and step is not None and scored.finished and not self.model.find(run, step):
-                yield scored
+    def unregistered(self, study_state: StudyState) -> Iterator[RunState]:
+        for run_state in study_state.runs.values():
+            run, step = run_state.stored, run_state.outcome.grok_step
+            if run and step is not None and run_state.finished and not self.model.find(run, step):
+                yield run_state
 
-    def set_aliases(self, standing: Standing) -> None:
+    def set_aliases(self, study_state: StudyState) -> None:
         """An alias moves only when what it names is settled, and goes if nothing there grokked."""
-        settled = {"champion": standing.winner} if standing.contest else {}
-        if standing.baseline and standing.baseline.state == "COMPLETE":
-            settled["baseline"] = standing.baseline
+        settled = {"champion": study_state.winner} if study_state.contest else {}
+        if study_state.baseline and study_state.baseline.state == "COMPLETE":
+            settled["baseline"] = study_state.baseline
         for alias, trial in settled.items():
             fastest = trial.fastest if trial else None
-            run, step = (fastest.run, fastest.outcome.grok_step) if fastest else (None, None)
+            run, step = (fastest.stored, fastest.outcome.grok_step) if fastest else (None, None)
             self.model.set_alias(
                 alias, self.model.find(run, step) if run and step is not None else None
             )
-        if standing.contest:
-            best = standing.winner.most_accurate if standing.winner else None
+        if study_state.contest:
+            best = study_state.winner.most_accurate if study_state.winner else None
             stable = None
-            if best and best[0].run:
-                best[0].run.preserve("stable", best[1])
-                stable = self.model.register(best[0].run, best[0].target.spec, best[1])
+            if best and best[0].stored:
+                best[0].stored.preserve("stable", best[1])
+                stable = self.model.register(best[0].stored, best[0].spec, best[1])
             self.model.set_alias("stable", stable)
-        self.model.describe(standing.stored)
+        self.model.describe(study_state.stored)

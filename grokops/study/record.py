@@ -6,18 +6,19 @@ from collections.abc import Iterable
 from pydantic import PrivateAttr
 
 from grokops.errors import GrokopsError, InputError
-from grokops.specs.base import STORED, Frozen, Refusal
-from grokops.specs.dotted import Document, override
+from grokops.plugins.interfaces import Frozen
+from grokops.specs.base import STORED, Refusal
 from grokops.specs.grok import GrokSpec, spelled_out
 from grokops.specs.lineage import without_regularizer
+from grokops.specs.overrides import Document, override
 from grokops.specs.paths import with_bare_names, without_folders
 from grokops.specs.run import RunSpec
 from grokops.specs.study import StageSpec, StudySpec
 from grokops.specs.validation import validate
-from grokops.tracking.location import STORE_FORMAT, check_format
-from grokops.tracking.runs import Target
+from grokops.storage.location import STORE_FORMAT, check_format
+from grokops.tracking.pages import study_records
+from grokops.tracking.run_state import RunState
 from grokops.tracking.store import Store
-from grokops.tracking.summaries import study_records
 
 IMPORTED = "imported-"
 CRITERION = "run.grok."
@@ -28,15 +29,15 @@ class Configuration(Frozen):
 
     params: Document
     spec: RunSpec
-    _targets: dict[tuple[int, bool], Target] = PrivateAttr(default_factory=dict)
+    _run_states: dict[tuple[int, bool], RunState] = PrivateAttr(default_factory=dict)
 
-    def targets(self, seeds: Iterable[int], plain: bool = False) -> list[Target]:
+    def run_states(self, seeds: Iterable[int], plain: bool = False) -> list[RunState]:
         """A run for each seed; with `plain`, without the regulariser."""
-        known = self._targets
+        known = self._run_states
         for seed in seeds:
             if (seed, plain) not in known:
                 spec = without_regularizer(self.spec) if plain else self.spec
-                known[seed, plain] = Target(spec.model_copy(update={"seed": seed, "name": None}))
+                known[seed, plain] = RunState(spec.model_copy(update={"seed": seed, "name": None}))
         return [known[seed, plain] for seed in seeds]
 
     def rescored(self, changes: Document) -> Configuration:
@@ -90,11 +91,11 @@ class StudyRecord(Frozen):
         tried = (configuration for stage in self.trials.values() for configuration in stage)
         return [configuration.spec for configuration in (self.baseline, *tried)]
 
-    def stand_in(self, target: Target) -> Target:
+    def stand_in(self, run_state: RunState) -> RunState:
         """The run that the study scores for this one, which is nearly always itself."""
-        while target.hash in self.unscorable:
-            target = target.next_replica
-        return target
+        while run_state.hash in self.unscorable:
+            run_state = run_state.next_replica
+        return run_state
 
     def rescored(self, changes: Document) -> StudyRecord:
         """Under another grok criterion. The stages keep the configurations that they tried."""

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from grokops.engines.choice import Compute
 from grokops.errors import InputError
+from grokops.plugins.script_classes import with_names
 from grokops.specs.base import Files
-from grokops.specs.dotted import Document, flatten
 from grokops.specs.files import StudySource, read_study, resolve_study, study_label
-from grokops.specs.given import with_names
+from grokops.specs.overrides import Document, flatten
 from grokops.specs.study import PAPER_STAGE, StudySpec
-from grokops.training.jobs import Compute
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from optuna.distributions import (
     IntDistribution,
 )
 
-from grokops.specs.dotted import Document, flatten
+from grokops.specs.overrides import Document, flatten
 from grokops.specs.run import RunSpec
 from grokops.specs.study import Range, StageSpec
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Literal
 
-from grokops.execution.wants import Scored
-from grokops.specs.hashing import identity
+from grokops.specs.hashing import hashed_settings
 from grokops.specs.run import RunSpec, yardstick
 from grokops.specs.study import StageSpec
 from grokops.study.record import Configuration
+from grokops.tracking.run_state import RunState
 
 TrialState = Literal["WAITING", "RUNNING", "COMPLETE", "PRUNED", "FAIL"]
 
@@ -20,20 +20,20 @@ class Trial:
     """One configuration on some seeds."""
 
     configuration: Configuration
-    runs: tuple[Scored, ...]
+    runs: tuple[RunState, ...]
     pruned: bool = False
     plain: Trial | None = None  # in a paired stage: the same without the regulariser
 
     @functools.cached_property
     def state(self) -> TrialState:
-        statuses = {scored.outcome.status for scored in self.runs}
+        statuses = {run_state.outcome.status for run_state in self.runs}
         if "failed" in statuses:
             return "FAIL"
         if "unfinished" not in statuses:
             return "COMPLETE"
         if self.pruned:
             return "PRUNED"
-        return "RUNNING" if any(scored.run for scored in self.runs) else "WAITING"
+        return "RUNNING" if any(run_state.stored for run_state in self.runs) else "WAITING"
 
     @property
     def ended(self) -> bool:
@@ -43,16 +43,16 @@ class Trial:
     def spec(self) -> RunSpec:
         """That of its first run, as it was asked for: a later replica may stand in for it."""
         asked = {"replica": self.configuration.spec.replica}
-        return self.runs[0].target.spec.model_copy(update=asked)
+        return self.runs[0].spec.model_copy(update=asked)
 
     def compares_with(self, other: Trial) -> bool:
         """Whether both learn the same examples, and are measured alike."""
-        ours, theirs = ((identity(t.spec)["task"], yardstick(t.spec)) for t in (self, other))
+        ours, theirs = ((hashed_settings(t.spec)["task"], yardstick(t.spec)) for t in (self, other))
         return ours == theirs
 
     @functools.cached_property
     def bounds(self) -> list[int]:
-        return [scored.at_least(scored.crossing) for scored in self.runs]
+        return [run_state.at_least(run_state.crossing) for run_state in self.runs]
 
     @property
     def value(self) -> float | None:
@@ -65,52 +65,58 @@ class Trial:
 
     @functools.cached_property
     def crossed(self) -> int:
-        return sum(scored.crossing is not None for scored in self.runs)
+        return sum(run_state.crossing is not None for run_state in self.runs)
 
     @property
     def run_ids(self) -> list[str | None]:
-        return [scored.run.id if scored.run else None for scored in self.runs]
+        return [run_state.stored.id if run_state.stored else None for run_state in self.runs]
 
     @property
     def final_accuracy(self) -> float:
         """On the set that the study selects on."""
         spec, accuracies = self.configuration.spec, []
         key = "val/acc" if spec.task.validation_fraction else "test/acc"
-        for scored in self.runs:
-            column = scored.run.curve.until(scored.outcome.steps)[key] if scored.run else None
+        for run_state in self.runs:
+            column = (
+                run_state.stored.curve.until(run_state.outcome.steps)[key]
+                if run_state.stored
+                else None
+            )
             accuracies.append(0.0 if column is None or not len(column) else column[-1])
         return fmean(accuracies)
 
     @property
-    def most_accurate(self) -> tuple[Scored, int] | None:
+    def most_accurate(self) -> tuple[RunState, int] | None:
         """The run and step of its best kept weights, on the set that the study selects on. Of
         equals, those of a grok step go first, and then the earliest."""
         split = "val" if self.spec.task.validation_fraction else "test"
         kept = [
-            ((-accuracy, step != scored.outcome.grok_step, step), scored, run)
-            for scored in self.runs
-            if (run := scored.run)
+            ((-accuracy, step != run_state.outcome.grok_step, step), run_state, run)
+            for run_state in self.runs
+            if (run := run_state.stored)
             for step in run.kept_steps()
-            if step <= scored.outcome.steps
+            if step <= run_state.outcome.steps
             if (accuracy := run.curve.accuracy_at(step, split)) is not None
         ]
         ranked = sorted(kept, key=lambda entry: entry[0])
         return next(((s, rank[2]) for rank, s, run in ranked if run.checkpoint(rank[2])), None)
 
     @property
-    def started(self) -> list[Scored]:
-        return [scored for scored in self.runs if scored.run and scored.run.curve]
+    def started(self) -> list[RunState]:
+        return [run_state for run_state in self.runs if run_state.stored and run_state.stored.curve]
 
     @property
-    def typical(self) -> Scored:
+    def typical(self) -> RunState:
         """Of those started, the seed with the median grok step."""
         ordered = sorted(self.started, key=lambda s: s.at_least(s.outcome.grok_step))
         return ordered[(len(ordered) - 1) // 2]
 
     @property
-    def fastest(self) -> Scored | None:
-        grokked = [scored for scored in self.runs if scored.outcome.status == "grokked"]
-        return min(grokked, key=lambda scored: scored.at_least(scored.crossing), default=None)
+    def fastest(self) -> RunState | None:
+        grokked = [run_state for run_state in self.runs if run_state.outcome.status == "grokked"]
+        return min(
+            grokked, key=lambda run_state: run_state.at_least(run_state.crossing), default=None
+        )
 
 
 def best(trials: Sequence[Trial]) -> Trial | None:
@@ -122,7 +128,9 @@ def best(trials: Sequence[Trial]) -> Trial | None:
     budget = max((trial.configuration.spec.steps for trial in trials), default=0)
 
     def merit(trial: Trial) -> tuple[float, int]:
-        steps = (budget if scored.crossing is None else scored.crossing for scored in trial.runs)
+        steps = (
+            budget if run_state.crossing is None else run_state.crossing for run_state in trial.runs
+        )
         return fmean(steps), -trial.crossed
 
     eligible = [trial for trial in trials if trial.state == "COMPLETE" and trial.crossed]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from grokops.errors import InputError
 from grokops.specs.examples import Data, examples_of
 from grokops.specs.task import TaskSpec
-from grokops.tasks.operation import Ints, Operation
+from grokops.tasks.operations import Ints, Operation
 
 
 class Examples(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from grokops.plugins.interfaces import Task
 from grokops.specs.base import Refusal
-from grokops.specs.interfaces import Task
 
 
 class Parity(Task):

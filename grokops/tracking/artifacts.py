@@ -1,43 +1,19 @@
-"""A run's artifacts as named bytes, in the store's folder or on a server."""
+"""A run's files on a tracking server, or in the artifact store behind it."""
 
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
 
 from mlflow import MlflowClient
 from mlflow.entities import RunInfo
 
-from grokops.tracking.location import Location, write_atomically
+from grokops.storage.location import Location
 
 
 class ArtifactStoreError(OSError):
     """An artifact store, such as S3, has failed. It is no GrokopsError, which a reader of a run
     would take for a missing or damaged file."""
-
-
-class Artifacts(Protocol):
-    def read(self, name: str) -> bytes | None: ...
-
-    def write(self, name: str, data: bytes) -> None: ...
-
-    def names(self, folder: str) -> list[str]: ...
-
-
-class FolderArtifacts:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def read(self, name: str) -> bytes | None:
-        path = self.folder / name
-        return path.read_bytes() if path.exists() else None
-
-    def write(self, name: str, data: bytes) -> None:
-        write_atomically(self.folder / name, data)
-
-    def names(self, folder: str) -> list[str]:
-        return [f"{folder}/{path.name}" for path in (self.folder / folder).glob("*")]
 
 
 class ServerArtifacts:

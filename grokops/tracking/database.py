@@ -13,7 +13,7 @@ from mlflow.entities import Metric
 from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore as RegistryStore
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore as TrackingStore
 
-from grokops.tracking.location import Location, sqlite_uri
+from grokops.storage.location import Location, sqlite_uri
 
 log = logging.getLogger("grokops")
 

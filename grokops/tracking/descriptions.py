@@ -1,16 +1,14 @@
 """What a registered model says of itself, in Markdown."""
 
-from grokops.specs.naming import configuration_label, markdown
 from grokops.specs.run import RunSpec
 from grokops.specs.task import TaskSpec
-from grokops.tracking.location import Location, without_credentials
-from grokops.tracking.runs import StoredRun
-
-_MODELS = {"mlp": "An MLP", "transformer": "A Transformer"}
+from grokops.storage.location import Location, without_credentials
+from grokops.tracking.naming import configuration_label, markdown
+from grokops.tracking.stored_run import StoredRun
 
 
 def _task(spec: RunSpec) -> str:
-    task, model = spec.task, _MODELS.get(spec.model.kind, f"A `{spec.model.short_name}` model")
+    task, model = spec.task, spec.model.traits.noun or f"A `{spec.model.short_name}` model"
     if task.table:
         return f"{model} trained on a table of {task.vocabulary} symbols"
     if task.data:

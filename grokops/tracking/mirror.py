@@ -10,13 +10,12 @@ import numpy as np
 import safetensors.numpy
 from mlflow.entities import Metric, RunTag
 
-from grokops.outcomes import COUNTS, Outcome, judged_splits
-from grokops.specs.naming import parameters
+from grokops.outcomes.scoring import COUNTS, Outcome, judged_splits
+from grokops.storage.snapshot import spectra_arrays
 from grokops.tracking.database import append_metrics
-from grokops.tracking.identity import protected
-from grokops.tracking.keys import as_params
-from grokops.tracking.runs import StoredRun
-from grokops.tracking.snapshot import spectra_arrays
+from grokops.tracking.naming import parameters
+from grokops.tracking.stored_run import StoredRun
+from grokops.tracking.tags import as_params, protected
 from grokops.tracking.views import COLOUR, COLOURS
 
 _BATCH = 900  # MLflow takes 1,000 items a call

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from grokops.errors import InputError
-from grokops.tracking import lock
+from grokops.storage import lock
+from grokops.storage.location import Location
 from grokops.tracking.faults import explained
-from grokops.tracking.location import Location
-from grokops.tracking.migration import passwords, schema, stores
+from grokops.tracking.migration import schema, stores
 from grokops.tracking.store import Store
 
 
@@ -58,6 +58,6 @@ def writing(location: Location, purpose: str) -> Iterator[Store]:
                 stores.migrate(location)
             store = Store(location, writable=True)
             if location.server:  # where a colleague's older grokops may have written since
-                passwords.remove_passwords(store)
+                stores.remove_passwords(store)
                 stores.complete_tags(store)
             yield store

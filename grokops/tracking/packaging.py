@@ -17,14 +17,14 @@ from torch import Tensor, nn
 
 from grokops.errors import cause_of
 from grokops.losses import as_logits
-from grokops.models import build_model, load_model
-from grokops.specs.isolation import undisturbed
+from grokops.models.building import build_model, load_model
+from grokops.plugins.isolation import undisturbed
 from grokops.specs.model import ModelSpec
 from grokops.specs.run import RunSpec
 from grokops.specs.task import TaskSpec
 from grokops.tasks import splits, symbols
-from grokops.training.engine import initial_state
-from grokops.training.jobs import Arrays
+from grokops.updates.layout import initial_state
+from grokops.updates.state import Arrays
 
 _PROGRAM = "data/model.pt2"
 _PIECE = 20_000
@@ -49,7 +49,9 @@ def _trace(spec: RunSpec, model: nn.Module) -> Traced:
         warnings.filterwarnings("ignore", "(?s).*_flat_weights")  # about torch's own LSTM
         mlflow.pytorch.save_model(
             (
-                _TwoLogits(model) if shape.classes == 2 and not spec.model.is_papers else model
+                _TwoLogits(model)
+                if shape.classes == 2 and not spec.model.traits.is_papers
+                else model
             ).eval(),
             folder,
             serialization_format="pt2",  # a pickle would need grokops to load

@@ -14,12 +14,13 @@ from mlflow.exceptions import MlflowException
 
 from grokops.errors import InputError, cause_of
 from grokops.specs.model import ModelSpec
-from grokops.specs.naming import arm, configuration_label, markdown
 from grokops.specs.run import RunSpec
 from grokops.tracking.descriptions import describe_model, describe_version
-from grokops.tracking.identity import HIDDEN, WRITTEN, may_replace, signature
-from grokops.tracking.runs import StoredRun
+from grokops.tracking.naming import arm, configuration_label, markdown
 from grokops.tracking.store import Store, all_pages
+from grokops.tracking.stored_run import StoredRun
+from grokops.tracking.tags import HIDDEN, WRITTEN, may_replace, signature
+lazy from grokops.tracking.packaging import package_model
 
 log = logging.getLogger("grokops")
 # Another engine rounds differently, which can flip an example whose top two logits nearly tie.
@@ -147,7 +148,6 @@ class RegisteredModel:
             return None
         if not run.may_build(spec):
             return None
-        from grokops.tracking.packaging import package_model  # which loads torch
 
         try:
             files, accuracy = package_model(spec, snapshot.state.weights)

@@ -11,11 +11,12 @@ from mlflow.entities import Experiment, Run, ViewType
 from mlflow.store.entities import PagedList
 
 from grokops.errors import GrokopsError
+from grokops.storage.files import Artifacts, FolderArtifacts
+from grokops.storage.location import Location, folder_name
+from grokops.storage.migration import InPresentFormat
 from grokops.tracking import database
-from grokops.tracking.artifacts import Artifacts, FolderArtifacts, ServerArtifacts
-from grokops.tracking.identity import EXPERIMENT, ROLE, hidden, identity, is_whole, protected
-from grokops.tracking.location import Location, folder_name
-from grokops.tracking.migration.files import InPresentFormat
+from grokops.tracking.artifacts import ServerArtifacts
+from grokops.tracking.tags import EXPERIMENT, ROLE, hidden, identity, is_whole, protected
 
 log = logging.getLogger("grokops")
 _SHARING = "run `mlflow server` with --artifacts-destination, and give its http:// address"

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from grokops.errors import InputError
-from grokops.tracking.location import Location, write_atomically
+from grokops.storage.location import Location, write_atomically
 from grokops.tracking.ui_token import FILE_VARIABLE, private_folder, token_file
 
 _USUAL_PORT = 5000

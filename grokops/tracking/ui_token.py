@@ -14,8 +14,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from grokops.errors import GrokopsError
-from grokops.specs.dotted import digest
-from grokops.tracking.location import Location
+from grokops.specs.overrides import digest
+from grokops.storage.location import Location
 
 # The server learns the file's name from this variable, and reads the token from the file.
 FILE_VARIABLE = "GROKOPS_UI_TOKEN_FILE"

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
-from grokops.specs.dotted import Document, digest
-from grokops.tracking.runs import StoredRun
+from grokops.specs.overrides import Document, digest
 from grokops.tracking.store import Store
+from grokops.tracking.stored_run import StoredRun
 
 COLOUR = "mlflow.runColor"
 COLOURS = ("#0072B2", "#D55E00")  # baseline and method, as in the figures

@@ -2,48 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from grokops.outcomes import Curve, Ending
+from grokops.engines.choice import Arithmetic, Compute
+from grokops.outcomes.curve import Curve, Ending
 from grokops.probes.readings import Readings
 from grokops.specs import limits
+from grokops.specs.probe import ProbeSpec
 from grokops.specs.run import RunSpec
-from grokops.specs.watching import ProbeSpec
+from grokops.updates.state import Arrays, State
 
-Arrays = Mapping[str, NDArray[np.generic]]
 Spectra = Mapping[int, NDArray[np.float32]]  # step → (layers, width)
-EngineName = Literal["auto", "torch", "native"]
-
-
-@dataclass(frozen=True)
-class State:
-    """All that a run needs to go on, after `step` updates."""
-
-    step: int
-    weights: Arrays
-    optimizer: Arrays = field(default_factory=dict)
-    method: Arrays = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Arithmetic:
-    """What decides, beside the processor, how a step rounds, and so where a chaotic run goes."""
-
-    engine: str  # `native`, `torch`, `torch-cuda` or `torch-mps`
-    revision: int = 1  # the native engine's
-    threads: int = 1
-    torch: str | None = None  # its version, if it takes part in a step and that was recorded
-    float64_loss: bool = False  # whatever the spec says, which is how revision 1 rounded
-
-    def __str__(self) -> str:
-        details = [f"revision {self.revision}"] if self.engine == "native" else []
-        details += [f"{self.threads} threads"] if self.threads > 1 else []
-        details += [f"torch {self.torch}"] if self.torch else []
-        details += ["float64 loss"] if self.float64_loss else []
-        return f"{self.engine} engine" + (f" ({', '.join(details)})" if details else "")
 
 
 @dataclass(frozen=True)
@@ -70,15 +41,6 @@ class Segment:
     keep: frozenset[int] = frozenset()  # steps at which other runs will fork from this one
     begun: Arithmetic | None = None  # what trained `state`
     watch: Watch = field(default_factory=Watch)
-
-
-@dataclass(frozen=True)
-class Compute:
-    """How the user asked for runs to be trained."""
-
-    engine: EngineName = "auto"
-    device: str = "cpu"
-    threads: int = 1
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,26 @@
 """The segment loop: train to the next evaluation or checkpoint, record it, and go on."""
 
+# This has the effect of `lazy import`, which Python 3.12 cannot read.
+__lazy_modules__ = ["grokops.engines.batched.engine"]
+
 import time
 import traceback
 from collections.abc import Sequence
 
 import torch
 
-from grokops.specs.isolation import undisturbed
+from grokops.engines.base import Engine
+from grokops.engines.batched.engine import BatchedEngine
+from grokops.engines.choice import Arithmetic, batch_key, choose_engine
+from grokops.engines.native.engine import NativeEngine
+from grokops.engines.torch_engine import TorchEngine
+from grokops.plugins.isolation import undisturbed
 from grokops.specs.run import RunSpec
-from grokops.training.checking import Scores
-from grokops.training.engine import Engine
-from grokops.training.engines.choice import batch_key, choose_engine
-from grokops.training.engines.native.engine import NativeEngine
-from grokops.training.engines.torch_engine import TorchEngine
-from grokops.training.jobs import Advance, Arithmetic, Failure, Job, State
-from grokops.training.methods import forgetting_the_regularizer
-from grokops.training.recording import Recorder
+from grokops.training.checker import Scores
+from grokops.training.jobs import Advance, Failure, Job
+from grokops.training.recorder import Recorder
+from grokops.updates.methods import forgetting_the_regularizer
+from grokops.updates.state import State
 
 # By batch key: the most runs that a batch here may hold, once a larger one ran out of memory.
 _fitting: dict[str | None, int] = {}
@@ -63,8 +68,8 @@ def _advance(job: Job) -> list[Advance]:
     first = job.segments[0]
     arithmetic = choose_engine(first.spec, job.compute, first.begun)
     recorders = [Recorder(segment, run) for run, segment in enumerate(job.segments)]
-    phases = [recorder.phase(recorder.step - 1) for recorder in recorders]
-    engine = _start_engine(arithmetic, job, phases, [segment.state for segment in job.segments])
+    periods = [recorder.period(recorder.step - 1) for recorder in recorders]
+    engine = _start_engine(arithmetic, job, periods, [segment.state for segment in job.segments])
     # One thread is timed by the CPU time it gets, so that a busy or suspended machine does not
     # count against a method.
     alone = job.compute.device == "cpu" and job.compute.threads == 1
@@ -90,13 +95,13 @@ def _advance(job: Job) -> list[Advance]:
                 r.result(engine, arithmetic, share, elapsed / len(recorders)) for r in recorders
             ]
         if any(recorder.is_changing for recorder in recorders):
-            earlier, phases = phases, [recorder.phase(recorder.step) for recorder in recorders]
+            earlier, periods = periods, [recorder.period(recorder.step) for recorder in recorders]
             states = [
                 _carried(engine.state(i), *both)
-                for i, both in enumerate(zip(earlier, phases, strict=True))
+                for i, both in enumerate(zip(earlier, periods, strict=True))
             ]
             del engine, scores  # a batch's buffers are free for the next only once it has gone
-            engine = _start_engine(arithmetic, job, phases, states)
+            engine = _start_engine(arithmetic, job, periods, states)
         steps = min(stride, *(recorder.next_stop() - recorder.step for recorder in recorders))
         steps = _train(engine, steps, piece, deadline)
         trained = True
@@ -113,9 +118,9 @@ def _train(engine: Engine, steps: int, piece: int, deadline: float) -> int:
     return steps
 
 
-def _carried(state: State, earlier: RunSpec, phase: RunSpec) -> State:
-    """Into another phase. What one method has kept is not another's."""
-    kinds = {spec.regularizer and spec.regularizer.kind for spec in (earlier, phase)}
+def _carried(state: State, earlier: RunSpec, period: RunSpec) -> State:
+    """Into another period. What one method has kept is not another's."""
+    kinds = {spec.regularizer and spec.regularizer.kind for spec in (earlier, period)}
     return state if len(kinds) == 1 else forgetting_the_regularizer(state)
 
 
@@ -131,7 +136,5 @@ def _start_engine(
     if device.startswith("cuda:"):
         torch.cuda.set_device(device)  # or the first GPU would get a context from every worker
     if _is_batch(job):
-        from grokops.training.engines.batched.engine import BatchedEngine
-
         return BatchedEngine(specs, states, device)
     return TorchEngine(specs[0], states[0], device)

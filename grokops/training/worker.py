@@ -1,5 +1,11 @@
 """What runs in a worker process. Importing this is cheap; torch loads with the first job."""
 
+# This has the effect of `lazy import`, which Python 3.12 cannot read.
+__lazy_modules__ = [
+    "grokops.training.probing",
+    "grokops.training.segments",
+]
+
 import os
 import signal
 import threading
@@ -7,6 +13,8 @@ import time
 from typing import Any
 
 from grokops.training.jobs import Inspection, Job
+from grokops.training.probing import inspect_weights
+from grokops.training.segments import advance
 
 
 def environment(threads: int = 1) -> dict[str, str]:
@@ -36,7 +44,5 @@ def start(coordinator: int) -> None:
 
 def work(job: Job | Inspection) -> list[Any]:
     """An Advance or a Failure for each of a job's segments; for an inspection, its readings."""
-    from grokops.training.inspections import inspect_weights
-    from grokops.training.segments import advance
 
     return advance(job) if isinstance(job, Job) else [inspect_weights(job)]

@@ -11,10 +11,10 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from grokops.tracking.location import Location
+from grokops.storage.location import Location
+from grokops.storage.traces import read_trace
 from grokops.tracking.opening import reading
 from grokops.tracking.runs import Runs
-from grokops.tracking.traces import read_trace
 from tests import lab
 
 # The real command, but with segments of ten steps, so that a tiny study has hundreds of them.

@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 from grokops.api.status import list_models
-from grokops.tracking.location import Location
+from grokops.storage.location import Location
 from tests import lab
 from tests.faults import processes as p
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from grokops.training.engines.native.library import instruction_sets
+from grokops.engines.native.library import instruction_sets
 from tests import lab
 
 pytestmark = pytest.mark.slow
@@ -19,7 +19,7 @@ FLAGS = {
 def test_the_shape_tests_under_asan_and_ubsan(instruction_set, tmp_path):
     library, source = (
         tmp_path / "sanitized.so",
-        lab.ROOT / "grokops/training/engines/native/src/api.cpp",
+        lab.ROOT / "grokops/engines/native/src/api.cpp",
     )
     checks = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
     options = ["-std=c++17", "-O1", "-shared", "-fPIC", *checks, *FLAGS[instruction_set]]
@@ -41,7 +41,7 @@ def test_the_shape_tests_under_asan_and_ubsan(instruction_set, tmp_path):
         "-s",
         "-p",
         "no:cacheprovider",
-        "tests/test_native_shapes.py",
+        "tests/engines/test_native_shapes.py",
     ]
     done = subprocess.run(line, cwd=lab.ROOT, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

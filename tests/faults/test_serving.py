@@ -9,7 +9,7 @@ import torch
 
 import grokops
 from grokops.api.status import list_models
-from grokops.tracking.location import Location
+from grokops.storage.location import Location
 from tests import lab
 from tests.faults import processes as p
 

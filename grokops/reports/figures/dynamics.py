@@ -5,21 +5,23 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from grokops.execution.wants import Scored
-from grokops.outcomes import dimension_key
-from grokops.phases import firings
+from grokops.outcomes.scoring import dimension_key
 from grokops.reports.figures.style import COLOURS, Arm, Plot, plain_ticks, wrapped
+from grokops.tracking.run_state import RunState
+from grokops.updates.periods import firings
 
 _DECADES = 6
 
 
-def mark_changes(axes: Axes, scored: Scored, colour: str = "black", named: bool = False) -> None:
+def mark_changes(
+    axes: Axes, run_state: RunState, colour: str = "black", named: bool = False
+) -> None:
     """A dashed line at t_s, and a dotted one where each change fired."""
-    assert scored.run
-    spec, end = scored.target.spec, scored.outcome.steps
+    assert run_state.stored
+    spec, end = run_state.spec, run_state.outcome.steps
     for start in {method.start for method in spec.named_methods.values() if method.start <= end}:
         axes.axvline(start, color=colour, linestyle="--", linewidth=0.9)
-    for name, step in firings(spec, scored.run.curve).items():
+    for name, step in firings(spec, run_state.stored.curve).items():
         if step <= end:
             axes.axvline(step, color=colour, linestyle=":", linewidth=1.1)
         if step <= end and named:
@@ -35,8 +37,8 @@ def curves(arms: list[Arm]) -> Plot:
     grid = figure.subplots(1 + layered, len(arms), sharex=True, sharey="row", squeeze=False)
     for arm, colour, column in zip(arms, COLOURS, grid.T, strict=False):
         accuracy, dimension = column[0], column[-1]
-        for scored in arm.started:
-            _draw_run(scored, accuracy, dimension, colour, bold=scored is arm.typical)
+        for run_state in arm.started:
+            _draw_run(run_state, accuracy, dimension, colour, bold=run_state is arm.typical)
         for axes in column:
             mark_changes(axes, arm.typical, named=axes is accuracy)
         accuracy.set(title=wrapped(arm.label), ylim=(-0.03, 1.05))
@@ -59,14 +61,19 @@ def curves(arms: list[Arm]) -> Plot:
     return Plot("dynamics", caption, figure)
 
 
-def _draw_run(scored: Scored, accuracy: Axes, dimension: Axes, colour: str, bold: bool) -> None:
-    assert scored.run
-    curve, key = scored.run.curve.until(scored.outcome.steps), dimension_key(scored.target.spec)
+def _draw_run(
+    run_state: RunState, accuracy: Axes, dimension: Axes, colour: str, bold: bool
+) -> None:
+    assert run_state.stored
+    curve, key = (
+        run_state.stored.curve.until(run_state.outcome.steps),
+        dimension_key(run_state.spec),
+    )
     if bold:
         accuracy.plot(curve["step"], curve["train/acc"], color="#AAAAAA", linewidth=0.6, zorder=1)
     for axes, column, step, marker in (
-        (accuracy, "test/acc", scored.outcome.grok_step, "o"),
-        (dimension, key, scored.outcome.collapse_step, "v"),
+        (accuracy, "test/acc", run_state.outcome.grok_step, "o"),
+        (dimension, key, run_state.outcome.collapse_step, "v"),
     ):
         if column is None:
             continue
@@ -91,25 +98,25 @@ def _draw_run(scored: Scored, accuracy: Axes, dimension: Axes, colour: str, bold
 def spectra(arms: list[Arm]) -> Plot:
     figure = Figure((9, 3.4))
     for arm, axes in zip(arms, figure.subplots(1, len(arms), squeeze=False)[0], strict=True):
-        scored = arm.typical
-        assert scored.run
+        run_state = arm.typical
+        assert run_state.stored
         kept = {
             s: v[-1]
-            for s, v in sorted(scored.run.load().spectra.items())
-            if s <= scored.outcome.steps
+            for s, v in sorted(run_state.stored.load().spectra.items())
+            if s <= run_state.outcome.steps
         }
         steps, values = np.array(list(kept)), np.array(list(kept.values()), np.float64)
         shares = values / np.maximum(values.sum(axis=1, keepdims=True), 1e-300)
         edges = np.append(
-            steps, max(scored.outcome.steps, int(steps[-1]) + scored.target.spec.eval_every)
+            steps, max(run_state.outcome.steps, int(steps[-1]) + run_state.spec.eval_every)
         )
         ranks = np.arange(values.shape[1] + 1) + 0.5
         logs = np.log10(np.maximum(shares, 1e-30)).T
         mesh = axes.pcolormesh(
             edges, ranks, logs, vmin=-_DECADES, vmax=0, cmap="viridis", rasterized=True
         )
-        mark_changes(axes, scored, colour="white")
-        title = wrapped(f"{arm.label}, seed {scored.target.spec.seed}")
+        mark_changes(axes, run_state, colour="white")
+        title = wrapped(f"{arm.label}, seed {run_state.spec.seed}")
         axes.set(title=title, xlabel="step", ylabel="eigenvalue's rank", ylim=(ranks[-1], ranks[0]))
         plain_ticks(axes.xaxis)
     figure.colorbar(mesh, ax=figure.axes, label="log₁₀ share of the variance")

@@ -6,9 +6,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
 from grokops.reports.figures.style import Plot, wrapped
-from grokops.reports.regimes import REGIMES, commonest
-from grokops.specs.naming import short_key, show
+from grokops.reports.statistics import REGIMES, commonest
 from grokops.study.stages import Stage
+from grokops.tracking.naming import short_key, show
 
 _FILLS = dict(zip(REGIMES, ("#D9D9D9", "#E69F00", "#0072B2", "#9FD8C4"), strict=True))
 _AXES = {"optimizer.lr": "learning rate", "task.train_fraction": "share of the examples trained on"}

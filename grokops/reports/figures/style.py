@@ -8,8 +8,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from grokops.execution.wants import Scored
 from grokops.study.stages import Trial
+from grokops.tracking.run_state import RunState
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Shapes differ as well.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -42,11 +42,11 @@ class Arm:
     trial: Trial
 
     @property
-    def started(self) -> list[Scored]:
+    def started(self) -> list[RunState]:
         return self.trial.started
 
     @property
-    def typical(self) -> Scored:
+    def typical(self) -> RunState:
         return self.trial.typical
 
 

@@ -8,24 +8,24 @@ from matplotlib.figure import Figure
 from grokops.reports import statistics
 from grokops.reports.figures.style import COLOURS, GREY, Plot, plain_ticks, thousands, wrapped
 from grokops.reports.tables.rows import paper_figure
-from grokops.specs.naming import arm, differences, parameters, settings_label, short_key, show
 from grokops.study.stages import Stage, Trial
-from grokops.study.standing import Standing
+from grokops.study.state import StudyState
+from grokops.tracking.naming import arm, differences, parameters, settings_label, short_key, show
 
 Points = list[tuple[float, float]]
 _MOST_LABELS = 16
 _MOST_CELLS = 150
 
 
-def sweep(standing: Standing, stage: Stage, number: int) -> Plot:
+def sweep(study_state: StudyState, stage: Stage, number: int) -> Plot:
     figure = Figure((6.4, 3.8))
     axes = figure.subplots()
-    axes.set_title(wrapped(_title(standing, stage), 70))
+    axes.set_title(wrapped(_title(study_state, stage), 70))
     if len(stage.spec.grid) == 2 and not stage.spec.paired and len(stage.trials) <= _MOST_CELLS:
         _heat_map(figure, axes, stage)
         caption = "Mean grok step, and runs grokked. ≥ marks a lower bound."
     else:
-        _points(standing, axes, stage)
+        _points(study_state, axes, stage)
         figure.legend(loc="outside lower center", ncols=3)
         caption = (
             "Grok steps, a point a seed. A run that did not grok is a triangle, as far as it got, "
@@ -34,10 +34,10 @@ def sweep(standing: Standing, stage: Stage, number: int) -> Plot:
     return Plot(f"stage-{number}", f"Stage {stage.spec.name}. {caption}", figure)
 
 
-def _title(standing: Standing, stage: Stage) -> str:
+def _title(study_state: StudyState, stage: Stage) -> str:
     """What is swept, and at which setting."""
     spec, swept = stage.trials[0].spec, tuple(stage.spec.axes)
-    fixed = differences(spec, parameters(standing.record.baseline.spec))
+    fixed = differences(spec, parameters(study_state.record.baseline.spec))
     every = [parameters(trial.spec) for trial in stage.trials]  # a default may follow a swept key
     held = {
         key: value
@@ -50,7 +50,7 @@ def _title(standing: Standing, stage: Stage) -> str:
     return f"By {' and '.join(map(short_key, swept))}{f', at {setting}' if setting else ''}"
 
 
-def _points(standing: Standing, axes: Axes, stage: Stage) -> None:
+def _points(study_state: StudyState, axes: Axes, stage: Stage) -> None:
     trials, keys = stage.trials, list(stage.spec.axes)
     groups = [(list(trials), COLOURS[1], "o", 0.16 if stage.spec.paired else 0.0)]
     if stage.spec.paired:
@@ -70,9 +70,9 @@ def _points(standing: Standing, axes: Axes, stage: Stage) -> None:
                 if value:
                     (grokked if reached else censored).append((i + shift + offset, value))
             means.append(sample.mean if trial.state == "COMPLETE" and sample.mean else np.nan)
-            if (figure := paper_figure(standing, trial)) and figure.mean:
+            if (figure := paper_figure(study_state, trial)) and figure.mean:
                 published.append((i + shift, figure.mean))
-        name = arm(members[0].runs[0].target.spec) if stage.spec.paired else "grokked"
+        name = arm(members[0].runs[0].spec) if stage.spec.paired else "grokked"
         _scatter(axes, grokked, name, c=colour, marker=marker, alpha=0.75, s=18)
         line = "none" if stage.spec.ranges else "-"
         label = f"{name} mean" if stage.spec.paired else "mean"

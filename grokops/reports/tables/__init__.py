@@ -3,10 +3,10 @@
 from grokops.reports.tables.conclusions import headline_table, ranking_table
 from grokops.reports.tables.stages import stage_table
 from grokops.reports.tables.table import Table
-from grokops.study.standing import Standing
+from grokops.study.state import StudyState
 
 
-def study_tables(standing: Standing) -> list[Table]:
+def study_tables(study_state: StudyState) -> list[Table]:
     """The stages in order, then the conclusions."""
-    stages = [stage_table(standing, stage) for stage in standing.stages.values()]
-    return [t for t in (*stages, ranking_table(standing), headline_table(standing)) if t]
+    stages = [stage_table(study_state, stage) for stage in study_state.stages.values()]
+    return [t for t in (*stages, ranking_table(study_state), headline_table(study_state)) if t]

@@ -1,56 +1,59 @@
 """The tables that sum a study up."""
 
-from grokops.outcomes import Outcome
+from grokops.outcomes.scoring import Outcome
 from grokops.reports import cells, findings, inference, statistics
 from grokops.reports.tables.rows import comparison, paper_figure, trial_row
 from grokops.reports.tables.table import Table
-from grokops.specs.naming import settings_label
 from grokops.study.stages import Trial
-from grokops.study.standing import Standing
+from grokops.study.state import StudyState
+from grokops.tracking.naming import settings_label
 
 
-def headline_table(standing: Standing) -> Table:
+def headline_table(study_state: StudyState) -> Table:
     """Baseline against winner against the paper."""
-    paper, winner, label = standing.record.study.paper, standing.winner, standing.label
-    reference = standing.reference(winner) if winner else standing.baseline
+    paper, winner, label = study_state.record.study.paper, study_state.winner, study_state.label
+    reference = study_state.reference(winner) if winner else study_state.baseline
     rows, notes = [], []
     if reference:
-        rows.append(trial_row(label(reference), reference, None, paper_figure(standing, reference)))
+        rows.append(
+            trial_row(label(reference), reference, None, paper_figure(study_state, reference))
+        )
     if winner:
-        same = paper_figure(standing, winner)
+        same = paper_figure(study_state, winner)
         rows.append(trial_row(label(winner), winner, reference, same or paper.best))
         notes += findings.doubts(winner, reference)
         if paper.best and not same:
             notes.append(
                 f"The paper's figure is for its own winner: {settings_label(paper.winner)}."
             )
-        if fresh := standing.confirmation.get(standing.stage_of(winner).spec.name):
-            base = fresh.plain or standing.fresh_baseline
+        if fresh := study_state.confirmation.get(study_state.stage_of(winner).spec.name):
+            base = fresh.plain or study_state.fresh_baseline
             assert base
             rows.append(trial_row(f"{label(base)}, fresh seeds", base, None, None))
             rows.append(trial_row(f"{label(fresh)}, fresh seeds", fresh, base, None))
-        elif standing.was_picked:
+        elif study_state.was_picked:
             notes.append(
                 "The winner was picked on the seeds it is scored on, which flatters it; "
                 "--confirm tests it on fresh ones."
             )
-    study = standing.record.study
+    study = study_state.record.study
     used = sorted({*study.confirm.seeds} - {*study.fresh_seeds}) if study.confirm else []
-    if used and standing.record.confirming:
+    if used and study_state.record.confirming:
         notes.append(f"The stages now use the seeds {used}, which so confirm nothing.")
-    if standing.record.overrides and (paper.baseline or paper.best or paper.figures):
-        changed = " ".join(f"{key}={value}" for key, value in standing.record.overrides.items())
+    if study_state.record.overrides and (paper.baseline or paper.best or paper.figures):
+        changed = " ".join(f"{key}={value}" for key, value in study_state.record.overrides.items())
         notes.append(f"Run with {changed}; the paper's figures are for the study as written.")
     return Table("Baseline against winner", rows, notes)
 
 
-def ranking_table(standing: Standing) -> Table | None:
+def ranking_table(study_state: StudyState) -> Table | None:
     """Each confirmed method on the fresh seeds, ranked by steps and by seconds."""
-    baseline = standing.fresh_baseline
-    if baseline is None or len(standing.confirmation) < 2:
+    baseline = study_state.fresh_baseline
+    if baseline is None or len(study_state.confirmation) < 2:
         return None
     entries = {"baseline": baseline} | {
-        f"{name}: {standing.label(trial)}": trial for name, trial in standing.confirmation.items()
+        f"{name}: {study_state.label(trial)}": trial
+        for name, trial in study_state.confirmation.items()
     }
     order = sorted(
         entries.items(), key=lambda e: (e[1].state != "COMPLETE", statistics.steps(e[1]).mean)
@@ -67,11 +70,11 @@ def ranking_table(standing: Standing) -> Table | None:
         notes.append(
             "These used several: for one, run the study with --engine torch in a new store."
         )
-    confirm = standing.record.study.confirm
+    confirm = study_state.record.study.confirm
     unconfirmed = [
         name
         for name in (confirm.stages if confirm else ())
-        if name in standing.stages and not standing.stages[name].winner
+        if name in study_state.stages and not study_state.stages[name].winner
     ]
     if unconfirmed:
         notes.append(f"No winner to confirm in: {', '.join(unconfirmed)}.")
@@ -103,16 +106,16 @@ def _ranked(trial: Trial, baseline: Trial, everyone: list[Trial]) -> dict[str, s
     }
 
 
-def unfinished_table(standing: Standing) -> Table:
+def unfinished_table(study_state: StudyState) -> Table:
     """After rescoring: the runs that the new criterion leaves undecided."""
     rows = [
         {
-            "Run": scored.run.name,
-            "Stopped at": cells.count(scored.outcome.steps),
-            "Needs": _need(scored.outcome),
+            "Run": run_state.stored.name,
+            "Stopped at": cells.count(run_state.outcome.steps),
+            "Needs": _need(run_state.outcome),
         }
-        for scored in standing.runs.values()
-        if scored.run and scored.outcome.status == "unfinished"
+        for run_state in study_state.runs.values()
+        if run_state.stored and run_state.outcome.status == "unfinished"
     ]
     note = "`grokops study` with the same overrides trains them on." if rows else "None."
     return Table("Runs that would need more steps", rows, [note])
@@ -124,16 +127,18 @@ def _need(outcome: Outcome) -> str:
     return "more steps to grok" if outcome.grok_step is None else "its tail"
 
 
-def lag_table(standing: Standing) -> Table:
+def lag_table(study_state: StudyState) -> Table:
     """From memorising to collapse to grokking, for the baselines, the winners, and every trial
     whose lag the paper gives."""
-    tried = [trial for stage in standing.stages.values() for trial in stage.trials]
-    paper = {id(trial): paper_figure(standing, trial) for trial in (*standing.featured, *tried)}
-    shown = {id(trial): trial for trial in standing.featured}
+    tried = [trial for stage in study_state.stages.values() for trial in stage.trials]
+    paper = {
+        id(trial): paper_figure(study_state, trial) for trial in (*study_state.featured, *tried)
+    }
+    shown = {id(trial): trial for trial in study_state.featured}
     shown |= {id(t): t for t in tried if (figure := paper[id(t)]) and figure.lag}
     rows = [
         {
-            "Configuration": standing.label(trial),
+            "Configuration": study_state.label(trial),
             "Seeds": cells.seeds(trial),
             "Memorise step": cells.mean_where_known(trial, "memorize_step"),
             "Collapse step": cells.mean_where_known(trial, "collapse_step"),

@@ -3,11 +3,11 @@
 import re
 
 from grokops.reports import cells, inference
-from grokops.specs.dotted import Document, flatten
-from grokops.specs.naming import parameters
+from grokops.specs.overrides import Document, flatten
 from grokops.specs.study import PaperFigure
 from grokops.study.stages import Trial
-from grokops.study.standing import Standing
+from grokops.study.state import StudyState
+from grokops.tracking.naming import parameters
 
 DETAILS = ("Sustained step", "Median", "Seconds", "Each seed")  # too wide for a terminal
 _LEGEND = (
@@ -19,8 +19,8 @@ _LEGEND = (
 _EARLY = " † grokked before its regulariser started, and so says nothing about the method."
 
 
-def legend(standing: Standing) -> str:
-    early = any(scored.outcome.grokked_before_start for scored in standing.runs.values())
+def legend(study_state: StudyState) -> str:
+    early = any(run_state.outcome.grokked_before_start for run_state in study_state.runs.values())
     return _LEGEND + _EARLY * early
 
 
@@ -47,24 +47,24 @@ def trial_row(
     }
 
 
-def paper_figure(standing: Standing, trial: Trial) -> PaperFigure | None:
+def paper_figure(study_state: StudyState, trial: Trial) -> PaperFigure | None:
     """What the paper reports for this very configuration, in this trial's stage."""
-    paper = standing.record.study.paper
+    paper = study_state.record.study.paper
     stages = [
         name
-        for name, stage in standing.stages.items()
+        for name, stage in study_state.stages.items()
         if any(trial is own or trial is own.plain for own in stage.trials)
     ]
     figures = [(f.set, f) for f in paper.figures if f.stage in stages]
     figures += [(f.set, f) for f in paper.figures if f.stage is None]
-    baseline, ours = parameters(standing.record.baseline.spec), parameters(trial.spec)
+    baseline, ours = parameters(study_state.record.baseline.spec), parameters(trial.spec)
     swept = flatten(trial.configuration.params)
     for settings, figure in (*figures, (paper.winner, paper.best), ({}, paper.baseline)):
         theirs = flatten(settings)
         # What a figure does not name is the baseline's, and so may be none of the trial's sweep.
         unnamed = [key for key in swept if key not in theirs and key in baseline]
         same_arm = _method_sections(theirs) == _method_sections(ours)
-        plain = theirs or standing.label(trial) == "baseline"
+        plain = theirs or study_state.label(trial) == "baseline"
         matches = all(ours.get(key) == value for key, value in theirs.items())
         if same_arm and plain and matches and all(ours[key] == baseline[key] for key in unnamed):
             return figure

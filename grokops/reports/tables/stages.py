@@ -3,61 +3,67 @@
 from collections.abc import Iterator
 
 from grokops.reports import findings
-from grokops.reports.regimes import regime_counts
+from grokops.reports.statistics import regime_counts
 from grokops.reports.tables.rows import paper_figure, trial_row
 from grokops.reports.tables.table import Table
-from grokops.specs.naming import settings_label, short_key, show
 from grokops.specs.study import Range
 from grokops.study.stages import Stage, Trial, best
-from grokops.study.standing import Standing
+from grokops.study.state import StudyState
+from grokops.tracking.naming import settings_label, short_key, show
 
 
-def stage_table(standing: Standing, stage: Stage) -> Table:
+def stage_table(study_state: StudyState, stage: Stage) -> Table:
     rows = []
     if stage.baseline and not stage.spec.paired:
         rows.append(
-            trial_row("baseline", stage.baseline, None, standing.record.study.paper.baseline)
+            trial_row("baseline", stage.baseline, None, study_state.record.study.paper.baseline)
         )
     for number, trial in enumerate(stage.trials, start=1):
-        name = settings_label(trial.configuration.params) or standing.label(trial)
+        name = settings_label(trial.configuration.params) or study_state.label(trial)
         if stage.spec.ranges or len(stage.spec.grid) > 1:  # as the stage's figure numbers them
             name = f"{number}: {name}"
         if plain := trial.plain:
-            rows.append(trial_row(f"{name}, baseline", plain, None, paper_figure(standing, plain)))
+            rows.append(
+                trial_row(f"{name}, baseline", plain, None, paper_figure(study_state, plain))
+            )
         if trial is stage.winner and stage.spec.competes:
             name += " (winner)"
         elif trial.state == "PRUNED":
             name += " (pruned)"
-        rows.append(trial_row(name, trial, plain or stage.baseline, paper_figure(standing, trial)))
+        rows.append(
+            trial_row(name, trial, plain or stage.baseline, paper_figure(study_state, trial))
+        )
         if stage.spec.survey:
             ended = regime_counts(trial).items()
             rows[-1]["Ended"] = ", ".join(f"{count} {how}" for how, count in ended if count)
-    seeds = ", ".join(map(str, standing.record.study.seeds_of(stage.spec)))
+    seeds = ", ".join(map(str, study_state.record.study.seeds_of(stage.spec)))
     kind = "Survey" if stage.spec.survey else "Control" if stage.spec.control else "Stage"
-    return Table(f"{kind}: {stage.spec.name} (seeds {seeds})", rows, list(_notes(standing, stage)))
+    return Table(
+        f"{kind}: {stage.spec.name} (seeds {seeds})", rows, list(_notes(study_state, stage))
+    )
 
 
-def _notes(standing: Standing, stage: Stage) -> Iterator[str]:
+def _notes(study_state: StudyState, stage: Stage) -> Iterator[str]:
     if not stage.trials:
         yield f"Waits for the winner of {stage.spec.after}."
         return
     if not stage.decided:
         leader = None if stage.spec.survey else best(stage.trials)
         yield (
-            f"Unfinished. The leader so far is {standing.label(leader)}."
+            f"Unfinished. The leader so far is {study_state.label(leader)}."
             if leader
             else "Unfinished."
         )
         return
-    followers = [s.name for s in standing.record.stages if s.after == stage.spec.name]
+    followers = [s.name for s in study_state.record.stages if s.after == stage.spec.name]
     if stage.winner:
-        yield from _winner_notes(standing, stage, stage.winner)
+        yield from _winner_notes(study_state, stage, stage.winner)
     elif not stage.spec.survey:
         yield "No winner: nothing grokked."
         if stage.carried and followers:
-            yield f"Carried on for its final accuracy: {standing.label(stage.carried)}."
+            yield f"Carried on for its final accuracy: {study_state.label(stage.carried)}."
     if stage.failed:
-        yield _failure_note(standing, stage, followers)
+        yield _failure_note(study_state, stage, followers)
     pairs = ((trial, trial.plain or stage.baseline) for trial in stage.trials)
     if any(reference and not trial.compares_with(reference) for trial, reference in pairs):
         yield (
@@ -68,9 +74,9 @@ def _notes(standing: Standing, stage: Stage) -> Iterator[str]:
         yield f"{early} run(s) grokked before their regulariser started, and say nothing about it."
 
 
-def _failure_note(standing: Standing, stage: Stage, followers: list[str]) -> str:
-    waiting = [f"stage {name}" for name in followers if not standing.stages[name].trials]
-    if any(stage is other for other in standing.unconfirmed):
+def _failure_note(study_state: StudyState, stage: Stage, followers: list[str]) -> str:
+    waiting = [f"stage {name}" for name in followers if not study_state.stages[name].trials]
+    if any(stage is other for other in study_state.unconfirmed):
         waiting.append("the confirmation")
     held = f", which holds up {' and '.join(waiting)}" if waiting else ""
     return (
@@ -79,14 +85,14 @@ def _failure_note(standing: Standing, stage: Stage, followers: list[str]) -> str
     )
 
 
-def _winner_notes(standing: Standing, stage: Stage, winner: Trial) -> Iterator[str]:
+def _winner_notes(study_state: StudyState, stage: Stage, winner: Trial) -> Iterator[str]:
     if stage.spec.competes:
         reference = winner.plain or stage.baseline
         among = " of those that did not fail" if stage.failed else ""
         judged = findings.against(reference, winner)
-        yield f"Winner{among}: {standing.label(winner)}{f'; {judged}' if judged else ''}."
+        yield f"Winner{among}: {study_state.label(winner)}{f'; {judged}' if judged else ''}."
         yield from findings.doubts(winner, reference)
-    if all(scored.outcome.grokked_before_start for scored in winner.runs):
+    if all(run_state.outcome.grokked_before_start for run_state in winner.runs):
         return
     for key, axis in stage.spec.axes.items():
         value = winner.configuration.params[key]

@@ -17,8 +17,8 @@ from mlflow.store.db.db_types import DATABASE_ENGINES
 from sqlalchemy import Engine
 
 from grokops.errors import GrokopsError, InputError
+from grokops.storage.location import Location, sqlite_uri
 from grokops.tracking.database import build_aside
-from grokops.tracking.location import Location, sqlite_uri
 
 
 @functools.cache

@@ -1,18 +1,31 @@
 """The migration of a whole store. Each step can be repeated, and the store gets its new format
 last, so after a kill the next command simply starts again."""
 
+import ast
 import json
 import logging
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+
+from mlflow.exceptions import MlflowException
+from sqlalchemy.exc import ArgumentError
 
 from grokops.errors import GrokopsError
 from grokops.specs.base import STORED
 from grokops.specs.lineage import family
 from grokops.specs.run import RunSpec
+from grokops.storage.files import Artifacts
+from grokops.storage.location import STORE_FORMAT, Location, without_credentials, write_atomically
+from grokops.storage.lock import Busy
+from grokops.storage.migration import in_present_format
 from grokops.tracking import registry, ui
-from grokops.tracking.artifacts import Artifacts
-from grokops.tracking.identity import (
+from grokops.tracking.faults import is_denial
+from grokops.tracking.migration import schema
+from grokops.tracking.runs import Runs
+from grokops.tracking.store import Store, all_pages, local_path
+from grokops.tracking.tags import (
     EXPERIMENT,
     FAMILY,
     RECORD,
@@ -24,14 +37,9 @@ from grokops.tracking.identity import (
     protected,
     signature,
 )
-from grokops.tracking.location import STORE_FORMAT, Location, write_atomically
-from grokops.tracking.lock import Busy
-from grokops.tracking.migration import schema
-from grokops.tracking.migration.files import in_present_format
-from grokops.tracking.runs import Runs
-from grokops.tracking.store import Store, local_path
 
 log = logging.getLogger("grokops")
+
 _FIRST_DESCRIPTION = "Grok-step weights. Maps int64 token pairs (n, 2) to logits (n, classes)."
 
 
@@ -129,3 +137,44 @@ def _complete_versions(runs: Runs) -> None:
     }:
         if re.fullmatch(r"[\w.-]+", name):  # else it has been renamed, and is the user's
             registry.RegisteredModel(store, name).describe(runs.by_id)
+
+
+# The URI in our own snippet, which a user may since have copied to another model or written around.
+_QUOTED_URI = re.compile(r"(?<=numpy as np\nmlflow\.set_tracking_uri\().*(?=\))")
+
+
+def remove_passwords(store: Store) -> None:
+    client, found = store.client, set()
+    for model in list(all_pages(lambda token: client.search_registered_models(page_token=token))):
+        if _mend(model.description, partial(client.update_registered_model, model.name)):
+            found.add(model.name)
+    for one in list(all_pages(lambda token: client.search_model_versions(page_token=token))):
+        if _mend(one.description, partial(client.update_model_version, one.name, one.version)):
+            found.add(one.name)
+    if found:
+        log.warning(
+            f"An earlier grokops wrote a database password into the descriptions of "
+            f"{', '.join(sorted(found))}. It is removed from those that you may edit. Others may "
+            "have read it, so change that password."
+        )
+
+
+def _mend(description: str | None, update: Callable[[str], object]) -> bool:
+    """Return whether the description held a password."""
+    mended = _QUOTED_URI.sub(_public, description or "")
+    if mended == (description or ""):
+        return False
+    try:
+        update(mended)
+    except MlflowException as error:
+        if not is_denial(error):
+            raise
+    return True
+
+
+def _public(quoted: re.Match[str]) -> str:
+    with suppress(ArgumentError, SyntaxError, ValueError):  # a user has put something else there
+        uri = ast.literal_eval(quoted[0])
+        if (public := without_credentials(uri)) != uri:
+            return repr(public)
+    return quoted[0]

@@ -1,0 +1,151 @@
+"""What each engine implements: an allow-list over the hashed keys of a spec.
+
+An engine declines a run with a key that it does not list. So a new setting can never be ignored
+and then stored under a hash of its own.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from grokops.engines.native.models import MODEL_RULES
+from grokops.plugins.interfaces import GradientTransform
+from grokops.specs.hashing import hashed_settings
+from grokops.specs.method import GEOMDR
+from grokops.specs.overrides import flatten
+from grokops.specs.run import RunSpec
+from grokops.updates.periods import changed_numbers, every_period
+
+# Given a key's value and the whole spec: why the engine declines it, or None.
+Rule = Callable[[Any, RunSpec], str | None]
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    rules: Mapping[str, Rule]  # a key that holds a table stands for all of it
+
+    def obstacle(self, spec: RunSpec) -> str | None:
+        for path, value in flatten(hashed_settings(spec)).items():
+            for shown, key in _keys_of(path):
+                if reason := self.rules.get(key, _never)(value, spec):
+                    return f"{shown} = {value}: {reason}"
+        later = every_period(spec)[1:] if spec.changes else ()
+        return next(filter(None, map(self.obstacle, later)), None)
+
+    def accepts(self, spec: RunSpec) -> bool:
+        return self.obstacle(spec) is None
+
+
+def _keys_of(path: str) -> list[tuple[str, str]]:
+    """The rules that a hashed key must pass, each after the name by which the user knows it."""
+    section, *rest = path.split(".")
+    if section == "changes":
+        return [(section, section)]
+    if section == "methods":
+        shown = ".".join([section, *rest[:2]])
+        return [(shown, section), (shown, f"regularizer.{rest[1]}")]
+    return [(key := ".".join([section, *rest[:1]]), key)]
+
+
+def _always(value: object, spec: RunSpec) -> None:
+    return None
+
+
+def _never(value: object, spec: RunSpec) -> str:
+    return "it does not implement that"
+
+
+def _any_value(*keys: str) -> dict[str, Rule]:
+    return dict.fromkeys(keys, _always)
+
+
+def _one_of(*allowed: str) -> Rule:
+    return lambda value, _: (
+        None if value in allowed else f"the engine has only {', '.join(allowed)}"
+    )
+
+
+def _stackable(_: object, spec: RunSpec) -> str | None:
+    return None if spec.model.traits.is_papers else "the engine has only the paper's two models"
+
+
+def _without_autograd(kind: str, spec: RunSpec) -> str | None:
+    methods = [method for method in spec.named_methods.values() if method.short_name == kind]
+    if kind == GEOMDR:
+        return None if len(methods) == 1 else "it takes GeomDR once in a run"
+    if kind in ("grokfast", "orthograd"):
+        return None
+    transforms = all(isinstance(method.plugin(), GradientTransform) for method in methods)
+    return None if transforms else "a penalty needs autograd"
+
+
+def _one_split(value: object, spec: RunSpec) -> str | None:
+    return "the runs of a batch share their examples" if value == "seed" else None
+
+
+def _own_in_a_batch(_: object, spec: RunSpec) -> str | None:
+    changed = changed_numbers(spec)
+    return (
+        None if changed <= {"lr", "weight_decay"} else "the runs of a batch share Adam's settings"
+    )
+
+
+def _operation(name: str, spec: RunSpec) -> str | None:
+    return "the engine has only the built-in binary operations" if spec.task.data else None
+
+
+# Settled before an engine starts or outside it: the data, the first weights, λ(t), evaluations.
+_GIVEN = _any_value(
+    *("seed", "replica", "eval_every", "model.init_scale", "model.position_std", "model.loaded"),
+    *("task.modulus", "task.degree", "task.table"),
+    *("task.train_fraction", "task.validation_fraction", "task.split_seed"),
+    *("regularizer.lambda_max", "regularizer.start", "regularizer.ramp", "regularizer.ramp_shape"),
+    *("optimizer.warmup", "optimizer.schedule", "optimizer.horizon", "changes"),
+)
+_ADAMW = _any_value("optimizer.lr", "optimizer.weight_decay", "optimizer.betas", "optimizer.eps")
+_GEOMDR = _any_value("regularizer.d_star", "regularizer.normalize", "regularizer.layers")
+_EVERY_ENGINE = _GIVEN | _ADAMW | _GEOMDR | {"loss.dtype": _one_of("float32", "float64")}
+# What comes with the models' own torch code, with updates.Learner, and with autograd.
+_SIZES = _any_value(
+    *("model.width", "model.depth", "model.heads", "model.feedforward"),
+    *("model.embedding", "model.input", "model.block"),
+)
+_LEARNER = _any_value(
+    *("optimizer.momentum", "optimizer.clip_norm", "optimizer.no_decay", "optimizer.batch_size"),
+    *("regularizer.params", "regularizer.source", "regularizer.sample", "methods"),
+)
+_PLUGINS = _any_value(
+    *("model.kind", "model.params", "model.source", "model.hidden"),
+    *("task.name", "task.params", "task.source", "task.data"),
+    *("loss.kind", "loss.params", "loss.source"),
+    *("optimizer.kind", "optimizer.params", "optimizer.source", "regularizer.kind"),
+)
+
+TORCH = Capabilities(_EVERY_ENGINE | _SIZES | _LEARNER | _PLUGINS)
+BATCHED = Capabilities(
+    dict.fromkeys(_PLUGINS | _LEARNER, _never)
+    | _EVERY_ENGINE
+    | _SIZES
+    | {
+        "model.kind": _stackable,
+        "task.name": _operation,
+        "task.split_seed": _one_split,
+        "changes": _own_in_a_batch,
+        "loss.kind": _one_of("softmax", "stablemax"),
+        "optimizer.kind": _one_of("adamw"),
+        "regularizer.kind": _one_of(GEOMDR),
+    }
+)
+NATIVE = Capabilities(
+    dict.fromkeys(_PLUGINS, _never)
+    | _EVERY_ENGINE
+    | _LEARNER
+    | _any_value("model.depth", "model.heads", "model.input", "model.block")
+    | MODEL_RULES
+    | {
+        "task.name": _operation,
+        "loss.kind": _one_of("softmax", "stablemax"),
+        "optimizer.kind": _one_of("adamw", "muon", "adam", "sgd"),
+        "regularizer.kind": _without_autograd,
+    }
+)

@@ -1,0 +1,149 @@
+"""Which engine trains a run, and which runs can share a batch. Decided without loading torch."""
+
+import dataclasses
+import functools
+import importlib.metadata
+import logging
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from grokops.engines.capabilities import BATCHED, NATIVE, TORCH
+from grokops.engines.native.library import REVISION, instruction_sets
+from grokops.errors import InputError
+from grokops.specs import limits
+from grokops.specs.hashing import hashed_settings
+from grokops.specs.memory import floats_in_a_step
+from grokops.specs.overrides import digest, flatten
+from grokops.specs.run import RunSpec
+
+log = logging.getLogger("grokops")
+
+
+EngineName = Literal["auto", "torch", "native"]
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """What decides, beside the processor, how a step rounds, and so where a chaotic run goes."""
+
+    engine: str  # `native`, `torch`, `torch-cuda` or `torch-mps`
+    revision: int = 1  # the native engine's
+    threads: int = 1
+    torch: str | None = None  # its version, if it takes part in a step and that was recorded
+    float64_loss: bool = False  # whatever the spec says, which is how revision 1 rounded
+
+    def __str__(self) -> str:
+        details = [f"revision {self.revision}"] if self.engine == "native" else []
+        details += [f"{self.threads} threads"] if self.threads > 1 else []
+        details += [f"torch {self.torch}"] if self.torch else []
+        details += ["float64 loss"] if self.float64_loss else []
+        return f"{self.engine} engine" + (f" ({', '.join(details)})" if details else "")
+
+
+@dataclass(frozen=True)
+class Compute:
+    """How the user asked for runs to be trained."""
+
+    engine: EngineName = "auto"
+    device: str = "cpu"
+    threads: int = 1
+
+
+# The runs of a batch share every other key.
+_OWN_IN_A_BATCH = (
+    *("seed", "replica", "eval_every", "model.init_scale", "model.position_std"),
+    *("optimizer.lr", "optimizer.weight_decay", "regularizer.", "model.loaded"),
+    *("optimizer.warmup", "optimizer.schedule", "optimizer.horizon", "changes."),
+)
+
+
+def check_compute(compute: Compute) -> None:
+    if compute.engine not in ("auto", "torch", "native"):
+        raise InputError(f"engine = {compute.engine!r}: should be auto, torch or native")
+    if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", compute.device):
+        raise InputError(f"device = {compute.device!r}: should be cpu, cuda, cuda:N or mps")
+    if compute.threads < 1:
+        raise InputError(f"threads = {compute.threads}: should be 1 or more")
+
+
+def native_obstacle(spec: RunSpec, compute: Compute) -> str | None:
+    """Why the native engine cannot train this run, if it cannot."""
+    if compute.device != "cpu":
+        return "it runs on the CPU only"
+    if compute.threads > 1:
+        return "it uses one thread a run"
+    if obstacle := NATIVE.obstacle(spec):
+        return obstacle
+    if not instruction_sets():
+        return "it was not built; install a C++ compiler, then grokops again"
+    return None
+
+
+def choose_engine(spec: RunSpec, compute: Compute, begun: Arithmetic | None = None) -> Arithmetic:
+    """A run goes on as it has `begun`, as far as that can be had and `compute` allows."""
+    stays_on_torch = compute.engine == "auto" and begun and begun.engine != "native"
+    float64_loss = bool(begun and begun.float64_loss)
+    if compute.engine != "torch" and not stays_on_torch:
+        obstacle = native_obstacle(spec, compute)
+        if obstacle is None:
+            torch = _torch_version() if _updates_in_torch(spec, limits.STEPS) else None
+            return Arithmetic("native", REVISION, 1, torch, float64_loss)
+        if compute.engine == "native":
+            raise InputError(f"--engine native cannot train this run: {obstacle}")
+    if obstacle := TORCH.obstacle(spec):
+        raise InputError(f"the torch engine cannot train this run: {obstacle}")
+    if compute.device == "cpu":
+        return Arithmetic("torch", 1, compute.threads, _torch_version(), float64_loss)
+    return Arithmetic(f"torch-{compute.device.partition(':')[0]}", torch=_torch_version())
+
+
+@functools.cache
+def _torch_version() -> str:
+    return importlib.metadata.version("torch")
+
+
+def _updates_in_torch(spec: RunSpec, until: int) -> bool:
+    """Whether the native engine leaves any part of the steps before `until` to torch."""
+    optimizer = spec.optimizer
+    if optimizer.kind != "adamw" or optimizer.clip_norm or optimizer.no_decay:
+        return True
+    starts = [method.start for method in spec.named_methods.values() if not method.is_geomdr]
+    for change in spec.changes.values():
+        transforms = change.method and not change.method.is_geomdr
+        if transforms or change.set.get("optimizer", {}).get("clip_norm"):
+            starts.append(change.at or 0)
+    return any(start < until for start in starts)
+
+
+def rounds_alike(past: Arithmetic, present: Arithmetic, spec: RunSpec, until: int) -> bool:
+    """Whether both take this run to the same state at step `until`, on one kind of processor."""
+    if present.engine == "native" and not _updates_in_torch(spec, until):
+        past = dataclasses.replace(past, torch=present.torch)
+    return past == present
+
+
+def announce_engines(specs: Iterable[RunSpec], compute: Compute) -> None:
+    """Say which engines will train new runs, or refuse one that was demanded and cannot."""
+    check_compute(compute)
+    lines: dict[str, None] = {}
+    for spec in specs:
+        line = f"Using the {choose_engine(spec, compute).engine} engine"
+        obstacle = native_obstacle(spec, compute) if compute.engine == "auto" else None
+        lines[f"{line} (not native: {obstacle})." if obstacle else f"{line}."] = None
+    for line in lines:
+        log.info(line)
+
+
+def batch_key(spec: RunSpec) -> str | None:
+    """Equal for runs that can advance in one batch; None for a run that trains alone."""
+    if not BATCHED.accepts(spec):
+        return None
+    keys = flatten(hashed_settings(spec))
+    return digest({key: v for key, v in keys.items() if not key.startswith(_OWN_IN_A_BATCH)})
+
+
+def batch_limit(spec: RunSpec) -> int:
+    """As many runs as keep a batch within some 4 GB."""
+    return max(1, min(64, 10**9 // sum(floats_in_a_step(spec).values())))

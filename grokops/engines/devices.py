@@ -1,0 +1,55 @@
+"""Which of this machine's devices can train, and what each is called."""
+
+# This has the effect of `lazy import`, which Python 3.12 cannot read.
+__lazy_modules__ = ["torch"]
+
+import functools
+import logging
+import platform
+import re
+from pathlib import Path
+
+import torch
+
+from grokops.errors import InputError
+
+log = logging.getLogger("grokops")
+
+
+def working_devices(device: str) -> list[str]:
+    """Those that `device` stands for: `cuda` is every GPU. Refuses one that this machine lacks."""
+    if device == "cpu":
+        return [device]
+
+    kind, _, index = device.partition(":")
+    count = torch.cuda.device_count() if kind == "cuda" else int(torch.backends.mps.is_available())
+    refusal = f"device = {device!r}: torch {torch.__version__}"
+    if int(index or 0) >= count:
+        raise InputError(f"{refusal} sees {count or 'no'} {kind} devices here; cpu always works")
+    named = [f"cuda:{i}" for i in range(count)] if device == "cuda" else [device]
+    faults = {name: fault for name in named if (fault := _fault(name))}
+    if len(faults) == len(named):
+        raise InputError(f"{refusal} cannot compute there: {faults[named[0]]}; cpu always works")
+    for name, fault in faults.items():
+        log.warning(f"Leaving out {name}, which cannot compute: {fault}")
+    return [name for name in named if name not in faults]
+
+
+def _fault(device: str) -> str | None:
+    """torch counts a card that its build has no kernels for, or whose driver is too old."""
+
+    try:
+        ones = torch.ones(8, 8, device=device)
+        (ones @ ones).sum().item()
+    except (RuntimeError, AssertionError) as error:  # the latter from a build without CUDA
+        return str(error).strip().partition("\n")[0]
+    return None
+
+
+@functools.cache
+def processor(device: str = "cpu") -> str:
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_name(device)
+    info = Path("/proc/cpuinfo")
+    found = info.exists() and re.search(r"model name\s*: (.+)", info.read_text())
+    return found[1] if found else platform.processor() or platform.machine()

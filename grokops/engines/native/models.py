@@ -1,0 +1,31 @@
+"""The models that the C++ code implements, as rules for engines/capabilities.py."""
+
+from collections.abc import Callable
+
+from grokops.specs.run import RunSpec
+
+
+def _known_network(kind: str, spec: RunSpec) -> str | None:
+    """A hash leaves out `input` and `block` at some values, so they are read off the spec."""
+    if kind == "mlp" and (spec.model.input, spec.model.block) != ("gelu-norm", "post-single"):
+        return 'its MLP has input = "gelu-norm" and block = "post-single"'
+    return None if kind in ("transformer", "mlp") else "the engine has only transformer, mlp"
+
+
+def _up_to(**limits: int) -> Callable[[int, RunSpec], str | None]:
+    """Make a rule with a limit for each kind of model."""
+
+    def rule(value: int, spec: RunSpec) -> str | None:
+        limit = limits.get(spec.model.kind, 0)
+        return None if value <= limit else f"it goes up to {limit}"
+
+    return rule
+
+
+MODEL_RULES: dict[str, Callable[..., str | None]] = {
+    "model.kind": _known_network,
+    # Beyond these a tile leaves the cache, and a library's blocked product is faster.
+    "model.width": _up_to(transformer=128, mlp=256),
+    "model.feedforward": _up_to(transformer=512),
+    "model.embedding": _up_to(mlp=64),
+}

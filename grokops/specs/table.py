@@ -1,0 +1,50 @@
+"""The table as a spec holds it."""
+
+import base64
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from grokops.plugins.interfaces import Frozen
+from grokops.specs import limits
+
+TableLayout = Literal["rows", "square"]
+
+
+class OperationTable(Frozen):
+    symbols: tuple[str, ...] = Field(
+        max_length=limits.SYMBOLS, description="Symbol i is token i and class i."
+    )
+    cells: str = Field(description="Base64 of the row-major little-endian int16 results; -1: none.")
+    train: str | None = Field(
+        None, description="Base64 of a bit a cell, set for the file's train set."
+    )
+    # How the file was read. None of this is stored, or makes two tables differ.
+    layout: TableLayout | None = Field(None, exclude=True)
+    split_column: str | None = Field(None, exclude=True)
+    notices: tuple[str, ...] = Field((), exclude=True)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, OperationTable) and self.model_dump() == other.model_dump()
+
+    def __hash__(self) -> int:
+        return hash((self.symbols, self.cells, self.train))
+
+    def results(self) -> NDArray[np.int16]:
+        size = len(self.symbols)
+        return np.frombuffer(base64.b64decode(self.cells), "<i2").reshape(size, size)
+
+    def in_train(self) -> NDArray[np.bool_] | None:
+        """Like `results`, if the file has a split of its own."""
+        if self.train is None:
+            return None
+        size, bits = len(self.symbols), np.frombuffer(base64.b64decode(self.train), np.uint8)
+        return np.unpackbits(bits, count=size * size).astype(bool).reshape(size, size)
+
+    @model_validator(mode="after")
+    def _cells_are_symbols(self) -> Self:
+        if self.results().max() >= len(self.symbols):
+            raise ValueError("a cell names no symbol")
+        return self

@@ -1,0 +1,1 @@
+"""The files of a store, and the lock on it. Nothing here imports MLflow."""

@@ -1,0 +1,71 @@
+"""A run's files: where they are kept, and the checksummed form in which arrays are written."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import safetensors.numpy
+
+from grokops.storage.location import STORE_FORMAT, check_format, write_atomically
+from grokops.updates.state import Arrays
+
+
+class Artifacts(Protocol):
+    def read(self, name: str) -> bytes | None: ...
+
+    def write(self, name: str, data: bytes) -> None: ...
+
+    def names(self, folder: str) -> list[str]: ...
+
+
+class FolderArtifacts:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def read(self, name: str) -> bytes | None:
+        path = self.folder / name
+        return path.read_bytes() if path.exists() else None
+
+    def write(self, name: str, data: bytes) -> None:
+        write_atomically(self.folder / name, data)
+
+    def names(self, folder: str) -> list[str]:
+        return [f"{folder}/{path.name}" for path in (self.folder / folder).glob("*")]
+
+
+class DamagedFile(Exception):
+    pass
+
+
+def encode_arrays(arrays: Arrays, text: str) -> bytes:
+    whole = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    header = {"format": STORE_FORMAT, "history": text, "crc32": _checksum(text, whole)}
+    return safetensors.numpy.save(whole, {"grokops": json.dumps(header)})
+
+
+def header_of(data: bytes) -> dict[str, Any]:
+    """safetensors reads metadata from files only. It is in the JSON after the 8-byte length."""
+    metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
+    return dict(json.loads(metadata["grokops"]))
+
+
+def decode_arrays(data: bytes) -> tuple[dict[str, np.ndarray], str]:
+    try:
+        arrays = safetensors.numpy.load(data)
+        header = header_of(data)
+        found = header["format"]
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise DamagedFile(str(error)) from None
+    check_format(found, STORE_FORMAT, "a run's state")
+    if header.get("crc32") != _checksum(str(header.get("history")), arrays):
+        raise DamagedFile("its checksum is wrong")
+    return arrays, header["history"]
+
+
+def _checksum(history: str, arrays: Arrays) -> int:
+    checksum = zlib.crc32(history.encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].tobytes(), zlib.crc32(name.encode(), checksum))
+    return checksum

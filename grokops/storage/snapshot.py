@@ -1,0 +1,168 @@
+"""A run at one step: its state and everything measured so far, as one safetensors file."""
+
+import dataclasses
+from dataclasses import dataclass, field
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from grokops.engines.choice import Arithmetic, rounds_alike
+from grokops.outcomes.checks import Checks
+from grokops.outcomes.curve import Curve, Ending
+from grokops.specs.run import RunSpec
+from grokops.storage.files import decode_arrays, encode_arrays
+from grokops.training.jobs import Advance, Spectra
+from grokops.updates.state import Arrays, State
+
+TraceSpan = tuple[int, int, int]  # first step, last step, and the steps between two
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Successive segments on one engine and processor."""
+
+    engine: str
+    hardware: str
+    start: int
+    end: int
+    revision: int
+    threads: int
+    torch: str | None
+    float64_loss: bool
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return Arithmetic(self.engine, self.revision, self.threads, self.torch, self.float64_loss)
+
+
+@dataclass(frozen=True)
+class History:
+    step: int = 0
+    seconds: float = 0.0  # inside the engine, a fork's prefix included
+    diverged: bool = False
+    error: str | None = None  # the traceback that stopped it at `step`
+    stretches: tuple[Stretch, ...] = ()
+    checkpoints: tuple[tuple[str, int], ...] = ()  # label, step
+    endings: tuple[Ending, ...] = ()
+    forked_from: str | None = None
+    serial: int = 0  # counts saves
+    traced: tuple[TraceSpan, ...] = ()  # a file each
+
+    @property
+    def engine(self) -> str | None:
+        return "+".join(sorted({stretch.engine for stretch in self.stretches})) or None
+
+    def arithmetic_at(self, step: int) -> Arithmetic | None:
+        """What took the run to `step`."""
+        return next((s.arithmetic for s in self.stretches if s.start < step <= s.end), None)
+
+    def trained_only_by(self, arithmetic: Arithmetic, spec: RunSpec, until: int) -> bool:
+        """Whether, up to that step, it has rounded as `arithmetic` would round a run of `spec`."""
+        earlier = (stretch for stretch in self.stretches if stretch.start < until)
+        return all(rounds_alike(s.arithmetic, arithmetic, spec, min(s.end, until)) for s in earlier)
+
+
+_HISTORY = TypeAdapter(History)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    history: History = field(default_factory=History)
+    curve: Curve = field(default_factory=Curve)
+    spectra: Spectra = field(default_factory=dict)
+    state: State | None = None
+
+    def noting(self, **changes: object) -> Snapshot:
+        history = dataclasses.replace(self.history, **changes)  # type: ignore[arg-type]
+        return dataclasses.replace(self, history=history)
+
+    def after(self, advance: Advance) -> Snapshot:
+        """This snapshot, and then a segment."""
+        past, rows = self.history, advance.curve
+        if rows:  # a segment's clock starts at zero
+            rows = Curve({**rows.columns, "seconds": rows["seconds"] + past.seconds}, rows.checks)
+        how, hardware, earlier = advance.arithmetic, advance.hardware, past.stretches
+        stretch = Stretch(
+            hardware=hardware, start=past.step, end=advance.state.step, **dataclasses.asdict(how)
+        )
+        if earlier and (earlier[-1].arithmetic, earlier[-1].hardware) == (how, hardware):
+            earlier, stretch = earlier[:-1], dataclasses.replace(stretch, start=earlier[-1].start)
+        kept = [(checkpoint.label, checkpoint.state.step) for checkpoint in advance.checkpoints]
+        whole = Snapshot(
+            past, self.curve + rows, {**self.spectra, **advance.spectra}, advance.state
+        )
+        return whole.noting(
+            step=advance.state.step,
+            seconds=past.seconds + advance.seconds,
+            diverged=advance.diverged,
+            error=None,
+            stretches=earlier if earlier and stretch.start == stretch.end else (*earlier, stretch),
+            checkpoints=tuple(dict.fromkeys([*past.checkpoints, *kept])),
+            endings=(*past.endings, *advance.endings),
+        )
+
+    def rewound(self, state: State, seconds: float) -> Snapshot:
+        """This run as it was at the earlier `state`."""
+        step, past = state.step, self.history
+        spectra = {at: values for at, values in self.spectra.items() if at <= step}
+        stretches = [dataclasses.replace(s, end=min(s.end, step)) for s in past.stretches]
+        return Snapshot(past, self.curve.until(step), spectra, state).noting(
+            step=step,
+            seconds=seconds,
+            diverged=False,
+            error=None,
+            stretches=tuple(s for s in stretches if s.start < step or s.start == 0),
+            checkpoints=tuple(kept for kept in past.checkpoints if kept[1] <= step),
+            endings=tuple(ending for ending in past.endings if ending.step <= step),
+            traced=tuple(span for span in past.traced if span[1] <= step),
+        )
+
+    def encode(self, compact: bool = False) -> bytes:
+        """`compact` writes as float32 each column that loses nothing by it."""
+        columns = self.curve.columns
+        groups: dict[str, Arrays] = {
+            "curve": {key: _narrowed(c) for key, c in columns.items()} if compact else columns
+        }
+        if self.curve.checks:
+            groups["checks"] = dataclasses.asdict(self.curve.checks)
+        if self.spectra:
+            groups["spectra"] = spectra_arrays(self.spectra)
+        if self.state:
+            state = self.state
+            groups |= {
+                "weights": state.weights,
+                "optimizer": state.optimizer,
+                "method": state.method,
+            }
+        arrays = {
+            f"{group}/{name}": array
+            for group, members in groups.items()
+            for name, array in members.items()
+        }
+        return encode_arrays(arrays, _HISTORY.dump_json(self.history).decode())
+
+    @classmethod
+    def decode(cls, data: bytes) -> Snapshot:
+        arrays, text = decode_arrays(data)
+        history = _HISTORY.validate_json(text)
+
+        def group(prefix: str) -> dict[str, np.ndarray]:
+            names = sorted(name for name in arrays if name.startswith(f"{prefix}/"))
+            return {name.removeprefix(f"{prefix}/"): arrays[name] for name in names}
+
+        kept = group("spectra")
+        spectra = dict(zip(kept["steps"].tolist(), kept["values"], strict=True)) if kept else {}
+        state = State(history.step, group("weights"), group("optimizer"), group("method"))
+        columns = {key: c.astype(np.float64, copy=False) for key, c in group("curve").items()}
+        curve = Curve(columns, Checks(**group("checks")))
+        return cls(history, curve, spectra, state if state.weights else None)
+
+
+def _narrowed(column: np.ndarray) -> np.ndarray:
+    narrow = column.astype(np.float32)
+    return narrow if np.array_equal(narrow, column, equal_nan=True) else column
+
+
+def spectra_arrays(spectra: Spectra) -> dict[str, np.ndarray]:
+    """`steps` (n,) and `values` (n, layers, width)."""
+    return {"steps": np.array(list(spectra), np.int64), "values": np.stack(list(spectra.values()))}

@@ -1,0 +1,72 @@
+"""Which of a study's runs need more steps, most urgent first."""
+
+import math
+import re
+from collections import defaultdict
+from dataclasses import replace
+
+from grokops.execution.scheduler import WorkItem
+from grokops.specs.lineage import Lineage, departure, shared_until
+from grokops.study.stages import Trial
+from grokops.study.state import StudyState
+from grokops.tracking.run_state import RunState
+
+RACE_STEPS = 500
+
+
+def _open_runs(trial: Trial | None) -> list[RunState]:
+    return [s for s in trial.runs if s.outcome.status == "unfinished"] if trial else []
+
+
+def work_queue(study_state: StudyState, slots: int) -> list[WorkItem]:
+    """Stages first, since later ones wait for them. Baselines fill the cores left over."""
+    urgent: list[WorkItem] = []
+    rest = _open_runs(study_state.baseline)
+    for stage in study_state.stages.values():
+        trials = [trial for trial in stage.trials if not trial.pruned]
+        if stage.raced:  # whichever is furthest from being dropped
+            for trial in sorted(trials, key=lambda trial: sum(trial.bounds)):
+                by_step = sorted(_open_runs(trial), key=lambda run_state: run_state.outcome.steps)
+                urgent += [WorkItem(run_state, RACE_STEPS) for run_state in by_step]
+        else:
+            urgent += [WorkItem(run_state) for trial in trials for run_state in _open_runs(trial)]
+        rest += [run_state for trial in trials for run_state in _open_runs(trial.plain)]
+    for trial in study_state.confirmation.values():
+        urgent += map(WorkItem, _open_runs(trial))
+        rest += _open_runs(trial.plain)
+    rest += _open_runs(study_state.fresh_baseline)
+    distinct: dict[str, WorkItem] = {}
+    for item in (*urgent, *map(WorkItem, rest)):
+        distinct.setdefault(item.run_state.hash, item)
+    ordered = list(distinct.values())
+    if len(ordered) < 2 * slots and all(stage.trials for stage in study_state.stages.values()):
+        ordered.sort(key=lambda item: item.step)  # the last few share the cores, and end together
+    return _with_fork_points(ordered, study_state)
+
+
+def _with_fork_points(ordered: list[WorkItem], study_state: StudyState) -> list[WorkItem]:
+    """Have runs keep the states that a relative, or a stage not yet open, will start from."""
+    announced = {
+        start
+        for stage in study_state.record.study.all_stages
+        for key, values in (*((k, [v]) for k, v in stage.set.items()), *stage.grid.items())
+        if re.fullmatch(r"(regularizer|methods\.[^.]+)\.start", key)
+        for start in values
+        if isinstance(start, int)
+    }
+    starts = defaultdict(set)
+    branching: dict[str, list[Lineage]] = defaultdict(list)
+    for item in ordered:
+        run_state = item.run_state
+        if not item.run_state.stored and (parts := departure(run_state.lineage)) < math.inf:
+            starts[run_state.family].add(int(parts))
+            branching[run_state.family] += [run_state.lineage] if run_state.spec.changes else []
+
+    def kept(item: WorkItem) -> frozenset[int]:
+        own = item.run_state.lineage
+        ahead = starts[own.family] | (set() if own.turns else announced)
+        steps = {step for step in ahead if step < departure(own)}
+        partings = (shared_until(own, other) for other in branching[own.family])
+        return frozenset(int(step) for step in (*steps, *partings) if 0 < step < math.inf)
+
+    return [replace(item, keep=kept(item)) for item in ordered]

@@ -1,0 +1,142 @@
+"""What a run is called in MLflow, tables and figures."""
+
+import re
+from typing import Any
+
+from grokops.plugins.loader import source_digest
+from grokops.plugins.registries import REGISTRIES
+from grokops.specs.method import method_section
+from grokops.specs.overrides import Document, digest, flatten
+from grokops.specs.pluggable import Pluggable
+from grokops.specs.run import RunSpec
+
+SYMBOLS = {
+    "regularizer.d_star": "d*",
+    "regularizer.lambda_max": "λ",
+    "regularizer.start": "t_s",
+    "regularizer.ramp": "ramp",
+    "optimizer.kind": "optimizer",
+    "loss.kind": "loss",
+    "model.kind": "model",
+    "task.name": "task",
+    "regularizer.kind": "method",
+}
+
+
+def parameters(spec: RunSpec) -> Document:
+    """The resolved spec under dotted keys, with digests in place of data, weights and texts."""
+    document = spec.model_dump(mode="json", exclude_none=True, exclude={"name", "trace", "probes"})
+    for section, key in (("task", "table"), ("task", "data"), ("model", "loaded")):
+        if key in document[section]:
+            document[section][key] = digest(document[section][key])
+    for name, change in spec.changes.items():
+        document["changes"][name].pop("method", None)
+        if change.method and (text := change.method.own_text):
+            document["changes"][name]["source"] = source_digest(text)[:16]
+    flat = {key: value for key, value in flatten(document).items() if value != {}}
+    plugins: dict[str, Pluggable[Any]] = {
+        **{p.REGISTRY.section: p for p in (spec.task, spec.model, spec.optimizer, spec.loss)},
+        **{method_section(name): method for name, method in spec.named_methods.items()},
+    }
+    for section, plugin in plugins.items():
+        if plugin.own_text is not None:
+            flat[f"{section}.source"] = source_digest(plugin.own_text)[:16]
+    return flat
+
+
+def arm(spec: RunSpec) -> str:
+    """The methods that it starts with, or else the first that a change brings."""
+    methods = list(spec.named_methods.values()) or spec.every_method[:1]
+    return "+".join(method.short_name for method in methods) or "baseline"
+
+
+def experiment_name(spec: RunSpec) -> str:
+    return f"{spec.model.short_name}-{spec.task.short_name}"
+
+
+def short_key(key: str) -> str:
+    if change := re.fullmatch(r"changes\.([^.]+)\.(?:set\.|when\.)?(.+)", key):
+        return f"{change[1]}.{short_key(change[2])}"
+    if method := re.fullmatch(r"methods\.([^.]+)\.(.+)", key):
+        return f"{method[1]}.{short_key(f'regularizer.{method[2]}')}"
+    return SYMBOLS.get(key, key.rpartition(".")[2])
+
+
+def show(value: object) -> str:
+    """A plug-in's class goes without its file, and a file without its folder."""
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return re.sub(r"^.*(\.py:|__main__\.\w+:|/(?=[^/]*\.safetensors$))|^/.*/", "", str(value))
+
+
+def settings_label(values: Document) -> str:
+    return " ".join(f"{short_key(key)}={show(value)}" for key, value in flatten(values).items())
+
+
+_UNLABELLED = ("seed", "steps", "grok.", "task.path", "task.layout")
+_FILLED_IN = ("task.data", "model.loaded", *(f"{section}.source" for section in REGISTRIES))
+
+
+def differences(spec: RunSpec, reference: Document) -> Document:
+    """Where the run's curve is set apart from that of a run with these `parameters`, seed aside.
+
+    A method's keys go first, without those at which it simply acts in full from the start.
+    """
+    plain = dict(reference)
+    for name, method in spec.named_methods.items():
+        usual: Document = {"kind": method.kind, "normalize": False, "sample": 1}
+        usual["ramp_shape"] = "cosine" if method.ramp else method.ramp_shape
+        if not method.is_geomdr:
+            usual |= {"lambda_max": 1.0, "start": 0, "ramp": 0}
+        plain |= {f"{method_section(name)}.{key}": value for key, value in usual.items()}
+    own = {key: v for key, v in parameters(spec).items() if not key.startswith(_UNLABELLED)}
+    plain = {f"changes.{name}.when.relative": False for name in spec.changes} | plain
+    changed = [key for key, value in own.items() if plain.get(key) != value]
+    return {
+        key: own[key] for key in sorted(changed, key=lambda k: not k.startswith("regularizer."))
+    }
+
+
+def configuration_label(spec: RunSpec) -> str:
+    """The arm, and whatever sets this run apart from the defaults for its model and task."""
+    task = {"name": "add" if spec.task.table or spec.task.data else spec.task.name}
+    model = {"kind": spec.model.kind} if spec.model.built_in else {}
+    plain = parameters(RunSpec.model_validate({"task": task, "model": model}))
+    changed = differences(
+        spec, plain | {"task.name": spec.task.name, "model.kind": spec.model.kind}
+    )
+    changed = {k: v for k, v in changed.items() if k == "regularizer.source" or k not in _FILLED_IN}
+    return f"{arm(spec)} {settings_label(changed)}".strip()
+
+
+def trial_label(spec: RunSpec, baseline: RunSpec) -> str:
+    """Within a study: by what sets it apart from that study's own baseline. A trial without a
+    regulariser, such as tuned weight decay, is a rival and not called the baseline."""
+    changed = differences(spec, parameters(baseline))
+    changed = {
+        key: value
+        for key, value in changed.items()
+        if key not in _FILLED_IN and not key.endswith(".source")
+    }
+    if not spec.every_method:
+        is_baseline = changed.keys() <= {"replica"}
+        return (
+            f"baseline {settings_label(changed)}".strip()
+            if is_baseline
+            else settings_label(changed)
+        )
+    return f"{arm(spec)} {settings_label(changed)}".strip()
+
+
+def run_name(label: str, seed: int) -> str:
+    """MLflow's lists show some twenty characters, so arm and seed go first."""
+    first, _, rest = label.partition(" ")
+    return f"{first[:100]} seed={seed} {rest[:100]}".strip()
+
+
+def markdown(text: str) -> str:
+    """A name or label, as text and not markup."""
+    escaped = re.sub(
+        r"[\\`*\[\]|~$#&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split())
+    )
+    return escaped.replace("<", "&lt;").replace(">", "&gt;")

@@ -1,0 +1,99 @@
+"""The tags that say what a run is. The UI lets anyone edit or delete a tag, but hides those that
+begin with `mlflow.`; so each has a hidden twin, which counts."""
+
+import functools
+import platform
+import posixpath
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+
+from mlflow.entities import Param
+
+from grokops.specs.overrides import digest
+from grokops.version import VERSION
+
+HIDDEN = "mlflow.grokops."
+ROLE, FAMILY, TRIAL, EXPERIMENT = (
+    "grokops.role",
+    "grokops.family",
+    "grokops.trial",
+    "grokops.experiment",
+)
+RECORD = "study.json"
+_FORMS = {
+    ROLE: "run|study|trial",
+    FAMILY: "[0-9a-f]{16}",
+    TRIAL: ".+",
+    EXPERIMENT: ".+",
+    "spec_hash": "[0-9a-f]{16}",
+    "origin": "local|imported|adopted",
+}
+WRITTEN = f"{HIDDEN}written"
+
+
+def hidden(key: str) -> str:
+    return HIDDEN + key.removeprefix("grokops.")
+
+
+def protected(tags: Mapping[str, str]) -> dict[str, str]:
+    """With their twins."""
+    return {**tags, **{hidden(key): tags[key] for key in _FORMS if key in tags}}
+
+
+def identity(tags: Mapping[str, str]) -> dict[str, str]:
+    found = {key: tags.get(hidden(key), tags.get(key, "")) for key in _FORMS}
+    return {key: value for key, value in found.items() if re.fullmatch(_FORMS[key], value)}
+
+
+def is_whole(known: Mapping[str, str]) -> bool:
+    """Whether these identity tags are all that one of our runs needs."""
+    needed = {FAMILY, "spec_hash", "origin"} if known.get(ROLE) == "run" else {ROLE}
+    return known.keys() >= needed
+
+
+def signature(text: str) -> dict[str, str]:
+    """A tag by which `may_replace` knows a description of ours, wherever its store has moved."""
+    return {WRITTEN: digest(re.sub(r"set_tracking_uri\(.*", "", text))}
+
+
+def may_replace(text: str | None, tags: Mapping[str, str]) -> bool:
+    """What a user has written in the UI stays."""
+    return not text or signature(text).items() <= tags.items()
+
+
+def mlflow_key(name: str) -> str:
+    """Return the name itself if MLflow takes it, and otherwise a likeness that no other has."""
+    if re.fullmatch(r"[\w.\- :/]{1,250}", name) and posixpath.normpath(name) == name:
+        return name
+    likeness = re.sub(r"[^\w.\- :]", "_", name)
+    return f"{likeness[:240]}-{digest(name, 6)}"
+
+
+def as_params(values: Mapping[str, object]) -> list[Param]:
+    return [Param(mlflow_key(name), str(value)) for name, value in values.items()]
+
+
+@functools.cache
+def commit() -> str | None:
+    """Of the checkout that grokops runs from, else of the working folder."""
+    checkout = Path(__file__).parents[2]
+    folder = checkout if (checkout / ".git").exists() else Path.cwd()
+    if not shutil.which("git"):
+        return None
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    return (
+        subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout.strip() or None
+    )
+
+
+@functools.cache
+def version_tags() -> dict[str, str]:
+    tags = {f"version.{name}": version(name) for name in ("torch", "numpy", "mlflow")}
+    tags |= {"version.grokops": VERSION, "version.python": platform.python_version()}
+    if found := commit():
+        tags |= {"commit": found, "mlflow.source.git.commit": found.removesuffix("-dirty")}
+    return tags

@@ -1,0 +1,98 @@
+"""Measuring probes on copies of a run's model. Whatever a probe does, it fails only itself."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from grokops.errors import InputError, cause_of
+from grokops.models.building import load_model
+from grokops.models.forward import forward
+from grokops.plugins.attributes import Attributes
+from grokops.plugins.interfaces import ProbeContext, takes_context
+from grokops.plugins.isolation import seeded, undisturbed
+from grokops.probes.readings import Reading, Readings
+from grokops.specs.probe import ProbeSpec
+from grokops.tasks import splits
+from grokops.training.jobs import Inspection
+from grokops.updates.state import Arrays
+
+_KEY = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)  # as MLflow allows
+
+
+def inspect_weights(job: Inspection) -> dict[str, Readings]:
+    with undisturbed():
+        torch.set_num_threads(1)
+        return {probe.short_name: _read(job, probe) for probe in job.probes}
+
+
+def _read(job: Inspection, probe: ProbeSpec) -> Readings:
+    rows: dict[int, Reading] = {}
+    faults = []
+    final = job.final if probe.needs_last_weights else None
+    measure = None
+    for step, weights in job.weights.items():
+        rows[step] = {}
+        try:
+            with seeded(step), probe.calling(), job.spec.model.calling():
+                measure = measure or _measurer(job, probe, final)
+                found = measure(load_model(job.spec, weights), step)
+            rows[step] = {key: value for key, value in found.items() if np.isfinite(value).all()}
+            faults += [
+                f"{key} is {found[key]} at step {step:,}"
+                for key in found.keys() - rows[step].keys()
+            ]
+        except InputError as error:
+            faults.append(str(error))
+        except (Exception, SystemExit) as error:  # a user's probe may raise anything
+            faults.append(f"at step {step:,}, {cause_of(error)}")
+    version = probe.version(on_own_model=not job.spec.model.built_in)
+    return Readings(version, final[0] if final else None, rows, next(iter(faults), None))
+
+
+def _measurer(
+    job: Inspection, probe: ProbeSpec, final: tuple[int, Arrays] | None
+) -> Callable[[nn.Module, int], Reading]:
+    plugin, parts = probe.plugin(), splits(job.spec.task, job.spec.seed)
+
+    def data() -> dict[str, tuple[Tensor, Tensor]]:  # copies, as a probe may change them
+        return {name: (torch.tensor(x), torch.tensor(y)) for name, (x, y) in parts.items()}
+
+    attributes, cache = Attributes(plugin), dict[str, Any]()
+    last = load_model(job.spec, final[1]) if final else None
+
+    def measure(model: nn.Module, step: int) -> Reading:
+        def hidden(inputs: Tensor) -> list[Tensor]:
+            return forward(job.spec, model, inputs, with_hidden=True, fast=False)[1]
+
+        context = ProbeContext(step, hidden, last, step in job.landmarks, cache)
+        extra = {"context": context} if takes_context(plugin) else {}
+        found = plugin.measure(model, data(), **extra)
+        if changed := attributes.changed():
+            raise InputError(
+                f"it changes {changed[0]}, but a probe can keep nothing, since steps are measured "
+                "in any order and by any worker"
+            )
+        return _checked(found, takes_arrays=probe.built_in is not None)
+
+    return measure
+
+
+def _checked(found: object, takes_arrays: bool) -> Reading:
+    if not isinstance(found, Mapping):
+        raise InputError(f"measure must return a dict of numbers, not {type(found).__name__}")
+    row = {}
+    for key, value in found.items():
+        if not (isinstance(key, str) and len(key) <= 100 and _KEY.fullmatch(key)):
+            raise InputError(f"the key {key!r} should be letters, digits and _ . - /")
+        if takes_arrays and isinstance(value, np.ndarray):
+            row[key] = value
+            continue
+        try:
+            row[key] = np.array(float(value.detach() if isinstance(value, Tensor) else value))
+        except (TypeError, ValueError, RuntimeError):
+            raise InputError(f"{key} should be one number") from None
+    return row

@@ -1,0 +1,184 @@
+"""From a gradient to new weights: clipping, the methods' transforms, then the optimiser."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from grokops.errors import InputError
+from grokops.models.building import build_model, fill, tensors_of
+from grokops.plugins.attributes import Attributes
+from grokops.plugins.interfaces import Context, GradientTransform
+from grokops.plugins.isolation import seeded
+from grokops.specs.run import RunSpec
+from grokops.updates.adamw import FlatAdamW
+from grokops.updates.groups import trained
+from grokops.updates.layout import FlatLayout, initial_state, to_arrays
+from grokops.updates.methods import ActiveMethod
+from grokops.updates.schedules import strength
+from grokops.updates.state import Arrays, State
+from grokops.updates.torch_optimizers import WrappedOptimizer
+
+# Apart in a seed's low 32 bits, which are all that torch's generator reads.
+_STREAMS = {"model": 2**30, "optimizer": 2**31}
+# In `State.optimizer`: what the loss keeps on itself, and the weights from which training goes on,
+# where those are not the ones that are evaluated.
+_LOSS, _TRAINING = "loss/", "training/weights"
+
+
+class Learner:
+    """One run's state as tensors, and all that happens to it once a gradient is known."""
+
+    def __init__(self, spec: RunSpec, state: State | None, device: str) -> None:
+        self.spec = spec
+        state = state or initial_state(spec)
+        self.step = state.step
+        self.model, self.loss = build_model(spec), spec.loss.plugin()
+        fill(self.model, state.weights)
+        self.model.to(device).eval()
+        self.parameters = trained(self.model)
+        self.layout = FlatLayout(self.model)
+        if {parameter.dtype for parameter in self.parameters.values()} != {torch.float32}:
+            raise InputError("the model must have parameters to train, all of them in float32")
+        self.packed = self.layout.pack(state).to(device)
+        if _TRAINING in state.optimizer:
+            self.packed[0] = torch.tensor(state.optimizer[_TRAINING])
+        self.gradient = torch.zeros_like(self.packed[0])
+        self.weights = self.layout.views(self.packed[0])
+        self.gradients = self.layout.views(self.gradient)
+        self.unused: set[str] = set()  # the parameters that this step's loss does not depend on
+        self._point_at_flat_weights()
+        self.methods = [
+            ActiveMethod(name, method, self.parameters, state, device)
+            for name, method in spec.named_methods.items()
+        ]
+        self._has_own_code = any(
+            s.built_in is None for s in (spec.model, spec.optimizer, spec.loss)
+        )
+        with self.drawing("optimizer"):
+            self.optimizer = self._optimizer(state.optimizer)
+        # A built-in model keeps nothing on itself, so it need not be followed.
+        own_model = None if spec.model.built_in else self.model
+        self._of_model = Attributes(own_model, tensors_of(self.model), device)
+        self._of_model.restore(state.weights)
+        self._of_loss = Attributes(self.loss, device=device)
+        kept = state.optimizer.items()
+        self._of_loss.restore({k.removeprefix(_LOSS): a for k, a in kept if k.startswith(_LOSS)})
+
+    def _optimizer(self, stored: Arrays) -> FlatAdamW | WrappedOptimizer:
+        """A user's model may leave parameters out of a step, which torch's AdamW then skips."""
+        spec = self.spec
+        if spec.optimizer.kind == "muon" or (
+            spec.optimizer.kind == "adamw" and spec.model.built_in
+        ):
+            return FlatAdamW(spec, self.model, self.packed, self.gradient, stored)
+        return WrappedOptimizer(spec.optimizer, self.model, self.gradients, stored)
+
+    def _point_at_flat_weights(self) -> None:
+        for name, parameter in self.parameters.items():
+            parameter.data = self.weights[name]
+
+    def _link(self) -> None:
+        """Have each parameter lie in the flat vector, also after someone assigned to its `data`."""
+        for name, parameter in self.parameters.items():
+            if parameter.data_ptr() != self.weights[name].data_ptr():
+                self.weights[name].copy_(parameter.detach())
+                parameter.data = self.weights[name]
+
+    def drawing(self, stream: str) -> AbstractContextManager[None]:
+        """For a user's model, loss or optimiser: random numbers that depend only on the step."""
+        return self._seeded(_STREAMS[stream]) if self._has_own_code else nullcontext()
+
+    @contextmanager
+    def _seeded(self, stream: int) -> Iterator[None]:
+        seed = (self.spec.seed * 2_654_435_761 + self.step + stream) % 2**63
+        with seeded(seed):
+            if self.packed.is_mps:
+                torch.mps.manual_seed(seed)
+            yield
+
+    @contextmanager
+    def calling(self, method: ActiveMethod) -> Iterator[None]:
+        with self._seeded(method.stream), method.spec.calling():
+            yield
+
+    def acting(self, kind: type) -> list[tuple[ActiveMethod, float]]:
+        """The methods of this kind whose λ is above zero at this step, each with its λ."""
+        strengths = ((method, strength(method.spec, self.step)) for method in self.methods)
+        return [(m, weight) for m, weight in strengths if weight and isinstance(m.plugin, kind)]
+
+    def shape_gradient(self) -> None:
+        """Clip the gradient, then move it a share λ(t) of the way to each transform in turn."""
+        if limit := self.spec.optimizer.clip_norm:
+            self.gradient.mul_((limit / (self.gradient.norm() + 1e-6)).clamp_max(1))
+        for method, share in self.acting(GradientTransform):
+            with self.calling(method):
+                for name in self.gradients:
+                    if name not in self.unused:
+                        self._transform(method, name, share)
+
+    def _transform(self, method: ActiveMethod, name: str, share: float) -> None:
+        assert isinstance(method.plugin, GradientTransform)
+        gradient = self.gradients[name]
+        extra = (
+            {"context": Context(self.step, self.weights, name=name)} if method.with_context else {}
+        )
+        # A copy, since the method may change it in place.
+        new = method.plugin.transform(
+            self.weights[name], gradient.clone(), method.state[name], **extra
+        )
+        if not isinstance(new, Tensor) or new.shape != gradient.shape:
+            raise TypeError(f"transform must return a tensor shaped like {name}'s gradient")
+        method.state.settle(name)
+        gradient.copy_(new if share == 1 else gradient.lerp(new.to(gradient), share))
+
+    def update(self, compute_gradient: Callable[[], Tensor], loss: Tensor | None = None) -> None:
+        """`compute_gradient` is for an optimiser that asks for the loss again, as L-BFGS does."""
+
+        def again() -> Tensor:
+            loss = compute_gradient()
+            self.shape_gradient()
+            return loss
+
+        with self.drawing("optimizer"):
+            self.optimizer.update(self.step, self.unused, loss, again)
+        self.step += 1
+        if self._has_own_code:
+            self._link()
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """What users' objects note on themselves meanwhile is undone, so that a run does not depend
+        on how often it is measured."""
+        followed = [self._of_model, self._of_loss, *(method.attributes for method in self.methods)]
+        before = [attributes.arrays() for attributes in followed]
+        self.model.eval()
+        with self._evaluated_weights(), self.drawing("model"):
+            yield
+        self.model.train()
+        for attributes, arrays in zip(followed, before, strict=True):
+            attributes.restore(arrays)
+
+    @contextmanager
+    def _evaluated_weights(self) -> Iterator[Arrays]:
+        """Puts in those that the optimiser wants evaluated. Yields the ones that they displace."""
+        if not (isinstance(self.optimizer, WrappedOptimizer) and self.optimizer.has_modes):
+            yield {}
+            return
+        training = self.packed[0].clone()
+        with self.optimizer.evaluating():
+            self._link()
+            yield {_TRAINING: training.cpu().numpy()}
+        self.packed[0] = training
+
+    def state(self) -> State:
+        optimizer, kept = dict(self.optimizer.arrays()), dict[str, Any]()
+        optimizer |= {_LOSS + key: array for key, array in self._of_loss.arrays().items()}
+        for method in self.methods:
+            optimizer |= method.counters()
+            kept |= method.arrays()
+        with self._evaluated_weights() as displaced:
+            weights = to_arrays(tensors_of(self.model)) | self._of_model.arrays()
+        return State(self.step, weights, {**optimizer, **displaced}, kept)

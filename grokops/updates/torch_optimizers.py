@@ -1,0 +1,107 @@
+"""Any `torch.optim.Optimizer`, with all that it keeps stored as arrays."""
+
+import inspect
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
+
+from grokops.plugins.attributes import Attributes
+from grokops.specs.optimizer import OptimizerSpec
+from grokops.updates.groups import decay_groups, spared, trained
+from grokops.updates.schedules import learning_rate
+from grokops.updates.state import Arrays
+
+_OUTLINE = "torch/outline"  # of `state` and `param_groups` alone, as the first release stored them
+# Arrays show that a state is whole, so an optimiser that keeps nothing stores this one.
+_WHOLE = {"whole": np.ones((), np.uint8)}
+
+
+class WrappedOptimizer:
+    is_plain = False
+
+    def __init__(
+        self, spec: OptimizerSpec, model: nn.Module, gradients: dict[str, Tensor], stored: Arrays
+    ) -> None:
+        self.spec, self.parameters, self.gradients = spec, trained(model), gradients
+        kind, settings = spec.torch_class(), spec.settings() | {"lr": spec.lr}
+        # Also a zero, as an optimiser's own default may be another.
+        if spec.weight_decay or "weight_decay" in inspect.signature(kind).parameters:
+            settings["weight_decay"] = spec.weight_decay
+        with spec.calling():
+            self.optimizer = kind(decay_groups(self.parameters, spared(spec, model)), **settings)
+            # A schedule-free optimiser is evaluated at other weights than those that it trains.
+            self.has_modes = hasattr(self.optimizer, "train") and hasattr(self.optimizer, "eval")
+            if self.has_modes:
+                self.optimizer.train()
+        # SAM needs a closure that its signature calls optional, so all that take one get one.
+        takes = inspect.signature(self.optimizer.step).parameters
+        self.takes_closure = not spec.built_in and bool(takes.keys() & {"closure", "args"})
+        device = str(next(iter(gradients.values())).device)
+        self.attributes = Attributes(self.optimizer, self.parameters, device)
+        self.attributes.restore(stored)
+        if _OUTLINE in stored:
+            self._restore(*self.attributes.read(json.loads(stored[_OUTLINE].tobytes()), stored))
+
+    def _restore(self, state: Any, groups: Any, given: Any) -> None:
+        self.optimizer.state.update(state)
+        for group, kept, then in zip(self.optimizer.param_groups, groups, given, strict=True):
+            changed = {key for key in then if repr(group.get(key)) != repr(then[key])}
+            group.update({key: value for key, value in kept.items() if key not in changed})
+
+    def update(
+        self, step: int, unused: set[str], loss: Tensor | None, again: Callable[[], Tensor]
+    ) -> None:
+        """`unused` parameters got no gradient, and so rest. `again` computes it anew."""
+        self._attach(unused)
+        for group in self.optimizer.param_groups if self.spec.is_scheduled else ():
+            group["lr"] = learning_rate(self.spec, step)
+        closure = [self._closure(unused, loss, again)] if self.takes_closure else []
+        with self.spec.calling():
+            self.optimizer.step(*closure)
+
+    def _attach(self, unused: set[str]) -> None:
+        for name, parameter in self.parameters.items():
+            parameter.grad = None if name in unused else self.gradients[name]
+
+    def _closure(
+        self, unused: set[str], loss: Tensor | None, again: Callable[[], Tensor]
+    ) -> Callable[[], Tensor]:
+        """Most optimisers call it before they move. They get the gradient that is already known,
+        since a second pass would also be a second step for batch norm and for the methods."""
+        start, known = self._flat(), {name: g.clone() for name, g in self.gradients.items()}
+
+        def closure() -> Tensor:
+            nonlocal loss
+            if loss is not None and torch.equal(self._flat(), start):
+                for name, gradient in known.items():
+                    self.gradients[name].copy_(gradient)
+                found = loss
+            else:
+                found = again()
+            loss = None
+            self._attach(unused)
+            return found
+
+        return closure
+
+    @torch.no_grad()
+    def _flat(self) -> Tensor:
+        return parameters_to_vector(self.parameters.values())
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Not undone by `train()`, whose rounding would tie the run to when it is evaluated."""
+        before = self.attributes.arrays()
+        with self.spec.calling():
+            self.optimizer.eval()
+        yield
+        self.attributes.restore(before)
+
+    def arrays(self) -> Arrays:
+        return self.attributes.arrays() or _WHOLE
