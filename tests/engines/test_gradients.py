@@ -81,7 +81,7 @@ def test_near_a_minimum_the_gradient_is_as_good_as_float32_allows(name):
     assert oracle.worst_error(engine.learner.gradients, true) < max(1e-4, 5 * stock)
 
 
-@pytest.mark.parametrize("name", ENGINES)
+@pytest.mark.parametrize("name", [*ENGINES, "batched"])
 @pytest.mark.parametrize(
     "changes",
     [
@@ -106,10 +106,10 @@ def test_near_a_minimum_the_gradient_is_as_good_as_float32_allows(name):
 def test_gradients_and_scores_of_other_shapes_and_losses(name, changes):
     document = tiny(regularizer=ON).model_dump(exclude={"model": {"position_std"}})
     spec = resolve_run(document, changes)
-    engine = engine_for(name, spec)
+    engine = BatchedEngine([spec], [None], "cpu") if name == "batched" else engine_for(name, spec)
     engine.train(5)
-    assert_true_gradient(name, spec, engine.state())
-    found, model = engine.evaluate(), oracle.stock_copy(spec, engine.state().weights)
+    assert_true_gradient(name, spec, engine.state(0))
+    found, model = engine.evaluate(), oracle.stock_copy(spec, engine.state(0).weights)
     for split, (pairs, labels) in splits(spec.task).items():
         logits, hidden = model(torch.tensor(pairs))
         loss = oracle.stock_loss(spec, model, 0, split).item()
