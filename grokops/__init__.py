@@ -32,7 +32,8 @@ __all__ = [
     "run_study",
 ]
 
-# Imported on first use: torch and MLflow take seconds, and workers must not load MLflow at all.
+# Each name is imported on first use, because torch and MLflow take seconds to load, and workers
+# must not load MLflow at all. A name that is not listed here comes from `grokops.api`.
 _HOMES = {
     **dict.fromkeys(
         ("GradientTransform", "Loss", "Model", "Probe", "Regularizer", "Task"), "plugins.interfaces"

@@ -5,7 +5,7 @@ import traceback
 
 
 class GrokopsError(Exception):
-    """Work could not go on: a locked, full or unreachable store, or a lost cluster."""
+    """Work could not go on, as when a store is locked, full or unreachable, or a cluster lost."""
 
 
 class InputError(GrokopsError, ValueError):
@@ -13,7 +13,7 @@ class InputError(GrokopsError, ValueError):
 
 
 def cause_of(error: BaseException) -> str:
-    """An exception from a user's plug-in, in a line, with the place in their code if it has one."""
+    """Describe a plug-in's exception in one line, with its place in the user's code if known."""
     if isinstance(error, GrokopsError):
         return str(error)
     places = [

@@ -1,1 +1,1 @@
-"""The base classes of plug-ins, the lists of the built-in ones, and the loader of users' own."""
+"""The base classes of plug-ins, the lists of built-in plug-ins, and the loading of users' code."""

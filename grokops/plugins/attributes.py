@@ -1,7 +1,8 @@
-"""What a user's object keeps on itself, such as a counter or an inner optimiser, as arrays.
+"""Saves and restores the attributes of a user's object, such as a counter or an inner optimiser.
 
-Every segment builds its objects anew. So it is enough to store how they differ from when they were
-built, and to make those changes again. A change that cannot be stored is refused by its name.
+Every segment builds its objects anew. So it is enough to store, as arrays, how an object differs
+from when it was built, and to make those changes again. If a change cannot be stored, the error
+names the attribute.
 """
 
 import itertools
@@ -21,7 +22,7 @@ from torch import Tensor, nn
 
 from grokops.errors import InputError
 
-PREFIX = "attributes/"  # of the names of the arrays
+PREFIX = "attributes/"  # starts the name of each stored array
 _CHANGES = f"{PREFIX}changes"
 _PLAIN = (type(None), bool, int, float, str)
 _TYPES: dict[str, Any] = {t.__name__: t for t in (dict, list, tuple, set, int, float)}
@@ -34,10 +35,10 @@ Stored = Mapping[str, NDArray[Any]]
 
 
 class Attributes:
-    """Follows an object that has just been built, and all that can be reached from it.
+    """Tracks the changes to a newly built object, and to everything reachable from it.
 
-    Each such thing is known by its path, such as `SAM.base.state`, and is restored in place, so
-    that what two attributes share stays shared. The model's `weights` are stored elsewhere.
+    Each reachable value is known by its path, such as `SAM.base.state`. It is restored in place, so
+    a value that two attributes share stays shared. The model's `weights` are stored elsewhere.
     """
 
     def __init__(
@@ -45,7 +46,8 @@ class Attributes:
     ) -> None:
         self._root, self._device, self._weights = root, device, dict(weights or {})
         self._references = {id(w): ["parameter", name] for name, w in self._weights.items()}
-        self._ids = {id(w): name for name, w in self._weights.items()}  # some use these as keys
+        # Some objects use the `id` of a parameter as a key.
+        self._ids = {id(w): name for name, w in self._weights.items()}
         self._things: dict[str, Any] = {}
         self._as_built: dict[str, Any] = {}  # a shallow copy of each thing that can change
         self._ignored: dict[str, set[str]] = defaultdict(set)
@@ -72,7 +74,7 @@ class Attributes:
             self._as_built[path] = thing.copy()
         elif (position := _position(thing)) is not None:
             self._as_built[path] = position
-        elif _is_open(thing):
+        elif _has_tracked_attributes(thing):
             self._follow(vars(thing), f"{path}.")
             self._follow(getattr(thing, "__pydantic_private__", None), f"{path}.private.")
 
@@ -102,7 +104,7 @@ class Attributes:
         return bool(_position(thing) != built)
 
     def changed(self) -> list[str]:
-        """The paths of all that differs from when it was built."""
+        """Return the path of everything that has changed since the object was built."""
         names = []
         for path in filter(self._has_changed, self._as_built):
             if isinstance(self._things[path], dict):
@@ -112,9 +114,10 @@ class Attributes:
         return names
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """The changes. An object that has none gives no arrays."""
+        """Return the changes as named arrays. An unchanged object gives no arrays."""
         writer, changes = _Writer(self._references, self._ids), dict[str, Any]()
-        # An optimiser may have copied the weights, which are others when it is next built.
+        # An optimiser may have copied the weights, which will differ when it is next built. So
+        # even its unchanged tensors are stored.
         all_tensors = isinstance(self._root, torch.optim.Optimizer)
         for path, built in self._as_built.items():
             thing = self._things[path]
@@ -141,7 +144,7 @@ class Attributes:
         return writer.arrays | {_CHANGES: text} if changes else {}
 
     def restore(self, stored: Stored) -> None:
-        """Puts the object into the state that `arrays` gave. Other arrays are passed over."""
+        """Put the object into the state that `arrays` saved. Unrelated arrays are ignored."""
         for path in filter(self._has_changed, self._as_built):
             thing, built = self._things[path], self._as_built[path]
             if isinstance(thing, dict):
@@ -159,11 +162,12 @@ class Attributes:
             for key, setting, *value in content:
                 if not value:
                     del thing[key]
-                elif setting == _setting(thing.get(key)):  # else a change of the run has set it
+                elif setting == _setting(thing.get(key)):
+                    # Otherwise one of the run's `[changes]` has set a new value, which wins.
                     thing[key] = value[0]
 
     def read(self, outline: Any, stored: Stored) -> Any:
-        """The value that an outline stands for."""
+        """Rebuild a value from its outline, the JSON form that `_Writer` gives it."""
         tensors: dict[str, Tensor] = {}
 
         def value(outline: Any) -> Any:
@@ -196,8 +200,8 @@ class Attributes:
 
 
 class _Writer:
-    """Outlines values as JSON, in which all but a plain value is a list that starts with its kind.
-    The numbers of tensors go into `arrays`."""
+    """Turns values into outlines, which are their JSON form. A plain value stands for itself, and
+    any other becomes a list that starts with its kind. The contents of tensors go into `arrays`."""
 
     def __init__(self, references: Mapping[int, list[str]], ids: Mapping[int, str]) -> None:
         self._ids = ids
@@ -216,7 +220,7 @@ class _Writer:
         if isinstance(value, _PLAIN):
             return value
         if isinstance(value, torch.device):
-            return ["device"]  # wherever the run goes on
+            return ["device"]  # read back as the device on which the run resumes
         if isinstance(value, torch.dtype):
             return ["dtype", str(value).removeprefix("torch.")]
         if isinstance(value, deque):
@@ -243,9 +247,10 @@ class _Writer:
         if value.layout != torch.strided:
             raise _unstorable(path, "sparse tensor")
         real = torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
-        real = real.float() if real.dtype == torch.bfloat16 else real  # which NumPy lacks
+        real = real.float() if real.dtype == torch.bfloat16 else real  # NumPy has no bfloat16
         self.arrays[key] = real.detach().cpu().numpy().copy()
-        # A product rounds differently with a column-major factor, such as QR gives.
+        # The strides are kept, because a matrix product rounds differently when a factor is
+        # column-major, as the result of a QR decomposition is.
         strides = torch.empty_like(value).stride()
         return ["tensor", key, str(value.dtype).removeprefix("torch."), value.is_cpu, strides]
 
@@ -262,7 +267,7 @@ def _tensor(
 ) -> Tensor:
     kind, tensor = getattr(torch, dtype), torch.tensor(array)
     tensor = torch.view_as_complex(tensor) if kind.is_complex else tensor
-    # Beside a GPU's parameters, only counters are kept on the CPU.
+    # When the parameters are on a GPU, only scalars such as counters stay on the CPU.
     device = "cpu" if on_cpu and tensor.ndim == 0 else device
     layout = torch.empty_strided(
         tensor.shape, strides or tensor.stride(), dtype=kind, device=device
@@ -271,6 +276,7 @@ def _tensor(
 
 
 def _refill(thing: Any, content: Any) -> None:
+    """Replace the contents of a tensor, an array or a container in place."""
     if isinstance(thing, Tensor) and thing.shape != content.shape:
         thing.data = content.clone()
     elif isinstance(thing, Tensor):
@@ -290,13 +296,13 @@ def _same(one: object, other: object) -> bool:
 
 
 def _setting(value: object) -> str | None:
-    """As text, a value that the spec may have given."""
+    """Return the `repr` of a value that the spec may have given, or None for any other value."""
     parts = value if isinstance(value, tuple) else (value,)
     return repr(value) if all(isinstance(part, _PLAIN) for part in parts) else None
 
 
 def _position(thing: object) -> bytes | None:
-    """How far a random generator or a counter has got, which no attribute of theirs shows."""
+    """Return the state of a random generator or a counter, which their attributes do not show."""
     if isinstance(thing, torch.Generator):
         return thing.get_state().numpy().tobytes()
     if isinstance(thing, itertools.count):
@@ -304,8 +310,8 @@ def _position(thing: object) -> bytes | None:
     return pickle.dumps(thing) if isinstance(thing, _GENERATORS) else None
 
 
-def _is_open(thing: object) -> bool:
-    """Whether its attributes are followed. Those of a logger, a file or a function are not."""
+def _has_tracked_attributes(thing: object) -> bool:
+    """Return whether to track an object's attributes. Loggers, files and functions are skipped."""
     module = type(thing).__module__
     if isinstance(thing, nn.Module | SimpleNamespace) or module.startswith("torch.optim"):
         return True

@@ -1,4 +1,4 @@
-"""The classes that built-in and users' plug-ins derive from. Importing them loads no torch."""
+"""The base classes of all plug-ins, and the arguments they receive. This module loads no torch."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from pydantic import (
 
 
 class Frozen(BaseModel):
+    """An immutable pydantic model that refuses unknown keys, infinities and NaN."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class TaskShape:
-    """What a model is told of its task."""
+    """The sizes of a task, which a model needs in order to be built."""
 
     length: int
     vocabulary: int | None  # None: the inputs are real-valued
@@ -33,24 +35,24 @@ class TaskShape:
 
 @dataclass(frozen=True)
 class Context:
-    """What a method gets if it declares a further argument, `context`."""
+    """The extra information that a method receives if it declares a `context` argument."""
 
     step: int
-    weights: Mapping[str, Tensor]  # by name; for a penalty they can be differentiated
-    logits: Tensor | None = None  # for a penalty, of this step's examples
+    weights: Mapping[str, Tensor]  # by name; a penalty can differentiate through them
+    logits: Tensor | None = None  # penalties only: the logits of this step's examples
     labels: Tensor | None = None
-    name: str | None = None  # for a transform, of the parameter
+    name: str | None = None  # transforms only: the name of the parameter
 
 
 @dataclass(frozen=True)
 class ProbeContext:
-    """What a probe gets if it declares a further argument, `context`."""
+    """The extra information that a probe receives if it declares a `context` argument."""
 
     step: int
-    hidden: Callable[[Tensor], list[Tensor]]  # from inputs to each hidden layer, (rows, width)
+    hidden: Callable[[Tensor], list[Tensor]]  # maps inputs to hidden layers, each (rows, width)
     last: nn.Module | None  # the run's last model, for a built-in probe that asks for it
-    is_landmark: bool  # whether this is step 0, or that of memorisation, collapse or grokking
-    cache: dict[str, Any]  # shared by some of a run's steps, for what is the same at all of them
+    is_landmark: bool  # whether this is step 0, or the step of memorisation, collapse or grokking
+    cache: dict[str, Any]  # for results that do not depend on the step; several steps share it
 
 
 class Model(Frozen):
@@ -58,7 +60,8 @@ class Model(Frozen):
 
     @abstractmethod
     def build(self, task: TaskShape) -> nn.Module:
-        """A module from inputs (n, task.length) to logits (n, task.classes). It is seeded."""
+        """Return a module that maps inputs (n, task.length) to logits (n, task.classes). The random
+        generators are seeded before this call."""
 
 
 class Task(Frozen):
@@ -66,28 +69,31 @@ class Task(Frozen):
 
     @abstractmethod
     def examples(self) -> tuple[Any, ...]:
-        """(inputs, labels), or (inputs, labels, is_train), as arrays, tensors or lists.
+        """Return (inputs, labels) or (inputs, labels, is_train), as arrays, tensors or lists.
 
-        Inputs are (n, length): whole numbers are tokens, and floats are features.
+        Inputs have shape (n, length). Whole numbers are tokens, and floats are features.
         """
 
 
 class Loss(Frozen):
-    """What training lowers. Its pydantic fields are the spec's `loss.params`."""
+    """A training loss. Its pydantic fields are the spec's `loss.params`."""
 
     @abstractmethod
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """Of each example: (n, classes), (n,) → (n,)."""
+        """Return the loss of each example: logits (n, classes), labels (n,) → (n,)."""
 
 
 class Probe(Frozen):
-    """Measures of a model at a step. It gets a copy, and so cannot alter a run."""
+    """Measures a model at a step. A probe gets a copy of the model, so it cannot alter a run."""
 
     @abstractmethod
     def measure(
         self, model: nn.Module, data: Mapping[str, tuple[Tensor, Tensor]]
     ) -> Mapping[str, float]:
-        """Logged as probe/KEY. `data` has (inputs, labels) under `train`, `test` and any `val`."""
+        """Return measurements by name. Each is logged as probe/NAME.
+
+        `data` holds (inputs, labels) under `train`, `test` and, with a validation set, `val`.
+        """
 
 
 class Regularizer(Frozen):
@@ -95,10 +101,10 @@ class Regularizer(Frozen):
 
     @abstractmethod
     def penalty(self, hidden: list[Tensor], state: dict[str, Tensor]) -> Tensor:
-        """A scalar, added to the loss times λ(t).
+        """Return a scalar, which is multiplied by λ(t) and added to the loss.
 
-        `hidden` has one (rows, width) tensor a layer. Tensors and numbers put in `state` are
-        there at the next step, also after a resume.
+        `hidden` has one (rows, width) tensor for each layer. Tensors and numbers put in `state` are
+        still there at the next step, even after a resume.
         """
 
 
@@ -107,7 +113,7 @@ class GradientTransform(Frozen):
 
     @abstractmethod
     def transform(self, weight: Tensor, grad: Tensor, state: dict[str, Tensor]) -> Tensor:
-        """The gradient that the optimiser sees for one parameter, whose own `state` this is."""
+        """Return the gradient for the optimiser to use. Each parameter has its own `state`."""
 
 
 Method = Regularizer | GradientTransform

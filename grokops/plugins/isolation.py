@@ -1,4 +1,4 @@
-"""Running users' code without letting it, or us, change the process for anyone else."""
+"""Keeps users' code, and grokops itself, from changing the process's global state for others."""
 
 import functools
 import importlib.abc
@@ -15,13 +15,13 @@ import numpy as np
 
 from grokops.plugins.local_imports import LocalFiles, installed_packages
 
-# `sys.modules` and the random generators belong to all of a process's threads.
+# This lock guards `sys.modules` and the random generators, which all threads share.
 _PROCESS = threading.RLock()
 
 
 @contextmanager
 def undisturbed() -> Iterator[None]:
-    """Puts back the random states, torch's threads and `sys.path`."""
+    """Restore the random states, torch's thread count and `sys.path` when the block ends."""
     with ExitStack() as restore:
         restore.callback(_PROCESS.release)
         restore.callback(sys.path.__setitem__, slice(None), list(sys.path))
@@ -33,13 +33,14 @@ def undisturbed() -> Iterator[None]:
             if torch.cuda.is_initialized():
                 device = torch.cuda.current_device()
                 restore.callback(torch.cuda.set_rng_state, torch.cuda.get_rng_state(), device)
-        restore.callback(_PROCESS.acquire)  # not while another thread is drawing
+        # This runs first, so that nothing is restored while another thread draws random numbers.
+        restore.callback(_PROCESS.acquire)
         yield
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Python's, NumPy's and torch's global generators, which no other thread seeds meanwhile."""
+    """Seed Python's, NumPy's and torch's global generators. Other threads wait to seed them."""
     import torch
 
     with _PROCESS:
@@ -52,11 +53,11 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 class LocalModules(importlib.abc.Loader):
-    """A plug-in's local modules, which can be imported only inside `visible`. So two users' files
-    in two folders can each have a `helper.py`.
+    """A plug-in's local modules, which can be imported only inside `visible`.
 
-    They are run from `files`, whatever is on disk now. What is not there, as in a spec that was
-    stored without them, comes from the folder, unless a package of that name is installed.
+    This lets two plug-ins in two folders each have their own `helper.py`. A module is run from its
+    text in `files`, whatever is on disk. A module that `files` lacks, as in a spec that was stored
+    without its local files, comes from the folder, unless a package of that name is installed.
     """
 
     def __init__(self, folder: Path, files: LocalFiles) -> None:
@@ -70,7 +71,7 @@ class LocalModules(importlib.abc.Loader):
         self._packages = {".".join(up.parts) for name in files for up in Path(name).parents[:-1]}
 
     def _holds(self, name: str) -> bool:
-        """Whether this top-level name is one of the folder's."""
+        """Return whether the folder has this top-level module, and no installed package does."""
         return (
             PathFinder.find_spec(name, [str(self.folder)]) is not None
             and name not in installed_packages()
@@ -87,7 +88,7 @@ class LocalModules(importlib.abc.Loader):
         return None
 
     def _from_files(self, name: str, path: Sequence[str] | None) -> ModuleSpec:
-        """The module still gets its place on disk, where it may have data beside it."""
+        """Describe a module in `files`. It keeps its path, as data may lie beside it."""
         stem, is_package = self.folder.joinpath(*name.split(".")), name in self._packages
         found = PathFinder.find_spec(name, path or [str(self.folder), *sys.path])
         usual = stem / "__init__.py" if is_package else stem.with_suffix(".py")
@@ -103,12 +104,14 @@ class LocalModules(importlib.abc.Loader):
 
     @functools.cached_property
     def _names(self) -> set[str]:
-        """Those that others may have imported from elsewhere, and those imported here."""
+        """The top-level names to swap in `sys.modules`: those that the plug-in imports, and those
+        of the folder's modules that other code may have imported from elsewhere."""
         stems = {path.stem for path in self.folder.glob("*")} - {"__main__"}
         kept = {name.partition(".")[0] for name in self._texts}
         return kept | {name for name in stems & sys.modules.keys() if self._holds(name)}
 
     def _take_out(self) -> dict[str, ModuleType]:
+        """Remove the modules under `_names` from `sys.modules`, and return them."""
         if not any(name in sys.modules for name in self._names):
             return {}
         names = [name for name in list(sys.modules) if name.partition(".")[0] in self._names]
@@ -116,6 +119,7 @@ class LocalModules(importlib.abc.Loader):
 
     @contextmanager
     def visible(self) -> Iterator[None]:
+        """Make these modules importable inside the block, hiding any others of the same names."""
         with _PROCESS:
             if self in sys.meta_path:
                 yield

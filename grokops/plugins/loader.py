@@ -1,4 +1,8 @@
-"""The one loader of every `file.py:Class` and `module:Class`."""
+"""Loads a user's plug-in from `file.py:Class` or `module:Class`.
+
+Here `kind` is that whole name, and `where` is the part before the colon. A plug-in's `source` is
+the text of its file together with the local files that it imports.
+"""
 
 import functools
 import hashlib
@@ -17,40 +21,44 @@ from grokops.plugins.isolation import LocalModules, undisturbed
 from grokops.plugins.local_imports import local_files, with_files, without_files
 
 MAIN = "__main__"
-_given: dict[str, str] = {}  # the texts of classes that have no file of their own, by place
+_given: dict[str, str] = {}  # the texts of classes that have no file, by their `where`
 _vouched: set[str] = set()  # the texts that this process was asked to run
 
 
 def give(text: str) -> str:
-    """A place for a text that has no file, under which `read_source` finds it."""
+    """Register a text that has no file, and return the name under which `read_source` finds it."""
     _given[where := f"{MAIN}.{source_digest(text)[:8]}"] = text
     return where
 
 
 def vouch_for(text: str) -> None:
+    """Mark a text as trusted for the rest of this process."""
     _vouched.add(text)
 
 
 def is_trusted(kind: str, source: str, *, is_own: bool) -> bool:
-    """Whether a stored text may run: it was given in this process, or it is that of a run which
-    was trained in this store, and its files are unchanged. An imported one's path says nothing."""
+    """Return whether a stored source may run without the user's consent.
+
+    It may if this process has vouched for it, or if its run was trained in this store (`is_own`)
+    and its files are unchanged. The path in an imported run proves nothing.
+    """
     with suppress(OSError, ImportError, SyntaxError, ValueError):
         return source in _vouched or (is_own and present_source(kind, source) == source)
     return False
 
 
 def whole_source(where: str) -> str:
-    """The text of `file.py` or of `module`, with the local files that it imports."""
+    """Return the text of `file.py` or of `module`, with the local files that it imports."""
     text, home = read_source(where), home_of(where)
     source = with_files(text, local_files(text, _package_of(where), [str(home)]))
-    # Only running it shows which folders it adds to `sys.path`.
+    # Only running the text shows which folders it adds to `sys.path`.
     added = _run_source(source, where, home)[2]
     return with_files(text, local_files(text, _package_of(where), [str(home), *added]))
 
 
 def present_source(kind: str, stored: str) -> str:
-    """A stored source as its files are now, without running them. A local file that is not found
-    counts as unchanged."""
+    """Rebuild a stored source from its files as they are on disk, without running them. A local
+    file that is not found counts as unchanged."""
     where = kind.rpartition(":")[0]
     text, then = read_source(where), without_files(stored)[1]
     now = local_files(text, _package_of(where), [str(home_of(where))]) if then else {}
@@ -58,7 +66,7 @@ def present_source(kind: str, stored: str) -> str:
 
 
 def read_source(where: str) -> str:
-    """The text of `file.py` or of `module`."""
+    """Return the text of `file.py` or of `module` alone."""
     if where in _given:
         return _given[where]
     if where.partition(".")[0] == MAIN:
@@ -68,7 +76,7 @@ def read_source(where: str) -> str:
 
 
 def _file_of(where: str) -> Path:
-    """Without running any of it, as importing a module's packages would."""
+    """Find the file without importing anything, since an import would run its parent packages."""
     if where.endswith(".py"):
         return Path(where).expanduser()
     top, *inner = where.split(".")
@@ -85,7 +93,7 @@ def _package_of(where: str) -> str:
 
 
 def home_of(where: str) -> Path:
-    """The folder whose modules a user's plug-in may import."""
+    """Return the folder whose modules a user's plug-in may import."""
     return Path(where).expanduser().resolve().parent if where.endswith(".py") else Path.cwd()
 
 
@@ -94,7 +102,7 @@ def source_digest(source: str) -> str:
 
 
 def plugin_class(kind: str, source: str, bases: tuple[type, ...]) -> Any:
-    """The class that `kind` names, which runs `source`."""
+    """Run `source` and return the class that `kind` names, which must derive from a base."""
     where, _, name = kind.rpartition(":")
     module = _run_source(source, where, home_of(where))[0]
     fitting = {
@@ -106,7 +114,7 @@ def plugin_class(kind: str, source: str, bases: tuple[type, ...]) -> Any:
         wanted = " or ".join(map(_public_name, bases))
         found = f"{where} has {', '.join(fitting) or 'none'}"
         if hasattr(getattr(module, name, None), "forward"):
-            found = "derive one, which makes or calls this module"
+            found = f"derive a class from {wanted}, and have it make or call {name}"
         raise TypeError(f"{name} is not a {wanted}; {found}")
     return fitting[name]
 
@@ -117,13 +125,13 @@ def _public_name(base: type) -> str:
 
 
 def local_modules_of(kind: str, source: str) -> LocalModules:
-    """What must be visible while a user's plug-in runs."""
+    """Return the local modules that must be importable while a user's plug-in runs."""
     where = kind.rpartition(":")[0]
     return _run_source(source, where, home_of(where))[1]
 
 
 def run_afresh(text: str) -> types.ModuleType:
-    """Run a text that has no file, apart from the module that training uses and may change."""
+    """Run a text that has no file in a new module. Training may have altered the cached one."""
     return _run_source.__wrapped__(text, MAIN, Path.cwd() / MAIN)[0]
 
 
@@ -131,8 +139,8 @@ def run_afresh(text: str) -> types.ModuleType:
 def _run_source(
     source: str, where: str, home: Path
 ) -> tuple[types.ModuleType, LocalModules, list[str]]:
-    """Also returns what loading it added to `sys.path`."""
-    # From text, not from disk: a worker may have no such file, or one edited since.
+    """Run a source, and return its module, its local modules and what it added to `sys.path`."""
+    # The stored text is run, because a worker may lack the file, or the file may have been edited.
     module = types.ModuleType(f"grokops_plugin_{source_digest(f'{home}{source}')[:16]}")
     if where.endswith(".py"):
         module.__file__ = where

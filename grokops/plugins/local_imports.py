@@ -1,6 +1,6 @@
-"""The local files that a plug-in imports, which are kept in a comment at the end of its text.
+"""Finds the local files that a plug-in imports, and keeps them in a comment after its text.
 
-So they are hashed, trusted, stored and sent to workers wherever the text is.
+That way the files are hashed, trusted, stored and sent to workers together with the text.
 """
 
 import ast
@@ -19,11 +19,12 @@ _MARK = "\n# grokops keeps here the local files that this text imports: "
 
 
 def with_files(text: str, files: LocalFiles) -> str:
+    """Return the text with the files appended in a comment."""
     return f"{text}{_MARK}{json.dumps(files, sort_keys=True)}\n" if files else text
 
 
 def without_files(source: str) -> tuple[str, LocalFiles]:
-    """The reverse of `with_files`."""
+    """Split a source into its text and its files. This reverses `with_files`."""
     text, mark, files = source.partition(_MARK)
     return text, json.loads(files) if mark else {}
 
@@ -34,9 +35,10 @@ def installed_packages() -> set[str]:
 
 
 def local_files(text: str, package: str, folders: Sequence[str]) -> LocalFiles:
-    """Those that `text` imports anywhere, and those that they import. None of them is run.
+    """Return the local files that `text` imports, directly or indirectly, without running them.
 
-    A file is local if it lies in `folders` or on `sys.path`, and is not part of an installation.
+    An import counts wherever it stands in the text. A file is local if it lies in `folders` or on
+    `sys.path`, and is not part of an installation.
     """
     folders = [*folders, *(entry for entry in sys.path if not _is_installation(Path(entry)))]
     files: LocalFiles = {}
@@ -61,7 +63,7 @@ def _is_installation(folder: Path) -> bool:
 
 
 def _imported(tree: ast.AST, package: str) -> Iterator[str]:
-    """The full names that may be modules. In `from a import b`, `b` may be one or not."""
+    """Yield each imported name that may be a module. In `from a import b`, `a.b` may be one."""
     for node in ast.walk(tree):
         match node:
             case ast.Import(names):
@@ -78,12 +80,12 @@ def _imported(tree: ast.AST, package: str) -> Iterator[str]:
 
 
 def _with_its_packages(module: str, folders: list[str]) -> Iterator[ModuleSpec]:
-    """`a`, `a.b` and `a.b.c` for the last of these, as far as they exist."""
+    """For the module `a.b.c`, yield `a`, `a.b` and `a.b.c`, as far as they exist."""
     parts = module.split(".")
     for depth, part in enumerate(parts, start=1):
         if not part or (found := PathFinder.find_spec(part, folders)) is None:
             return
-        # A folder without `__init__.py` would be looked for again, and then on `sys.path`.
+        # For a folder without `__init__.py`, reading `inner` would search again, on `sys.path`.
         inner = found.submodule_search_locations
         folders = [str(Path(f, part)) for f in folders] if found.origin is None else inner or []
         found.name = ".".join(parts[:depth])

@@ -1,4 +1,4 @@
-"""The built-in plug-ins, a line each. A line says what can be known without loading torch."""
+"""The lists of built-in plug-ins. Each entry holds what can be known without loading torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,8 +17,8 @@ from grokops.plugins.interfaces import (
 @dataclass(frozen=True)
 class BuiltIn:
     where: str  # `module:Class`
-    keys: tuple[str, ...] = ()  # those of its fields that are keys of its section
-    params: bool = False  # whether it has others, which are the section's `params`
+    keys: tuple[str, ...] = ()  # the plug-in's fields that are written directly in its section
+    params: bool = False  # whether it has further fields, which are written under `params`
     hidden: tuple[str, ...] = ()  # a model's hidden layers; * stands for each number below `depth`
     traits: str | None = None  # a model's `ModelTraits` as `module:Class`, if not the usual ones
     needs_last_weights: bool = False  # whether a probe is given the run's last model
@@ -26,8 +26,10 @@ class BuiltIn:
 
 @dataclass(frozen=True)
 class Registry:
+    """The built-in plug-ins that one section of a spec can name. The first is the default."""
+
     section: str
-    key: str  # the one that names the plug-in
+    key: str  # the key of the section that names the plug-in
     noun: str
     bases: tuple[type[Frozen], ...]
     built_in: Mapping[str, BuiltIn]

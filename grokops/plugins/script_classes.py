@@ -1,7 +1,7 @@
-"""Turning a class from a script or a notebook into a text that can travel with a run.
+"""Turns a class from a script or a notebook into a text that can be stored and sent with a run.
 
-The text holds the class and all that it refers to. The whole script would not do, because a worker
-that ran it would start the training again.
+The text holds the class and everything that the class refers to. The whole script would not do,
+because a worker that ran it would start the training again.
 """
 
 import ast
@@ -26,7 +26,7 @@ _KEYS = {registry.key for registry in REGISTRIES.values()}
 
 
 def with_names(value: Any, key: str = "") -> Any:
-    """A copy of a document in which each class, or object of one, is named."""
+    """Copy a document, replacing each plug-in class or instance with its name and any params."""
     if isinstance(value, Mapping):
         return {k: with_names(item, _last_word(f"{key}.{k}")) for k, item in value.items()}
     if type(value) in (list, tuple):
@@ -42,7 +42,7 @@ def with_names(value: Any, key: str = "") -> Any:
 
 
 def _last_word(dotted: str) -> str:
-    """Each entry of `methods` is read as the regulariser is."""
+    """Return the last part of a dotted key. An entry of `methods` counts as `regularizer`."""
     *_, section, word = dotted.split(".")
     return "regularizer" if section == "methods" else word
 
@@ -62,6 +62,7 @@ _CONTAINERS = {name: getattr(builtins, name, None) for name in ("set", "frozendi
 
 
 def text_of(plugin: type) -> str:
+    """Return a self-contained text that defines the class and everything that it refers to."""
     bindings: dict[str, str] = {}  # imports and constants
     definitions: dict[Any, str] = {}
     aliases: list[str] = []
@@ -81,7 +82,7 @@ def text_of(plugin: type) -> str:
                     aliases.append(f"{name} = {value.__name__}")
             else:
                 bindings[name] = _binding(name, value, found)
-    # Functions first, and each class after its bases.
+    # Functions come first, and each class comes after its bases.
     ordered = sorted(definitions, key=lambda found: len(getattr(found, "__mro__", ())))
     head = "\n".join(["from __future__ import annotations", *sorted(bindings.values())])
     text = "\n\n".join([head, *(definitions[found] for found in ordered), *aliases]) + "\n"
@@ -90,8 +91,8 @@ def text_of(plugin: type) -> str:
 
 
 class _ScopesOf311(ast.NodeTransformer):
-    """Rewrites a definition so that `symtable` finds the names that it found on Python 3.11.
-    They decide the text, and so the hash."""
+    """Rewrites a definition so that `symtable` finds the same names as on Python 3.11. Those names
+    decide the text, and so the hash, which must not change."""
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.Assign:
         self.generic_visit(node)
@@ -99,7 +100,7 @@ class _ScopesOf311(ast.NodeTransformer):
         return ast.copy_location(ast.Assign([node.target], both), node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        # Decorators are evaluated where the annotations were.
+        # Annotations become decorators, which are evaluated in the scope that 3.11 used for both.
         for part in ast.iter_child_nodes(node.args):
             if isinstance(part, ast.arg) and part.annotation:
                 node.decorator_list.append(part.annotation)
@@ -115,7 +116,7 @@ class _ScopesOf311(ast.NodeTransformer):
 
 
 def _values(found: Any) -> dict[str, Any]:
-    """What was worked out when it was defined: its attributes, and all its defaults."""
+    """Return the attributes and defaults that were evaluated when `found` was defined."""
     members = vars(found) if isinstance(found, type) else {}
     values = {name: value for name, value in members.items() if not name.startswith("__")}
     for fields in ("__pydantic_fields__", "__private_attributes__"):
@@ -130,7 +131,8 @@ def _values(found: Any) -> dict[str, Any]:
 
 
 def _write_own_values(node: ast.stmt, own: dict[str, Any], scope: dict[str, Any]) -> None:
-    """`x: float = share` in a class gets the value that `share` had then, if it has another now."""
+    """Rewrite `x: float = share` in a class with the value that `share` had when the class was
+    defined, if the variable has changed since."""
     for line in node.body if isinstance(node, ast.ClassDef) else ():
         match line:
             case ast.AnnAssign(ast.Name(key), _, ast.Name(name)) if name == key or name not in own:
@@ -140,7 +142,8 @@ def _write_own_values(node: ast.stmt, own: dict[str, Any], scope: dict[str, Any]
 
 
 def _check_values(definitions: list[Any], text: str) -> None:
-    """The text is run with the script's present variables, which may not be those of before."""
+    """Refuse a text that fails to run, or that gives other values than the original class has. The
+    text uses the script's current variables, which may have changed since the definition."""
     try:
         again = run_afresh(text)
     except Exception as error:  # the user's code may raise anything
@@ -157,7 +160,7 @@ def _check_values(definitions: list[Any], text: str) -> None:
 
 
 def _shown(value: object) -> str:
-    """Its `repr`, without where it was defined or lies in memory."""
+    """Return a value's `repr` without module names and memory addresses."""
     return _literal(value) or re.sub(r" at 0x\w+|([^\W\d]\w*\.|<locals>\.)+", "", repr(value))
 
 
@@ -167,14 +170,15 @@ def _is_local(value: object, plugin: type) -> bool:
 
 
 def _functions(found: Any) -> list[FunctionType]:
-    """Those written in its definition."""
+    """Return the functions that are written in the definition of `found`."""
     members = vars(found).values() if isinstance(found, type) else [found]
     unwrapped = (inspect.unwrap(m) for m in members if isinstance(m, FunctionType))
     return [f for f in unwrapped if f.__code__.co_qualname.startswith(found.__qualname__)]
 
 
 def _definition(found: Any) -> ast.stmt:
-    """`inspect` finds no class in a notebook, but a method knows its cell and its line."""
+    """Return the syntax tree of a definition. `inspect` cannot find a class in a notebook, but the
+    class's methods know their cell and their line."""
     code = next((function.__code__ for function in _functions(found)), None)
     cells = (name for name in reversed(linecache.cache) if "ipykernel_" in name or "<ipy" in name)
     file = getattr(sys.modules.get(found.__module__), "__file__", "")
@@ -213,12 +217,12 @@ def _globals(table: symtable.SymbolTable) -> Iterator[str]:
 
 
 def _binding(name: str, value: Any, user: Any) -> str:
-    """A line that gives `name` this value."""
+    """Return a line of code that gives `name` this value."""
     if isinstance(value, ModuleType):
         return f"import {value.__name__} as {name}"
     if isinstance(value, PurePath):
         return f"import pathlib; {name} = pathlib.Path({str(value)!r})"
-    # From the shortest path to it, which is the public one.
+    # Import the value by its shortest module path, which is the public one.
     parts = str(getattr(value, "__module__", "")).split(".")
     own = str(getattr(value, "__name__", ""))
     for module in (".".join(parts[:length]) for length in range(1, len(parts) + 1)):
@@ -233,7 +237,8 @@ def _binding(name: str, value: Any, user: Any) -> str:
 
 
 def _literal(value: object) -> str | None:
-    """The text of a plain constant. A set has none, as its order differs between processes."""
+    """Return the text of a plain constant, or None. A set gives None, because its order differs
+    between processes."""
     with suppress(Exception):  # a `repr` may be anything
         if not isinstance(value, set) and eval(repr(value), {"__builtins__": _CONTAINERS}) == value:
             return repr(value)

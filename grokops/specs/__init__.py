@@ -1,1 +1,1 @@
-"""What a run or a study is: frozen pydantic models, and the files they are read from."""
+"""The frozen pydantic models that describe runs and studies, and the reading of their files."""

@@ -1,4 +1,4 @@
-"""The base of every spec section, and the number types that sections share."""
+"""What the sections of a spec share: a base class, number types and validation contexts."""
 
 from collections.abc import Callable, Hashable
 from typing import Annotated, Any, Self
@@ -19,7 +19,7 @@ from pydantic import (
 from grokops.plugins.interfaces import Frozen
 from grokops.specs import limits
 
-# Validation context for a spec that comes out of a store or an archive. Such a spec is already
+# The validation context of a spec that comes out of a store or an archive. Such a spec is already
 # resolved, so no table is read and no user code is run.
 STORED = {"stored": True}
 
@@ -29,8 +29,8 @@ def is_stored(info: ValidationInfo) -> bool:
 
 
 class Files:
-    """Validation context for one command: each file is read once, so that saving it meanwhile
-    cannot mix two versions in one study."""
+    """The validation context of one command. It lets each file be read only once, so that a file
+    saved during the command cannot put two versions into one study."""
 
     def __init__(self) -> None:
         self.contents: dict[Hashable, Any] = {}
@@ -39,6 +39,7 @@ class Files:
 def read_once[Content](
     info: ValidationInfo, read: Callable[..., Content], *arguments: Hashable
 ) -> Content:
+    """Return `read(*arguments)`, cached in the validation context if that is a `Files`."""
     known = info.context.contents if isinstance(info.context, Files) else {}
     if (read, arguments) not in known:
         known[read, arguments] = read(*arguments)
@@ -59,7 +60,7 @@ Seed = Annotated[Int, Field(ge=0, le=limits.SEED)]
 
 
 def or_word(word: str, number: str = "a whole number from 0") -> WrapValidator:
-    """For a key that takes a number or one word. pydantic would print an error for each."""
+    """Give one error for a key that takes a number or a word, where pydantic would give two."""
 
     def check(value: object, validate: ValidatorFunctionWrapHandler) -> object:
         try:
@@ -74,7 +75,7 @@ class Section(Frozen):
     """A table of a spec, some of whose keys apply to only some of its kinds."""
 
     def unused(self) -> dict[str, str]:
-        """The keys that mean nothing here, each with where it does apply."""
+        """Return the keys that do not apply to this kind, each with a note of where it applies."""
         return {}
 
     @model_validator(mode="after")
@@ -91,7 +92,7 @@ class Section(Frozen):
 
 
 class Refusal(ValueError):
-    """Raised by a check that spans several keys, to name the one at fault."""
+    """A validation error that names the key at fault, for checks that look at several keys."""
 
     def __init__(self, key: str, value: object, reason: str) -> None:
         super().__init__(f"{key} = {value!r}: {reason}")

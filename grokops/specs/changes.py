@@ -1,4 +1,4 @@
-"""The `[changes]` of a run: each sets some of its numbers, or its method, from some step on."""
+"""The `[changes]` of a run. Each alters the optimiser's numbers or the method from some step on."""
 
 import re
 from typing import Self
@@ -18,6 +18,8 @@ _METRIC = (
 
 
 class Condition(Frozen):
+    """A threshold on a metric of the curve, at which a change fires."""
+
     metric: str = Field(description="Of the curve, such as `train/acc` or `weight_norm`.")
     above: Float | None = Field(None, description="It holds at this value or more.")
     below: Float | None = Field(None, description="It holds at this value or less.")
@@ -55,7 +57,7 @@ class ChangeSpec(Frozen):
 
     @property
     def names_kind(self) -> bool:
-        """Whether it says which method it means, or that there is to be none."""
+        """Whether the change names the kind of its method, or removes the method."""
         given = self.set.get("regularizer", {})
         return not isinstance(given, dict) or "kind" in given
 
@@ -82,9 +84,10 @@ class ChangeSpec(Frozen):
 
 
 def applied_to(document: Document, values: Document, latest: Document) -> Document:
-    """A run's document after a change. A new method acts at once and in full, unless it says so.
+    """Return a run's document after a change.
 
-    `latest` is the method that a change means if it names none, and none is in force.
+    A new method starts at once and without a ramp, unless the change says otherwise. If the change
+    names no method and none is in force, it refers to the method `latest`.
     """
     if (given := values.get("regularizer")) is not None:
         kind = given.get("kind") if isinstance(given, dict) else None

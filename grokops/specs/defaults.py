@@ -11,7 +11,7 @@ from grokops.specs.overrides import Document
 
 
 def _section(data: Mapping[str, Any], name: str) -> Mapping[str, Any]:
-    """Return the table as it is written. If it is no table, validation refuses it later."""
+    """Return a section as written, or {} if it is not a table, which validation refuses later."""
     table = data.get(name)
     return table if isinstance(table, Mapping) else {}
 
@@ -33,5 +33,6 @@ def dependent_defaults(data: Mapping[str, Any]) -> Document:
 
 
 def method_defaults(data: Mapping[str, Any], method: Mapping[str, Any]) -> Document:
-    """GeomDR has the paper's setting for the run's model. Other methods act at once."""
+    """Return the paper's GeomDR defaults for the run's model. Other methods get none, and so act
+    from step 0."""
     return _traits(data).geomdr_defaults() if method.get("kind", GEOMDR) == GEOMDR else {}

@@ -1,4 +1,4 @@
-"""A task's examples, checked; and what a spec keeps of them, so that reading needs no code."""
+"""Checks a task's examples, and summarises them so that a stored spec needs no code to be read."""
 
 import hashlib
 from typing import Any, NamedTuple
@@ -20,6 +20,8 @@ class AllExamples(NamedTuple):
 
 
 class Data(Frozen):
+    """The sizes and the digest of a task's examples, as a spec stores them."""
+
     length: int
     vocabulary: int | None = None
     classes: int
@@ -44,6 +46,7 @@ class Data(Frozen):
 
 
 def examples_of(task: Pluggable[Task]) -> AllExamples:
+    """Return a task's checked examples. A user's task runs with the random seed fixed at 0."""
     if task.built_in:
         return _checked(task.plugin().examples())
     with undisturbed(), seeded(0), task.calling():

@@ -1,4 +1,4 @@
-"""Run and study specs from TOML files and overrides."""
+"""Builds run and study specs from TOML files and overrides."""
 
 import copy
 import itertools
@@ -23,11 +23,14 @@ from grokops.specs.validation import keys_of, suggestion, validate
 log = logging.getLogger("grokops")
 StudySource = str | Path | Mapping[str, Any]  # a bundled study's name, a file, or its content
 _PACKAGE = Path(__file__).parents[1]
-_CHECKED_POINTS = 5000  # of the product of a chain of stages; each stage's own are all checked
+# A stage is validated on each of its own grid points, combined with the points of the stages that
+# it follows. This limits the number of those combinations.
+_CHECKED_POINTS = 5000
 
 
 def bundled(kind: str) -> dict[str, Path]:
-    """`studies` or `presets`. A wheel has them inside the package, and a checkout beside it."""
+    """Return the bundled files by name. `kind` is `studies` or `presets`, a folder that lies inside
+    the package in a wheel, and beside it in a checkout."""
     folder = next(
         top / kind for top in (_PACKAGE, _PACKAGE.parent) if any(top.glob(f"{kind}/*.toml"))
     )
@@ -35,7 +38,8 @@ def bundled(kind: str) -> dict[str, Path]:
 
 
 def find_file(name: str | Path, kind: str) -> Path | None:
-    # Unlike pathlib, this takes a name too long for a file's as not being one.
+    """Return the file at this path, or else the bundled file of this name, or else None."""
+    # For a name that is too long, `os.path.isfile` returns False where pathlib may raise.
     is_file = os.path.isfile(name)  # noqa: PTH113
     return Path(name) if is_file else bundled(kind).get(str(name))
 
@@ -58,6 +62,7 @@ def read_toml(path: Path) -> Document:
 
 
 def resolve_run(source: RunSpec | Mapping[str, Any] | str | Path, overrides: Document) -> RunSpec:
+    """Return the validated run that a spec, a dict, a file or a preset gives with overrides."""
     if isinstance(source, RunSpec):
         if not overrides:
             return source
@@ -92,8 +97,8 @@ def read_study(study: StudySource) -> Document:
 
 
 def study_label(document: Document, overrides: Document) -> str:
-    """What the store and the registry call a study."""
-    written = override({}, document)  # with its short forms expanded, as an override's are
+    """Return a study's name in the store and the registry. Effective overrides add a suffix."""
+    written = override({}, document)  # expands the short forms, as applying an override does
     changes = {
         key: value
         for key, value in flatten(overrides).items()
@@ -103,8 +108,8 @@ def study_label(document: Document, overrides: Document) -> str:
 
 
 def label_with(name: str, changes: Document) -> str:
-    """The name, with a suffix if there are changes, or if it has characters that MLflow's URIs
-    and filters would misread."""
+    """Return the name, with a digest as a suffix if there are changes or if the name has characters
+    that MLflow's URIs and filters would misread. Such characters are replaced."""
     changes = {key: _whole(value) for key, value in changes.items() if key != "name"}
     plain = re.sub(r"[^\w.-]+", "-", name).strip(".-") or "study"
     return f"{plain}-{digest([name, changes], 8)}" if changes or plain != name else name
@@ -118,9 +123,9 @@ def resolve_study(document: Document, overrides: Document, files: Files) -> Stud
     """Validate a study and every configuration that its stages could reach."""
     document = override(document, overrides)
     for key in document.keys() - StudySpec.model_fields.keys():
-        own, of_a_run = (suggestion(key, list(keys_of(m))) for m in (StudySpec, RunSpec))
-        if key == "seed" or (of_a_run and own not in StudySpec.model_fields):
-            hint = "seeds = [...]" if key == "seed" else f"run.{of_a_run}"
+        study_key, run_key = (suggestion(key, list(keys_of(m))) for m in (StudySpec, RunSpec))
+        if key == "seed" or (run_key and study_key not in StudySpec.model_fields):
+            hint = "seeds = [...]" if key == "seed" else f"run.{run_key}"
             raise InputError(
                 f"{key} = {document[key]!r}: unknown key in a study; did you mean {hint}?"
             )
@@ -142,12 +147,14 @@ def resolve_study(document: Document, overrides: Document, files: Files) -> Stud
 
 
 def first_base(study: StudySpec, baseline: RunSpec) -> Document:
-    """`[run]`, with the baseline's budget also for a stage whose model has another by default."""
+    """Return the document from which a stage without `after` starts. It is `[run]` with the
+    baseline's budget written out, because a stage's model may have another default budget."""
     return study.run | {"steps": baseline.steps}
 
 
 def _check_trial(stage: StageSpec, spec: RunSpec, baseline: RunSpec) -> None:
-    """Rules for new input alone: a stored study that breaks them still opens."""
+    """Refuse a trial that does not fit its stage or the baseline. Only new input is checked, so a
+    stored study that breaks these rules still opens."""
     if stage.paired and not spec.every_method:
         raise InputError("paired = true needs a regularizer to leave out")
     if spec.steps != baseline.steps:

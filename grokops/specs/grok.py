@@ -61,7 +61,7 @@ class GrokSpec(Frozen):
 
     @property
     def span(self) -> int:
-        """The steps from the first of the successive checks to the last."""
+        """The number of steps from the first of the `hold` checks in a row to the last."""
         return (self.hold - 1) * self.every
 
     @property
@@ -76,7 +76,7 @@ class GrokSpec(Frozen):
 
     @property
     def in_words(self) -> str:
-        """The criterion, to follow "has"."""
+        """The criterion as a phrase that completes "A run has grokked once it has …"."""
         train = f"train accuracy {self.train_threshold:g} and " if self.train_threshold else ""
         checks = f"{self.hold} successive checks" if self.hold > 1 else "a check"
         return (
@@ -85,7 +85,7 @@ class GrokSpec(Frozen):
         )
 
     def shortened(self, eval_every: int) -> Document:
-        """The section as a user would write it, with `threshold` for a plain crossing."""
+        """Return the section as a user would write it, with `threshold` where that is enough."""
         table = self.model_dump(mode="json")
         if (self.train_threshold, self.hold, self.every) != (self.test_threshold, 1, eval_every):
             return table
@@ -94,7 +94,7 @@ class GrokSpec(Frozen):
 
 
 def spelled_out(table: Mapping[str, Any], eval_every: object) -> Document:
-    """The section without its short forms, `threshold` and `every = "row"`."""
+    """Return the section with its short forms, `threshold` and `every = "row"`, expanded."""
     whole: Document = override({}, {"grok": table})["grok"]
     if "threshold" in whole:
         reason = "should be a number above 0 and at most 1"

@@ -1,4 +1,4 @@
-"""What of a spec goes into its hash, which may never change for a stored spec."""
+"""Selects the settings that go into a spec's hash. A stored spec's hash must never change."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +9,9 @@ from grokops.specs.pluggable import Pluggable
 if TYPE_CHECKING:
     from grokops.specs.run import RunSpec
 
-# Keys newer than the first release, at the values that keep its behaviour. There they stay out of
-# every digest, since a stored spec's hash and the names of Optuna's studies may never change.
+# The keys added since the first release, each with the neutral value that keeps that release's
+# behaviour. A key at its neutral value stays out of every digest, because a stored spec's hash and
+# the names of Optuna's studies must never change.
 _ADDED_KEYS: Document = {
     "changes": {},
     "methods": {},
@@ -31,14 +32,15 @@ _ADDED_KEYS: Document = {
     "task.table.train": None,
 }
 _UNHASHED: Any = dict.fromkeys(("name", "steps", "grok", "trace", "probes"), True) | {
-    # How a file was found; its content is the identity.
+    # These keys say how a file was found and read. Only the file's content identifies the run.
     "task": {"path", "layout", "split_column"},
     "model": {"weights"},
 }
 
 
 def without_added_keys(document: Document) -> Document:
-    """A dumped spec as the first release would have dumped it, if that could express it."""
+    """Remove from a dumped spec, in place, each added key that has its neutral value. The result is
+    what the first release would have dumped, if that release could express the spec."""
     for key, neutral in _ADDED_KEYS.items():
         *sections, leaf = key.split(".")
         table = document
@@ -53,7 +55,7 @@ def without_added_keys(document: Document) -> Document:
 
 
 def hashed_settings(spec: "RunSpec") -> Document:
-    """What decides a run's curve, and so its hash."""
+    """Return the settings that decide a run's curve, and so its hash."""
     document = without_added_keys(
         spec.model_dump(mode="json", exclude_none=True, exclude=_UNHASHED)
     )
@@ -65,7 +67,8 @@ def hashed_settings(spec: "RunSpec") -> Document:
         if method.layers == tuple(range(spec.model.hidden_layers)):
             del table["layers"]
     for name, change in spec.changes.items():
-        if change.method:  # which has the values, so that `set` need only say which were given
+        if change.method:
+            # `method` holds the values, so `set` need only say which keys were given.
             document["changes"][name]["method"] |= _without_its_file(change.method)
             given = document["changes"][name]["set"]
             given["regularizer"] = sorted(flatten(given["regularizer"]))
@@ -73,6 +76,7 @@ def hashed_settings(spec: "RunSpec") -> Document:
 
 
 def _without_its_file(section: Pluggable[Any]) -> Document:
+    """Return the keys that identify a user's plug-in by its class and text, not by its path."""
     if (text := section.own_text) is None:
         return {}
     return {section.REGISTRY.key: section.short_name, "source": source_digest(text)}

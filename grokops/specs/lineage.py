@@ -1,4 +1,4 @@
-"""Which runs are one and the same for a while. Forks, priorities and forecasts ask here."""
+"""Works out up to which step two runs are identical, for forks, priorities and forecasts."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,7 @@ _NO_METHODS: Document = {"regularizer": None, "methods": {}}
 
 
 def without_regularizer(spec: RunSpec) -> RunSpec:
-    """The baseline of `spec`. Changes to the optimiser stay."""
+    """Return the baseline of `spec`, which has no methods but keeps the optimiser's changes."""
     changes = {
         name: change.model_copy(update={"set": {"optimizer": numbers}, "method": None})
         for name, change in spec.changes.items()
@@ -24,19 +24,21 @@ def without_regularizer(spec: RunSpec) -> RunSpec:
 
 
 def family(spec: RunSpec) -> str:
-    """Equal for the runs that begin alike."""
+    """Return a hash that is equal for runs that differ only in their methods and changes."""
     return spec.model_copy(update=_NO_METHODS | {"changes": {}}).spec_hash
 
 
 class Turn(NamedTuple):
-    """Where a run leaves the plainest of its family: a method's start, or a change."""
+    """A point where a run branches off from its family: the start of a method, or a change."""
 
-    what: str  # a digest
+    what: str  # a digest of the method or the change
     when: int | Condition
 
 
 @dataclass(frozen=True)
 class Lineage:
+    """A run's family, and the turns that set the run apart within that family."""
+
     family: str
     turns: frozenset[Turn]
 
@@ -55,16 +57,18 @@ class Lineage:
 
     @property
     def steps(self) -> list[int]:
-        """Those of its turns that are known beforehand, latest first."""
+        """The steps of the turns that are known in advance, latest first."""
         return sorted({turn.when for turn in self.turns if isinstance(turn.when, int)})[::-1]
 
 
 def shared_until(
     one: Lineage, other: Lineage, fires: Callable[[Condition], float] = lambda _: 0
 ) -> float:
-    """The last step at which two runs have the same state: infinite for one run, 0 for strangers.
+    """Return the last step at which two runs have the same state.
 
-    `fires` gives the step at which a condition first holds for either. Unknown, it could be 0.
+    The result is infinite for identical runs, and 0 for runs of different families. `fires` gives
+    the step at which a condition first holds for either run. Its default assumes step 0, because a
+    condition could hold from the start.
     """
     if one.family != other.family:
         return 0
@@ -73,5 +77,5 @@ def shared_until(
 
 
 def departure(lineage: Lineage) -> float:
-    """The last step that a run is known to share with the plainest of its family."""
+    """Return the last step at which a run is known to be as it would be without its turns."""
     return shared_until(lineage, Lineage(lineage.family, frozenset()))

@@ -28,7 +28,8 @@ class LossSpec(Pluggable[Loss]):
     @model_validator(mode="before")
     @classmethod
     def _stablemax_in_float64(cls, data: Any) -> Any:
-        """Its authors compute it so. In float32 its gradient is zero at logits of 1e5."""
+        """Default to float64 for StableMax, as its authors do. In float32 its gradient is zero at
+        logits of 1e5."""
         if isinstance(data, dict) and data.get("kind") == "stablemax":
             return {"dtype": "float64"} | data
         return data

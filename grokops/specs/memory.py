@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def floats_in_a_step(spec: "RunSpec") -> dict[str, int]:
-    """Estimate what the torch engine holds during one step of a built-in model, by its part."""
+    """Estimate the floats that the torch engine holds in one step of a built-in model, by use."""
     model, train, classes = spec.model, spec.examples_per_step, spec.task.shape.classes
     inner = model.width if "feedforward" in model.traits.unused(vars(model)) else model.feedforward
     attention = 4 * model.width if "heads" not in model.unused() else 0
@@ -23,7 +23,7 @@ def floats_in_a_step(spec: "RunSpec") -> dict[str, int]:
 
 
 def check_memory(spec: "RunSpec") -> None:
-    """Refuse a run that needs too much, naming the key that drives the largest part."""
+    """Refuse a run that needs too much memory, naming the key that drives the largest part."""
     parts, train = floats_in_a_step(spec), spec.examples_per_step
     if sum(parts.values()) <= limits.FLOATS:
         return

@@ -15,16 +15,18 @@ GEOMDR = "geomdr"
 
 
 def method_section(name: str) -> str:
-    """Where a spec has the method of this name."""
+    """Return the spec's section for the method of this name. The empty name is `regularizer`."""
     return f"methods.{name}" if name else "regularizer"
 
 
 def method_column(name: str, measure: str) -> str:
-    """Where a curve has the `lambda` or the `penalty` of the method of this name."""
+    """Return the curve's column for the `lambda` or the `penalty` of the method of this name."""
     return f"methods/{name}/{measure}" if name else f"reg/{measure}"
 
 
 class MethodSpec(Pluggable[Method]):
+    """A method, such as a penalty or a gradient transform, and the schedule of its strength λ."""
+
     REGISTRY = METHODS
 
     kind: str = Field(
@@ -69,11 +71,12 @@ class MethodSpec(Pluggable[Method]):
 
     @property
     def is_geomdr(self) -> bool:
-        """The one method that engines compute themselves, and whose penalty a spectrum gives."""
+        """Whether this is GeomDR, the only method that the engines compute themselves, and the only
+        one whose penalty can be computed from a spectrum."""
         return self.kind == GEOMDR
 
     def sample_size(self, examples: int) -> int:
-        """How many of a step's examples are drawn."""
+        """Return how many of a step's examples are drawn for the covariance."""
         return round(self.sample * examples)
 
     @classmethod
@@ -89,9 +92,7 @@ class MethodSpec(Pluggable[Method]):
     @model_validator(mode="after")
     def _normalised_spares_something(self) -> Self:
         if self.normalize and self.d_star == 0:
-            reason = (
-                "with normalize = true the tail is then all the variance, a share of 1 for ever"
-            )
+            reason = "with normalize = true the tail is then all the variance, so its share stays 1"
             raise Refusal("d_star", self.d_star, reason)
         return self
 

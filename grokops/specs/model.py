@@ -18,14 +18,14 @@ from grokops.specs.weights import Weights, read_weights
 
 
 class ModelTraits:
-    """What a kind of model says about itself without being built.
+    """The facts about a kind of model that are known without building it.
 
-    These answers suit most models. One that differs names a subclass in its registry line.
+    The defaults suit most models. A model that differs names a subclass in its registry entry.
     """
 
-    noun: str | None = None  # how a sentence begins with it, if not by its kind
-    is_papers = False  # it is one of the paper's two, which a GPU can train as a stack of runs
-    rows_per_example = 1  # in a hidden layer
+    noun: str | None = None  # starts a sentence, as in "An MLP"; if None, the kind is used
+    is_papers = False  # True for the paper's two models, which a GPU can train as a stack of runs
+    rows_per_example = 1  # the rows that one example gives in a hidden layer
 
     def run_defaults(self, given: Mapping[str, Any], permutes: bool) -> Document:
         """Return the run's defaults that differ for this model. `given` is the `[model]` table."""
@@ -35,11 +35,11 @@ class ModelTraits:
         return {"start": 1000, "ramp": 1000}
 
     def unused(self, given: Mapping[str, Any]) -> dict[str, str]:
-        """Return its keys that mean nothing beside those `given`, and where each does apply."""
+        """Return the keys that the `given` settings make meaningless, and where each applies."""
         return {}
 
     def first_layer_rank(self, model: "ModelSpec") -> int | None:
-        """Return the most dimensions that the first hidden layer can use, if fewer than it has."""
+        """Return a bound on the first hidden layer's rank, or None if the width is the only one."""
         return None
 
 
@@ -116,7 +116,7 @@ class ModelSpec(Pluggable[Model]):
 
     @property
     def hidden_names(self) -> tuple[str, ...]:
-        """The submodules whose outputs are its hidden layers."""
+        """The names of the submodules whose outputs are the model's hidden layers."""
         if self.hidden is not None:
             return self.hidden
         patterns = self.built_in.hidden if self.built_in else ()

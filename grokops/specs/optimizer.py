@@ -20,8 +20,8 @@ from grokops.specs.overrides import Document
 from grokops.specs.pluggable import Pluggable
 
 Beta = Annotated[Float, Field(ge=0, lt=1)]
-DECOUPLED = ("adamw", "muon")
-_OURS = ("lr", "weight_decay")  # which every optimiser takes from its section
+DECOUPLED = ("adamw", "muon")  # the kinds whose weight decay is decoupled from the gradient
+_SECTION_KEYS = ("lr", "weight_decay")  # every optimiser takes these from its section
 
 
 class OptimizerSpec(Pluggable[None]):
@@ -71,7 +71,8 @@ class OptimizerSpec(Pluggable[None]):
         return self.warmup > 0 or self.schedule != "constant"
 
     def is_trusted(self, *, is_own: bool) -> bool:
-        """Importing a module runs it, and an archive could name any that is installed."""
+        """Return whether this optimiser may run without the user's consent. Even an installed
+        module needs trust, because importing it runs it, and an archive could name any module."""
         module = self.kind.rpartition(":")[0]
         if self.built_in or self.source is not None:
             return super().is_trusted(is_own=is_own)
@@ -86,13 +87,12 @@ class OptimizerSpec(Pluggable[None]):
 
     @classmethod
     def _source(cls, where: str, info: ValidationInfo) -> str | None:
-        """An installed package's optimiser is imported, as torch's are."""
+        """Return None for an installed package's optimiser, which is imported as torch's are."""
         installed = not where.endswith(".py") and where.partition(".")[0] in installed_packages()
         return None if installed else super()._source(where, info)
 
     @classmethod
     def _class(cls, which: str, source: str | None) -> Any:
-
         if source is not None:
             return plugin_class(which, source, (Optimizer,))
         built_in = OPTIMIZERS.built_in.get(which)
@@ -104,12 +104,12 @@ class OptimizerSpec(Pluggable[None]):
 
     @classmethod
     def _checked_params(cls, plugin: Any, data: Document, which: str) -> Any:
-        """Its constructor checks the rest, before training starts."""
+        """Refuse keys in the wrong place. The constructor checks the rest before training."""
         params, takes = data.get("params", {}), inspect.signature(plugin).parameters
-        for key in data.keys() & takes.keys() - {*_OURS, "params"}:
+        for key in data.keys() & takes.keys() - {*_SECTION_KEYS, "params"}:
             if key in ("betas", "eps", "momentum") or key not in cls.model_fields:
                 raise Refusal(key, data[key], f"did you mean optimizer.params.{key}?")
-        for key in params.keys() & set(_OURS) if isinstance(params, dict) else ():
+        for key in params.keys() & set(_SECTION_KEYS) if isinstance(params, dict) else ():
             raise Refusal(f"params.{key}", params[key], f"did you mean optimizer.{key}?")
         return params
 

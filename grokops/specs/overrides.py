@@ -14,15 +14,15 @@ from grokops.errors import InputError
 from grokops.plugins.registries import METHODS, MODELS, REGISTRIES, BuiltIn
 
 Document = dict[str, Any]
-NO_METHOD = "none"  # as `regularizer.kind`: the baseline
-EVERY_ROW = "row"  # as `grok.every`: a check at each evaluation
+NO_METHOD = "none"  # the `regularizer.kind` that means the baseline
+EVERY_ROW = "row"  # the `grok.every` that means a check at each evaluation
 _TEXT_KEYS = ("name", "path", "description", "after", "split_column", "note", "weights")
 
 
 def flatten(
     document: Mapping[str, Any], is_leaf: Callable[[Mapping[str, Any]], bool] = lambda _: False
 ) -> Document:
-    """`{"a": {"b": 1}}` becomes `{"a.b": 1}`. An empty table is a value."""
+    """Turn `{"a": {"b": 1}}` into `{"a.b": 1}`. An empty table is kept as a value."""
     flat: Document = {}
     for key, value in document.items():
         if isinstance(value, Mapping) and value and not is_leaf(value):
@@ -33,7 +33,7 @@ def flatten(
 
 
 def override(document: Mapping[str, Any], values: Mapping[str, Any]) -> Document:
-    """A copy of `document` with `values` set. Tables merge, and None removes a key."""
+    """Return a copy of `document` with `values` set. Tables merge, and None removes a key."""
     result = copy.deepcopy(dict(document))
     for dotted, value in (flat := _with_crossings_expanded(flatten(values))).items():
         *path, last = dotted.split(".")
@@ -49,9 +49,9 @@ def override(document: Mapping[str, Any], values: Mapping[str, Any]) -> Document
             if not any(f"{given}.".startswith(".".join([*path, key, ""])) for given in flat):
                 node.pop(key, None)
         if value is None and re.fullmatch(r"(.*\.)?(regularizer|methods\.[^.]+)\.kind", dotted):
-            node[last] = NO_METHOD  # with the key removed, it would be GeomDR
+            node[last] = NO_METHOD  # removing the key would select the default, GeomDR
         elif value is None and path[-1:] == ["task"] and last == "split_column":
-            node[last] = "none"  # with the key removed, the column would be looked for
+            node[last] = "none"  # removing the key would start a search for the column
         elif value is None and (last in node or last == "regularizer" or path[-1:] == ["methods"]):
             node.pop(last, None)
         elif value == {}:
@@ -62,7 +62,7 @@ def override(document: Mapping[str, Any], values: Mapping[str, Any]) -> Document
 
 
 def _with_crossings_expanded(flat: Document) -> Document:
-    """`grok.threshold = X` is short for four keys. Keys that are written beside it win."""
+    """Expand `grok.threshold = X` into its four keys. Any of them that is also given wins."""
     short = {
         key: value
         for key, value in flat.items()
@@ -77,14 +77,14 @@ def _with_crossings_expanded(flat: Document) -> Document:
 
 
 def _outdated(section: str, key: str, table: Document, kind: object) -> set[str]:
-    """The keys that belong to the model, task, optimiser or loss which `kind` now replaces."""
+    """Return the keys that belong only to the model, task, optimiser or loss being replaced."""
     registry, earlier = REGISTRIES.get(section), table.get(key)
     if registry is None or registry is METHODS or key != registry.key:
         return set()
     if not (isinstance(earlier, str) and isinstance(kind, str)) or earlier == kind:
         return set()
     old, new = registry.built_in.get(earlier), registry.built_in.get(kind)
-    if old is None and new is None:  # two of the user's own may well share their params
+    if old is None and new is None:  # two users' plug-ins may well take the same params
         return set()
     return {"params", "source", "data", "hidden", *(old.keys if old else ())} - {
         *(new.keys if new else ())
@@ -92,7 +92,7 @@ def _outdated(section: str, key: str, table: Document, kind: object) -> set[str]
 
 
 def _unused_by(model: BuiltIn, overrides: Document, prefix: str) -> set[str]:
-    """Return the model's own keys that mean nothing beside the overrides under `prefix`."""
+    """Return the model's keys that the overrides under `prefix` make meaningless."""
     given = {key.removeprefix(prefix): value for key, value in overrides.items()}
     return set(pkgutil.resolve_name(model.traits)().unused(given)) if model.traits else set()
 
@@ -139,7 +139,7 @@ def _parse_value(key: str, text: str) -> object:
 
 
 def _with_zeros(text: str) -> str:
-    """TOML wants 0.9 and 1.0 where people type .9 and 1., outside quotes."""
+    """Rewrite .9 and 1. as 0.9 and 1.0, as TOML requires. Quoted text is left alone."""
     parts = re.split(r"""("[^"]*"|'[^']*')""", text)
     unquoted = (re.sub(r"(?<!\w)\.(?=\d)", "0.", part) for part in parts[::2])
     parts[::2] = [re.sub(r"(?<=\d)\.(?=\s*[,\]}])", ".0", part) for part in unquoted]
@@ -147,6 +147,6 @@ def _with_zeros(text: str) -> str:
 
 
 def digest(value: object, length: int = 16) -> str:
-    """A hex digest of a JSON-like value, whatever the order of its keys."""
+    """Return a hex digest of a JSON-like value. The order of its keys does not matter."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:length]

@@ -1,4 +1,4 @@
-"""The files that specs name, and what is left of their paths when results leave this machine."""
+"""Rewrites the file paths in specs, and removes their folders from results that are shared."""
 
 import re
 from collections.abc import Callable
@@ -15,7 +15,7 @@ _FOLDERS = re.compile(r"""(?<=")/[^"\n]*/|(?<=')/[^'\n]*/|(?<![^\s(=\[])/[^\s"']
 
 
 def with_paths(value: Any, change: Callable[[str], str], key: str = "") -> Any:
-    """A copy of a document, with `change` applied to each path and each `file.py:Class`."""
+    """Return a copy of a document, with `change` applied to each path and each `file.py:Class`."""
     if isinstance(value, dict):
         return {k: with_paths(v, change, f"{key}.{k}") for k, v in value.items()}
     if isinstance(value, list):
@@ -27,9 +27,9 @@ def with_paths(value: Any, change: Callable[[str], str], key: str = "") -> Any:
 
 
 def with_bare_names(document: Document) -> Document:
-    """A copy in which absolute paths have lost their folders. No hash depends on those.
+    """Return a copy in which absolute paths have lost their folders, on which no hash depends.
 
-    Files of one name stay apart, as `mine.py`, `2/mine.py` and so on.
+    Different files of the same name stay distinct, as `mine.py`, `2/mine.py` and so on.
     """
     paths: dict[str, str] = {}
     with_paths(document, lambda path: paths.setdefault(path, path))
@@ -45,5 +45,5 @@ def with_bare_names(document: Document) -> Document:
 
 
 def without_folders(text: str) -> str:
-    """A command or a traceback, with only the last part of each absolute path."""
+    """Shorten each absolute path in a command or a traceback to its last part."""
     return _FOLDERS.sub("", text)

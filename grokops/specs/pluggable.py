@@ -1,4 +1,4 @@
-"""A section of a spec that names a plug-in: a built-in one, or a user's with its text."""
+"""The base class of the sections that name a plug-in, and the check that stored code is trusted."""
 
 import functools
 import pkgutil
@@ -23,19 +23,22 @@ from grokops.specs.validation import validate
 
 
 class Pluggable[Plugin](Section):
+    """A section that names a built-in plug-in, or names a user's plug-in and holds its text."""
+
     REGISTRY: ClassVar[Registry]
-    if TYPE_CHECKING:  # each section declares them last, as labels follow the order of keys
+    # Each section declares these two itself, after its other keys, as labels follow the key order.
+    if TYPE_CHECKING:
         params: dict[str, JsonValue] = {}
         source: str | None = None
 
     @property
     def which(self) -> str:
-        """As the spec names it."""
+        """The plug-in's name as the spec gives it, such as `mlp` or `file.py:Class`."""
         return str(getattr(self, self.REGISTRY.key))
 
     @property
     def short_name(self) -> str:
-        """Without its file."""
+        """The plug-in's name without its file or module."""
         return self.which.rpartition(":")[2]
 
     @property
@@ -44,31 +47,33 @@ class Pluggable[Plugin](Section):
 
     @property
     def own_text(self) -> str | None:
-        """That of a user's plug-in, with the local files that it imports."""
+        """The text of a user's plug-in with the local files that it imports. None if built in."""
         return None if self.built_in else self.source
 
     def is_trusted(self, *, is_own: bool) -> bool:
-        """Whether, out of a store, it may run unasked. `is_own` says that its run was trained
-        there, and not imported."""
+        """Return whether this plug-in, read from a store, may run without the user's consent.
+        `is_own` says that its run was trained in that store, and not imported."""
         return self.own_text is None or is_trusted(self.which, self.own_text, is_own=is_own)
 
     def trust(self) -> None:
+        """Allow this plug-in's code to run in this process."""
         vouch_for(self.own_text or self.which)
 
     def __hash__(self) -> int:
         return hash(self.which)
 
     def plugin(self) -> Plugin:
-        """As an object. For a user's, this runs its text."""
+        """Return an instance of the plug-in. For a user's plug-in, this runs its text."""
         found: Plugin = self._class(self.which, self.own_text).model_validate(self.settings())
         return found
 
     def settings(self) -> Document:
+        """Return the plug-in's arguments: its keys in this section, and its `params`."""
         keys = self.built_in.keys if self.built_in else ()
         return {key: getattr(self, key) for key in keys} | self.params
 
     def calling(self) -> AbstractContextManager[None]:
-        """For each call of a user's plug-in, which may import the files beside its own."""
+        """Return the context in which to call the plug-in, so that it can import local files."""
         text = self.own_text
         return nullcontext() if text is None else local_modules_of(self.which, text).visible()
 
@@ -90,7 +95,7 @@ class Pluggable[Plugin](Section):
     @model_validator(mode="before")
     @classmethod
     def _resolve(cls, data: Any, info: ValidationInfo) -> Any:
-        """New input gets its plug-in's text, and every one of its params."""
+        """Complete new input with the plug-in's text and the defaults of all its params."""
         registry, key = cls.REGISTRY, cls.REGISTRY.key
         if not isinstance(data, dict) or is_stored(info):
             return data
@@ -122,6 +127,7 @@ class Pluggable[Plugin](Section):
 
     @classmethod
     def _completed(cls, data: Document, info: ValidationInfo) -> Document:
+        """Return the resolved input. A subclass can override this to fill in further keys."""
         return data
 
     @classmethod
@@ -140,20 +146,21 @@ class Pluggable[Plugin](Section):
             raise Refusal("params", params, f"should be a table of keys, as in {prefix}KEY=VALUE")
         for key in params.keys() & set(keys):
             raise Refusal(f"params.{key}", params[key], f"did you mean {registry.section}.{key}?")
-        stand_ins = {key: cls.model_fields[key].default for key in keys}  # checked by their fields
+        # Defaults stand in for the section's keys, whose real values the section's fields check.
+        stand_ins = {key: cls.model_fields[key].default for key in keys}
         found = validate(plugin, stand_ins | params, prefix)
         return dict(found.model_dump(mode="json", by_alias=True, exclude=set(keys)))
 
 
-@functools.cache  # every dump of a spec asks, and so every hash
+@functools.cache  # this is called for every dump of a spec, and so for every hash
 def _unused(section: str, built_in: BuiltIn | None) -> dict[str, str]:
     registry = REGISTRIES[section]
-    takers: dict[str, list[str]] = {}
+    kinds_by_key: dict[str, list[str]] = {}
     for name, other in registry.built_in.items():
         for key in other.keys:
-            takers.setdefault(key, []).append(name)
+            kinds_by_key.setdefault(key, []).append(name)
     own = built_in.keys if built_in else ()
-    unused = {key: ", ".join(names) for key, names in takers.items() if key not in own}
+    unused = {key: ", ".join(names) for key, names in kinds_by_key.items() if key not in own}
     if built_in and not built_in.params:
         with_params = [name for name, other in registry.built_in.items() if other.params]
         unused["params"] = ", ".join([*with_params, f"your own {registry.noun}"])
@@ -164,6 +171,7 @@ def _unused(section: str, built_in: BuiltIn | None) -> dict[str, str]:
 def check_trust(
     plugins: Iterable[Pluggable[Any]], work: str, consent: str, *, is_own: bool
 ) -> None:
+    """Refuse `work` that needs an untrusted plug-in. `consent` tells the user how to allow it."""
     changed = "whose files have changed or gone since the run was trained"
     doubt = changed if is_own else "which came with an imported run"
     for plugin in plugins:

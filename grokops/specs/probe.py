@@ -1,4 +1,7 @@
-"""What is kept and measured of a run beyond its curve. None of it is part of the run's identity."""
+"""The `[trace]` and `probes` sections: what a run keeps and measures beyond its curve.
+
+Neither section is part of the run's hash.
+"""
 
 from typing import Any
 
@@ -29,16 +32,18 @@ class ProbeSpec(Pluggable[Probe]):
     source: str | None = Field(None, description="Filled in from its file.", repr=False)
 
     def version(self, on_own_model: bool) -> str:
-        """Readings of another version are out of date.
+        """Return a digest of the probe. Readings made under another digest are out of date.
 
-        On users' models, the first `fourier` could take other rows for those of the numbers.
+        `fourier` is at revision 2 on users' models, where its first revision could mistake other
+        rows for the rows of the numbers.
         """
         revision = [2] if self.kind == "fourier" and on_own_model else []
         return digest([self.short_name, self.params, self.own_text, *revision])
 
     @property
     def needs_last_weights(self) -> bool:
-        """Its readings are then whole only once the run has ended."""
+        """Whether the probe uses the last weights, so that its readings are complete only once the
+        run has ended."""
         return bool(self.built_in and self.built_in.needs_last_weights)
 
     @model_validator(mode="before")

@@ -1,4 +1,4 @@
-"""One run: its model, optimiser, loss and grok criterion, around a task and a method."""
+"""The spec of one run, and the checks that span several of its sections."""
 
 import math
 import re
@@ -65,7 +65,7 @@ class RunSpec(Frozen):
 
     @property
     def spec_hash(self) -> str:
-        """Identifies the curve: runs with equal hashes are the same run."""
+        """The hash that identifies the curve. Runs with equal hashes are the same run."""
         return digest(hashed_settings(self))
 
     @property
@@ -75,20 +75,20 @@ class RunSpec(Frozen):
 
     @property
     def named_methods(self) -> dict[str, MethodSpec]:
-        """Those that it starts with, in the order in which they apply. The regulariser's name is
-        the empty one."""
+        """The methods that the run starts with, by name, in the order in which they apply. The
+        method in `regularizer` has the name ""."""
         first = {"": self.regularizer} if self.regularizer else {}
         return first | dict(sorted(self.methods.items()))
 
     @property
     def every_method(self) -> list[MethodSpec]:
-        """Those that it starts with, and those that changes bring."""
+        """The methods that the run starts with, followed by the methods that its changes set."""
         brought = (self.changes[name].method for name in sorted(self.changes))
         return [*self.named_methods.values(), *filter(None, brought)]
 
     @property
     def plugins(self) -> list[Pluggable[Any]]:
-        """The sections that name one which shapes the run."""
+        """The sections whose plug-ins affect training. Probes are not among them."""
         return [self.task, self.model, self.optimizer, self.loss, *self.every_method]
 
     def __hash__(self) -> int:
@@ -121,9 +121,9 @@ class RunSpec(Frozen):
     @field_validator("optimizer", mode="before")
     @classmethod
     def _count_the_batch(cls, optimizer: Any, info: ValidationInfo) -> Any:
-        """`auto` is the rule of Power et al. The spec holds the number that it comes to."""
+        """Replace `batch_size = "auto"` with the number that the rule of Power et al. gives."""
         if isinstance(optimizer, Mapping) and optimizer.get("batch_size") == "auto":
-            task = info.data.get("task", TaskSpec())  # it is absent if it has been refused
+            task = info.data.get("task", TaskSpec())  # absent if the task failed validation
             return {**optimizer, "batch_size": min(_AUTO_BATCH, math.ceil(task.sizes[0] / 2))}
         return optimizer
 
@@ -181,8 +181,11 @@ def _check_method(spec: RunSpec, section: str, method: MethodSpec, is_new: bool)
 
 
 def _resolved_changes(data: Document, info: ValidationInfo) -> dict[str, ChangeSpec]:
-    """Each is checked as the run that it makes after those at earlier steps. Where conditions
-    leave the order open, each stands alone. The order in which they are written means nothing."""
+    """Validate each change by validating the run that results from it.
+
+    A change is applied on top of the changes at earlier steps. If a method is set on a condition,
+    the order is unknown, so each change is applied alone. The order of writing does not matter.
+    """
     files = info.context if isinstance(info.context, Files) else None
     document = {key: value for key, value in data.items() if key not in ("changes", "probes")}
     validate(RunSpec, document, files=files)
@@ -206,7 +209,8 @@ def _resolved_changes(data: Document, info: ValidationInfo) -> dict[str, ChangeS
 
 
 def _only_method(document: Document, changes: dict[str, ChangeSpec]) -> Document:
-    """The method that changes which name none must mean, whenever they fire."""
+    """Return the method to which a change without a `kind` refers, whenever that change fires.
+    Refuse such a change if several methods could be in force."""
     ordered = [changes[name] for name in sorted(changes)]
     given = [document.get("regularizer"), *(c.set["regularizer"] for c in ordered if c.names_kind)]
     methods: dict[str, Document] = {}
@@ -237,7 +241,7 @@ def _needs_layers(method: MethodSpec) -> bool:
 
 
 def yardstick(spec: RunSpec) -> Document:
-    """The settings that decide how a run is measured. Runs that differ in one do not compare."""
+    """Return the settings that decide how a run is measured. Comparable runs agree on them all."""
     return {
         "eval_every": spec.eval_every,
         "task.validation_fraction": spec.task.validation_fraction,
@@ -249,7 +253,7 @@ def penalised_layers(model: ModelSpec, method: MethodSpec) -> tuple[int, ...]:
 
 
 def layers_with_a_tail(model: ModelSpec, method: MethodSpec) -> tuple[int, ...]:
-    """Return the layers on which GeomDR acts. One with at most d* dimensions has no tail."""
+    """Return the layers on which GeomDR acts. A layer of rank at most d* has no tail."""
     layers = penalised_layers(model, method)
     rank = model.traits.first_layer_rank(model) if model.hidden is None else None
     if rank is not None and rank <= method.d_star:

@@ -1,4 +1,4 @@
-"""A study: a baseline, and stages that each try configurations on the same seeds."""
+"""The spec of a study: a baseline, and stages that each try configurations on the same seeds."""
 
 import itertools
 import math
@@ -82,7 +82,7 @@ class StageSpec(Frozen):
 
     @property
     def axes(self) -> dict[str, Range | list[Any]]:
-        """The swept dotted keys, in the order written."""
+        """The dotted keys that the stage sweeps, with their values, in the order written."""
         return {
             key: values if isinstance(values, list) else Range.model_validate(values)
             for key, values in (self.grid or self.ranges).items()
@@ -90,6 +90,7 @@ class StageSpec(Frozen):
 
     @property
     def competes(self) -> bool:
+        """Whether the stage's best trial counts as a winner. False for controls and surveys."""
         return not (self.control or self.survey)
 
     @property
@@ -97,7 +98,7 @@ class StageSpec(Frozen):
         return self.trials or math.prod(len(values) for values in self.grid.values())
 
     def points(self) -> Iterator[Document]:
-        """The grid in order, the last key varying fastest; of ranges, their corners."""
+        """Yield the grid's points, the last key varying fastest. A range gives its two ends."""
         values = [
             axis if isinstance(axis, list) else [axis.low, axis.high] for axis in self.axes.values()
         ]
@@ -142,11 +143,15 @@ class ConfirmSpec(Frozen):
 
 
 class PaperSteps(Frozen):
+    """A number of steps that the paper reports."""
+
     mean: Float = Field(description="The mean, in steps.")
     sd: Float | None = Field(None, description="Its standard deviation.")
 
 
 class PaperFigure(Frozen):
+    """The result that the paper reports for one configuration."""
+
     set: Document = Field({}, description="Which configuration, as changes to `[run]`.")
     stage: str | None = Field(None, description="The stage that it belongs to. Absent: any.")
     mean: Float | None = Field(None, description="Mean grok step.")
@@ -176,7 +181,7 @@ class StudySpec(Frozen):
 
     @property
     def all_stages(self) -> tuple[StageSpec, ...]:
-        """The stages, and the one that `--paper` runs."""
+        """The stages, followed by the stage that `--paper` runs, if the study has one."""
         if not self.paper.winner:
             return self.stages
         paper = self.paper
@@ -185,7 +190,7 @@ class StudySpec(Frozen):
 
     @property
     def contenders(self) -> tuple[str, ...]:
-        """The stages whose best trial is the study's winner."""
+        """The names of the stages among whose trials the study's winner is chosen."""
         named = self.confirm.stages if self.confirm else None
         return tuple(
             stage.name
@@ -195,7 +200,7 @@ class StudySpec(Frozen):
 
     @property
     def fresh_seeds(self) -> tuple[int, ...]:
-        """Those of `[confirm]` that no stage has come to use."""
+        """The seeds of `[confirm]` that no stage uses."""
         used = {seed for stage in self.all_stages for seed in self.seeds_of(stage)}
         return tuple(s for s in self.confirm.seeds if s not in used) if self.confirm else ()
 

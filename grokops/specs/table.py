@@ -1,4 +1,4 @@
-"""The table as a spec holds it."""
+"""The table of a binary operation, as a spec stores it."""
 
 import base64
 from typing import Literal, Self
@@ -21,7 +21,7 @@ class OperationTable(Frozen):
     train: str | None = Field(
         None, description="Base64 of a bit a cell, set for the file's train set."
     )
-    # How the file was read. None of this is stored, or makes two tables differ.
+    # These fields say how the file was read. They are neither stored nor compared.
     layout: TableLayout | None = Field(None, exclude=True)
     split_column: str | None = Field(None, exclude=True)
     notices: tuple[str, ...] = Field((), exclude=True)
@@ -33,11 +33,12 @@ class OperationTable(Frozen):
         return hash((self.symbols, self.cells, self.train))
 
     def results(self) -> NDArray[np.int16]:
+        """Return the square array of results, in which -1 marks an empty cell."""
         size = len(self.symbols)
         return np.frombuffer(base64.b64decode(self.cells), "<i2").reshape(size, size)
 
     def in_train(self) -> NDArray[np.bool_] | None:
-        """Like `results`, if the file has a split of its own."""
+        """Return a square mask of the train cells, or None if the file has no split of its own."""
         if self.train is None:
             return None
         size, bits = len(self.symbols), np.frombuffer(base64.b64decode(self.train), np.uint8)

@@ -73,7 +73,7 @@ class TaskSpec(Pluggable[Task]):
 
     @property
     def vocabulary(self) -> int:
-        """Of a binary operation: the number of tokens, which is also that of classes."""
+        """The number of tokens of a binary operation, which is also its number of classes."""
         if self.table:
             return len(self.table.symbols)
         return math.factorial(self.degree) if self.is_permutation else self.modulus
@@ -90,12 +90,14 @@ class TaskSpec(Pluggable[Task]):
             return self.data.examples
         if self.table:
             return int((self.table.results() >= 0).sum())
-        return self.vocabulary * (self.vocabulary - (self.name == "div"))
+        if self.name == "div":  # zero is not a divisor
+            return self.vocabulary * (self.vocabulary - 1)
+        return self.vocabulary * self.vocabulary
 
     @property
     def sizes(self) -> tuple[int, int, int]:
-        """Train, validation and test counts."""
-        # Exact decimals: in floats, 0.29 * 100 rounds down to 28.
+        """The numbers of train, validation and test examples."""
+        # The fractions are exact, because in floats 0.29 * 100 rounds down to 28.
         examples = self.examples
         own = self.data.train if self.data else None
         if self.table and (marked := self.table.in_train()) is not None:
@@ -114,8 +116,9 @@ class TaskSpec(Pluggable[Task]):
             )
         elif self.split_column:
             unused["train_fraction"] = (
-                f"a random split, and the column {self.split_column!r} is this table's; remove it "
-                "with task.train_fraction=none, or split at random with task.split_column=none"
+                f"a random split, but the column {self.split_column!r} splits this table; "
+                "remove the key with task.train_fraction=none, or split at random with "
+                "task.split_column=none"
             )
         if self.data and self.data.train is not None:
             unused["train_fraction"] = (
@@ -145,7 +148,7 @@ class TaskSpec(Pluggable[Task]):
         path = Path(data["path"]).expanduser()
         layout, column = data.get("layout"), data.get("split_column")
         if layout not in (None, "rows", "square") or not isinstance(column, str | None):
-            return data  # for its field to refuse
+            return data  # the field's own validation refuses the bad value
         table = read_once(info, cls._class("table", None).read, path, layout, column, find_split)
         return data | {"path": str(path), "split_column": table.split_column, "table": table}
 

@@ -1,4 +1,4 @@
-"""Validation errors as lines that name the key, the value and what is allowed."""
+"""Turns validation errors into lines that name the key, its value and what is allowed."""
 
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ def validate[Validated: BaseModel](
     prefix: str = "",
     files: Files | None = None,
 ) -> Validated:
-    """Validate `document`, whose keys the user knows as `prefix` + key."""
+    """Validate `document`, or raise an InputError whose lines put `prefix` before each key."""
     try:
         return model.model_validate(document, context=files)
     except ValidationError as error:
@@ -28,7 +28,7 @@ def validate[Validated: BaseModel](
 
 
 def keys_of(model: type[BaseModel]) -> Iterator[str]:
-    """Every dotted key of a model, sections included."""
+    """Yield every dotted key of a model, including the names of its sections."""
     for name, field in model.model_fields.items():
         yield name
         for inner in (field.annotation, *get_args(field.annotation)):
@@ -120,10 +120,10 @@ def _plain(name: str) -> str:
 
 
 def suggestion(key: str, known: Sequence[str]) -> str | None:
-    """The known dotted key with this meaning or nearly this spelling, if there is one."""
+    """Return the known dotted key with the same meaning or a similar spelling, or None."""
     section, _, leaf = key.rpartition(".")
     siblings = [k for k in known if k.rpartition(".")[0] == section]
-    # Of two keys with one name, the later entry wins: a sibling before all, then a common name.
+    # Later entries win, so a key in the same section beats a common name, which beats other keys.
     by_name = {_plain(other.rpartition(".")[2]): other for other in reversed(known)}
     by_name |= {name: meant for name, meant in _MEANING.items() if meant in known}
     by_name |= {_plain(sibling.rpartition(".")[2]): sibling for sibling in siblings}

@@ -21,7 +21,7 @@ _HOW_TO_SAVE = "write one with torch.save(model.state_dict(), path)"
 
 class Weights(Frozen):
     digest: str
-    # These travel to a worker with the spec. A store has them in the run's `init` checkpoint.
+    # The arrays go to a worker with the spec, but a store keeps them in the `init` checkpoint.
     arrays: dict[str, Any] | None = Field(None, exclude=True, repr=False)
 
     def __eq__(self, other: object) -> bool:
@@ -32,7 +32,6 @@ class Weights(Frozen):
 
 
 def _read_tensors(path: Path) -> dict[str, Any]:
-
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -54,7 +53,7 @@ def _read_tensors(path: Path) -> dict[str, Any]:
 
 
 def read_weights(path: Path) -> Weights:
-    """Of a safetensors file, one of our checkpoints, or a state dict that `torch.save` wrote."""
+    """Read a safetensors file, a grokops checkpoint, or a state dict that `torch.save` wrote."""
     tensors = _read_tensors(path)
     prefix = _IN_A_CHECKPOINT if any(n.startswith(_IN_A_CHECKPOINT) for n in tensors) else ""
     arrays = {
