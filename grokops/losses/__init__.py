@@ -1,4 +1,4 @@
-"""The built-in losses, one a file, and how a run's is applied."""
+"""The built-in losses, and how a run's loss is applied to a model's outputs."""
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,17 +9,18 @@ from grokops.plugins.interfaces import Loss
 
 
 def as_logits(outputs: Tensor) -> Tensor:
-    """(..., classes). With two classes a model may give one output z, which stands for (0, z)."""
+    """Return the outputs as (..., classes). A single output z for two classes becomes (0, z)."""
     return F.pad(outputs, (1, 0)) if outputs.shape[-1] == 1 else outputs
 
 
 def example_losses(loss: Loss, dtype: str, outputs: Tensor, labels: Tensor) -> Tensor:
-    """(..., classes or 1) → (...), with `labels` broadcast to that."""
+    """Return each example's loss, (...), from outputs (..., classes or 1). `labels` broadcasts."""
     if dtype == "float64":
         outputs = outputs.double()
     chosen = labels.expand(outputs.shape[:-1])
     if outputs.shape[-1] == 1 and isinstance(loss, SquaredError):
-        # Towards ±1. On (0, z) the targets would be 0 and 1, with the classes parting at 0.
+        # The targets are ±1. With logits (0, z) they would be 0 and 1, which would put one
+        # target on the decision boundary, z = 0.
         return (outputs[..., 0] - (2 * chosen - 1)).square()
     losses: object = loss.loss(as_logits(outputs).flatten(0, -2), chosen.flatten())
     if not isinstance(losses, Tensor) or losses.shape != (chosen.numel(),):

@@ -15,7 +15,8 @@ class Softmax(Loss):
 
 
 class StableMax(Loss):
-    """s(x) = x + 1 for x ≥ 0, else 1 / (1 − x), in place of exp. That is a softmax of ln s(x)."""
+    """Cross-entropy with s(x) in place of exp(x), where s(x) = x + 1 for x ≥ 0 and 1 / (1 − x)
+    otherwise. This is the same as a softmax of ln s(x)."""
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         sign = torch.where(logits >= 0, 1.0, -1.0)

@@ -1,1 +1,1 @@
-"""The built-in methods, one a file."""
+"""The built-in methods: the GeomDR penalty, and the gradient transforms."""

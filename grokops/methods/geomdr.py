@@ -21,11 +21,11 @@ class GeomDR(Regularizer):
 
 
 def geomdr_penalty(hidden: Tensor, d_star: int, *, normalize: bool = False) -> Tensor:
-    """Σ μᵢ over i > d*, where μ₁ ≥ … ≥ μ_d are the eigenvalues of the covariance of `hidden`.
+    """Return Σ μᵢ over i > d*, where μ₁ ≥ … ≥ μ_d are the eigenvalues of `hidden`'s covariance.
 
-    With `normalize` it is divided by Σ μᵢ over all i, and is 0 for a layer without variance.
-    The last dimension holds the features, and all others together the rows. The result is a
-    scalar in float64 for float64 input, else in float32, also under autocast. It can be
+    With `normalize`, the sum is divided by Σ μᵢ over all i, and is 0 for a layer without variance.
+    The last dimension holds the features, and all the others together hold the rows. The result is
+    a scalar: float64 for float64 input, and otherwise float32, even under autocast. It can be
     differentiated once.
     """
     if not isinstance(hidden, Tensor):
@@ -44,11 +44,12 @@ def geomdr_penalty(hidden: Tensor, d_star: int, *, normalize: bool = False) -> T
 
 
 class _TailVariance(torch.autograd.Function):
-    """The gradient is 2 / (n − 1) · (H − mean)(I − U Uᵀ), U being the top d* eigenvectors. That of
-    the share s of the variance V is 2 / ((n − 1) V) · (H − mean)((1 − s) I − U Uᵀ).
+    """The GeomDR penalty, with its gradient written out.
 
-    Written out, because that is cheaper than autograd's way through the covariance, and because
-    differentiating eigenvectors gives NaN at the repeated eigenvalues that the MLP has.
+    For the top d* eigenvectors U, the gradient is 2 / (n − 1) · (H − mean)(I − U Uᵀ). When the
+    penalty is a share s of the variance V, it is 2 / ((n − 1) V) · (H − mean)((1 − s) I − U Uᵀ).
+    This is cheaper than autograd's way through the covariance. Also, differentiating
+    eigenvectors gives NaN at the repeated eigenvalues that the MLP has.
     """
 
     @staticmethod
@@ -81,7 +82,7 @@ class _TailVariance(torch.autograd.Function):
         return gradient, None, None
 
 
-# 6 × 8 rounds of purification are as exact as a float32 covariance lets the projector be.
+# After 6 × 8 rounds of purification, the projector is as exact as a float32 covariance allows.
 _CALLS, _ROUNDS = 6, 8
 
 
@@ -90,15 +91,15 @@ def centre(hidden: Tensor) -> Tensor:
 
 
 def covariance(centred: Tensor) -> Tensor:
-    """Hᵀ H / (n − 1) of centred rows H: (..., n, d) → (..., d, d)."""
+    """Return Hᵀ H / (n − 1) for centred rows H: (..., n, d) → (..., d, d)."""
     return centred.mT @ centred / max(centred.shape[-2] - 1, 1)
 
 
 def purify(x: Tensor, rank: Tensor) -> Tensor:
-    """A few rounds of trace-correcting purification, on (m, d, d) with spectra in [0, 1].
+    """Apply a few rounds of trace-correcting purification to (m, d, d) with spectra in [0, 1].
 
-    X² pushes eigenvalues towards 0 and 2X − X² towards 1, both keeping their order. Taking
-    whichever brings the trace nearer to `rank`, (m,), in the end leaves `rank` ones.
+    X² pushes eigenvalues towards 0 and 2X − X² towards 1, and both keep their order. Each round
+    takes whichever brings the trace nearer to `rank`, (m,), until `rank` eigenvalues are 1.
     """
     identity = torch.eye(x.shape[-1], dtype=x.dtype, device=x.device)
     for _ in range(_ROUNDS):
@@ -113,11 +114,12 @@ def purify(x: Tensor, rank: Tensor) -> Tensor:
 def leading_projector(
     covariances: Tensor, rank: Tensor, purify: Callable[[Tensor, Tensor], Tensor] = purify
 ) -> Tensor:
-    """U Uᵀ for the top `rank` eigenvectors U, by matrix products alone: (m, d, d), (m,).
+    """Return U Uᵀ for the top `rank`, (m,), eigenvectors U of `covariances`, (m, d, d).
 
-    Unlike `eigh` this never waits for a GPU's host. Eigenvalues tied across the cut share the
-    remaining weight, which is a valid subgradient. `purify` may be a compiled copy of the above.
-    It stays in the input's precision, as consumer GPUs do float64 at 1/64 of their float32 rate.
+    This uses only matrix products so, unlike `eigh`, it never makes a GPU wait for its host.
+    Eigenvalues tied across the cut share the remaining weight, which is a valid subgradient. The
+    work stays in the input's precision, as consumer GPUs do float64 at 1/64 of their float32 rate.
+    The argument `purify` may be a compiled copy of the function above.
     """
     tiny = torch.finfo(covariances.dtype).tiny
     x = covariances + covariances.mT

@@ -17,7 +17,8 @@ class Grokfast(GradientTransform):
         return grad.add(state["average"], alpha=self.gain)
 
 
-TINY = 1e-30  # biases start at zero, and a gradient may lie wholly along its weight
+# This avoids dividing by zero: biases start at zero, and a gradient may be parallel to its weight.
+TINY = 1e-30
 
 
 class OrthoGrad(GradientTransform):

@@ -17,7 +17,7 @@ _WRAPPERS = ("module", "_orig_mod")  # what DataParallel and torch.compile add t
 
 
 def build_model(spec: RunSpec) -> nn.Module:
-    """As initialised, on the CPU. The caller's random state is left alone."""
+    """Return the newly initialised model on the CPU, leaving the caller's random state alone."""
     shape = spec.task.shape
     with undisturbed(), seeded(spec.seed), spec.model.calling():
         model: object = spec.model.plugin().build(shape)
@@ -26,19 +26,20 @@ def build_model(spec: RunSpec) -> nn.Module:
         if any(map(nn.parameter.is_lazy, model.parameters())):
             dtype = torch.float32 if shape.vocabulary is None else torch.int64
             model.eval()(torch.zeros(2, shape.length, dtype=dtype))
-    with torch.no_grad():
-        for parameter in model.parameters() if spec.model.init_scale != 1 else ():
-            parameter.mul_(spec.model.init_scale)
+    if spec.model.init_scale != 1:
+        with torch.no_grad():
+            for parameter in model.parameters():
+                parameter.mul_(spec.model.init_scale)
     return model.cpu()
 
 
 def tensors_of(model: nn.Module) -> dict[str, Tensor]:
-    """Its parameters and buffers. One that is tied to an earlier one is left out."""
+    """Return the model's parameters and buffers. A tied tensor appears under its first name."""
     return dict(model.named_parameters()) | dict(model.named_buffers())
 
 
 def starting_model(spec: RunSpec) -> nn.Module:
-    """The run's model at step 0: as initialised, and then with what `model.weights` has."""
+    """Return the run's model at step 0, with any weights that `model.weights` gives."""
     model = build_model(spec)
     for tensor, array in _given_tensors(spec, model).items():
         tensor.detach().copy_(torch.tensor(array))
@@ -46,7 +47,7 @@ def starting_model(spec: RunSpec) -> nn.Module:
 
 
 def missing_weights(spec: RunSpec) -> list[str]:
-    """The names of the model's tensors for which `model.weights` has nothing."""
+    """Return the names of the model's tensors that the `model.weights` file lacks."""
     if spec.model.loaded is None:
         return []
     model = build_model(spec)
@@ -59,7 +60,7 @@ def _unwrapped(name: str) -> str:
 
 
 def _given_tensors(spec: RunSpec, model: nn.Module) -> dict[Tensor, NDArray[Any]]:
-    """What `model.weights` has for each of the model's tensors."""
+    """Map each of the model's tensors to its array in the `model.weights` file, if it has one."""
     if spec.model.loaded is None:
         return {}
     file, arrays = spec.model.weights, spec.model.loaded.arrays
@@ -88,7 +89,7 @@ def _given_tensors(spec: RunSpec, model: nn.Module) -> dict[Tensor, NDArray[Any]
 
 
 def fill(model: nn.Module, weights: Mapping[str, NDArray[Any]]) -> None:
-    """With a state's weights. A buffer may have come into being, or grown, in training."""
+    """Load a state's weights into the model, with any buffer that training created or resized."""
     parameters, own = dict(model.named_parameters()), tensors_of(model)
     for name, parameter in parameters.items():
         if name not in weights or weights[name].shape != parameter.shape:
@@ -102,6 +103,7 @@ def fill(model: nn.Module, weights: Mapping[str, NDArray[Any]]) -> None:
 
 
 def load_model(spec: RunSpec, weights: Mapping[str, NDArray[Any]]) -> nn.Module:
+    """Return the run's model with these weights, in evaluation mode."""
     model = build_model(spec)
     fill(model, weights)
     if any(name.startswith(PREFIX) for name in weights):

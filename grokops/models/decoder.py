@@ -17,7 +17,7 @@ from grokops.plugins.interfaces import Model, TaskShape
 
 
 class Decoder(Model):
-    """The defaults are those of Nanda et al. (arXiv:2301.05217)."""
+    """A causal decoder, whose defaults are those of Nanda et al. (arXiv:2301.05217)."""
 
     width: int
     depth: int
@@ -51,19 +51,19 @@ class Decoder(Model):
 
 
 def _sinusoids(count: int, width: int) -> Tensor:
-    """sin and cos in turn, of position / 10000^(2i / width)."""
+    """Return sin (even features) and cos (odd features) of position / 10000^(2i / width)."""
     feature = torch.arange(width, dtype=torch.float64)
     angles = torch.arange(count)[:, None] / 10000 ** ((feature - feature % 2) / width)
     return torch.where(feature % 2 == 0, angles.sin(), angles.cos()).float()
 
 
 def _gather(table: Tensor, index: Tensor) -> Tensor:
-    """(rows, ...), (n, positions) → (n, positions, ...)."""
+    """Look up `index`, (n, positions), in `table`, (rows, ...), giving (n, positions, ...)."""
     return table.index_select(0, index.flatten()).view(-1, index.shape[1], *table.shape[1:])
 
 
 class _ReLU(nn.Module):
-    """Only the fast form works in place, which would overwrite what a hook has read."""
+    """A ReLU that works in place only in the fast form, as that overwrites what a hook has read."""
 
     def forward(self, h: Tensor, inplace: bool = False) -> Tensor:
         return F.relu(h, inplace)
@@ -84,7 +84,7 @@ class _Block(nn.Module):
         )
 
     def forward(self, h: Tensor, index: Tensor | None = None, fast: bool = False) -> Tensor:
-        """(n, positions, width) → the same, or in the last block's fast form (n, width).
+        """Map (n, positions, width) to the same shape, or to (n, width) in a fast last block.
 
         With `index`, which only the fast form takes, the input is h[index], and row 0 of h is `=`.
         """
@@ -99,7 +99,8 @@ class _Block(nn.Module):
             h = self.attention_norm(h)
         x = h if self.post_norm else self.feedforward_norm(h)
         if fast:
-            # As rows, or autograd would copy the activations to track an in-place change of a view.
+            # x is flattened to rows first. Otherwise the ReLU would change a view in place, and
+            # autograd would copy the activations to track that.
             h = h + self.down(self.activation(self.up(x.flatten(0, -2)), inplace=True)).view_as(h)
         else:
             h = h + self.down(self.activation(self.up(x)))
@@ -110,7 +111,7 @@ class _Block(nn.Module):
         return rows.view(*rows.shape[:-1], self.heads, -1)
 
     def _attend(self, h: Tensor, x: Tensor, index: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The stream, and what each head takes: (n, positions, heads, size)."""
+        """Return the residual stream, and the heads' outputs as (n, positions, heads, size)."""
         q, k, v = (self._by_head(project(x)) for project in (self.query, self.key, self.value))
         if index is not None:
             h, q, k, v = (_gather(rows, index) for rows in (h, q, k, v))
@@ -118,7 +119,7 @@ class _Block(nn.Module):
         return h, F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2)
 
     def _attend_at_end(self, h: Tensor, x: Tensor, index: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The stream at `=`, and what each head takes there: (n, heads, size)."""
+        """Return the residual stream at `=`, and the heads' outputs there as (n, heads, size)."""
         k, v = self._by_head(self.key(x)), self._by_head(self.value(x))
         if index is None:
             h, scores = h[:, -1], (self._by_head(self.query(x[:, -1:])) * k).sum(-1)
@@ -147,12 +148,13 @@ class _Decoder(Network):
         self.classifier = nn.Linear(spec.width, classes, bias=False)
 
     def _distinct_rows(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Each token at each of its places, and the row of each input at each position."""
+        """Return a table with a row for each token at each position that the token can take, and an
+        index, (n, positions), that picks each example's rows from the table."""
         markers = [self.markers.weight[:1] + self.position[-1:]]
         if self.stride == 2:
             markers.append(self.markers.weight[1:] + self.position[1:-1:2])
         first = sum(len(rows) for rows in markers)
-        # Last and by token, so that a token outside the vocabulary lies outside the table.
+        # These rows come last, in token order, so that an unknown token lies outside the table.
         tokens = self.embedding.weight[:, None] + self.position[: -1 : self.stride]
         columns = []
         for i, column in enumerate(inputs.unbind(1)):
@@ -163,7 +165,7 @@ class _Decoder(Network):
         return torch.cat([*markers, tokens.flatten(0, 1)]), torch.stack(columns, 1)
 
     def _embedded(self, inputs: Tensor) -> Tensor:
-        """`a b =` or `a op b =`, with the positions added: (n, positions, width)."""
+        """Embed `a b =` or `a op b =` and add the positions, giving (n, positions, width)."""
         tokens, equals = self.embedding(inputs), torch.zeros_like(inputs[:, :1])
         if self.stride == 1:
             return torch.cat([tokens, self.markers(equals)], dim=1) + self.position
@@ -171,7 +173,7 @@ class _Decoder(Network):
         return torch.stack([tokens, markers], dim=2).flatten(1, 2) + self.position
 
     def activations(self, inputs: Tensor, fast: bool = False) -> tuple[Tensor, list[Tensor]]:
-        """The last hidden layer is taken at `=` alone."""
+        """Return the logits and the hidden layers. The last layer has only the rows at `=`."""
         h, index = self._distinct_rows(inputs) if fast else (self._embedded(inputs), None)
         *earlier, last = self.blocks
         hidden = []

@@ -1,4 +1,4 @@
-"""A pass through any model: its outputs, checked, and the layers that `model.hidden` names."""
+"""A forward pass through any model, which checks the outputs and collects the hidden layers."""
 
 import functools
 from contextlib import ExitStack
@@ -12,7 +12,7 @@ from grokops.specs.run import RunSpec
 
 
 def fast_outputs(model: nn.Module, inputs: Tensor) -> Tensor:
-    """The model's outputs, by its fast form if it has one."""
+    """Return the model's outputs, using its fast form if it has one."""
     outputs: Tensor = model(inputs, fast=True) if isinstance(model, Network) else model(inputs)
     return outputs
 
@@ -20,7 +20,7 @@ def fast_outputs(model: nn.Module, inputs: Tensor) -> Tensor:
 def forward(
     spec: RunSpec, model: nn.Module, inputs: Tensor, with_hidden: bool, fast: bool = True
 ) -> tuple[Tensor, list[Tensor]]:
-    """The outputs, (n, classes) or (n, 1), and each hidden layer as (rows, width).
+    """Return the outputs, (n, classes) or (n, 1), and each hidden layer as (rows, width).
 
     The submodules that `model.hidden` names are always read in the fast form, as in training.
     """
@@ -33,8 +33,11 @@ def forward(
             watch = functools.partial(_keep, name, seen[name])
             hooks.enter_context(_submodule(model, name).register_forward_hook(watch))
         outputs = fast_outputs(model, inputs)
-    for name in (name for name in names if not seen[name]):
-        raise InputError(f"model.hidden names {name}, which training's forward pass never calls")
+    for name in names:
+        if not seen[name]:
+            raise InputError(
+                f"model.hidden names {name}, which training's forward pass never calls"
+            )
     layers = [calls[0] if len(calls) == 1 else torch.cat(calls) for calls in seen.values()]
     return _checked(outputs, len(inputs), spec.task.shape.classes), layers
 

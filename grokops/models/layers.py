@@ -35,7 +35,8 @@ class LayerNorm(nn.LayerNorm):
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, heads: int, causal: bool) -> Tensor:
-    """softmax(q kᵀ / √head size) v for each head. All are (n, positions, width), for one run."""
+    """Return softmax(q kᵀ / √head size) v for each head. All tensors are (n, positions, width), and
+    belong to one run."""
     q, k, v = (rows.unflatten(-1, (heads, -1)).transpose(1, 2) for rows in (q, k, v))
     scores: Tensor = q @ k.mT * q.shape[-1] ** -0.5  # (n, heads, query, key)
     if causal:
@@ -44,7 +45,8 @@ def attend(q: Tensor, k: Tensor, v: Tensor, heads: int, causal: bool) -> Tensor:
 
 
 def head_sigmoid(terms: Tensor, heads: int) -> Tensor:
-    """For each feature, σ(the sum of `terms` over its head / √head size): (..., 2, n, width)."""
+    """Return, for each feature, σ(the sum of `terms` over the feature's head / √head size). Both
+    `terms` and the result have shape (..., 2, n, width)."""
     size = terms.shape[-1] // heads
     if terms.ndim > 3:
         by_head = terms.unflatten(-1, (heads, size))
@@ -66,10 +68,10 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def activations(self, inputs: Tensor, fast: bool = False) -> tuple[Tensor, list[Tensor]]:
-        """The logits, and each hidden layer as (rows, width)."""
+        """Return the logits, and each hidden layer as (rows, width)."""
 
     def hidden(self, inputs: Tensor) -> list[Tensor]:
-        """Each hidden layer as (rows, width). The Transformer has a's n rows, then b's."""
+        """Return each hidden layer as (rows, width). The Transformer has a's n rows, then b's."""
         return self.activations(inputs)[1]
 
     def forward(self, inputs: Tensor, fast: bool = False) -> Tensor:
@@ -77,7 +79,7 @@ class Network(nn.Module, ABC):
 
 
 class FeedForward(nn.Module):
-    """A residual block. A single one has no W₂.
+    """A residual block. With `pre-single` or `post-single`, the block has no W₂.
 
     pre:  h + W₂ gelu(W₁ layernorm(h))
     post: layernorm(h + W₂ gelu(W₁ h))
@@ -97,6 +99,7 @@ class FeedForward(nn.Module):
 
 
 def pair_vocabulary(task: TaskShape, name: str) -> int:
+    """Return the size of the task's vocabulary, or refuse inputs that are not two tokens."""
     if task.vocabulary is None or task.length != 2:
         inputs = f"{task.length} {'real values' if task.vocabulary is None else 'tokens'}"
         raise InputError(

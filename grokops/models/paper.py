@@ -1,6 +1,6 @@
 """What the rest of grokops needs to know about the GeomDR paper's two networks.
 
-Specs ask for this while they are validated and read, so this file loads no torch.
+Specs use these traits while they are validated and read, so this file does not load torch.
 """
 
 from collections.abc import Mapping
@@ -42,5 +42,5 @@ class MLPTraits(ModelTraits):
         return {"feedforward": "blocks with two matrices"} if has_one_matrix else {}
 
     def first_layer_rank(self, model: ModelSpec) -> int | None:
-        """With `input = "linear"`, h₀ is a linear function of two embeddings."""
+        """Return the highest rank that h₀ can have if it is a linear function of two embeddings."""
         return 2 * model.embedding if model.input == "linear" else None

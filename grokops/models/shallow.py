@@ -33,7 +33,7 @@ class Rectifying(Model):
 
 
 class OneHotLinear(nn.Linear):
-    """W x + b. For tokens x is their one-hot vectors joined, so W x is a sum of W's columns."""
+    """W x + b. For tokens, x is their one-hot vectors concatenated, so W x sums columns of W."""
 
     def __init__(self, task: TaskShape, width: int, bias: bool) -> None:
         super().__init__(task.length * (task.vocabulary or 1), width, bias)

@@ -29,7 +29,7 @@ class Transformer(Model):
 
 
 class EncoderLayer(nn.Module):
-    """A pre-norm `nn.TransformerEncoderLayer`, initialised alike, for exactly two tokens."""
+    """A pre-norm `nn.TransformerEncoderLayer` for exactly two tokens, initialised as torch's is."""
 
     def __init__(self, spec: Transformer) -> None:
         super().__init__()
@@ -43,7 +43,7 @@ class EncoderLayer(nn.Module):
         nn.init.zeros_(self.out.bias)
 
     def forward(self, h: Tensor, index: Tensor | None = None, fast: bool = False) -> Tensor:
-        """(n, 2, width) → (n, 2, width)."""
+        """Map (n, 2, width) to the same shape. The fast form takes other shapes: see `_fast`."""
         if fast:
             return self._fast(h, index)
         q, k, v = self.qkv(self.norm(h)).chunk(3, dim=-1)
@@ -51,8 +51,8 @@ class EncoderLayer(nn.Module):
         return out
 
     def _fast(self, h: Tensor, index: Tensor | None) -> Tensor:
-        """(2n, width) → (2n, width). With `index`, the input is h[index], projected before it
-        is gathered: the first layer has only 2 · vocabulary distinct rows."""
+        """Map (2n, width) to the same shape. With `index`, the input is h[index]. The rows are
+        projected before they are gathered, as the first layer has only 2 · vocabulary of them."""
         x = self.norm(h)
         weights, biases = self.qkv.weight.chunk(3, dim=-2), self.qkv.bias.chunk(3, dim=-1)
         q, k, v = (linear(x, w, b) for w, b in zip(weights, biases, strict=True))
@@ -85,7 +85,7 @@ class _Transformer(Network):
         return self.classifier(self.norm(h.mean(1))), hidden
 
     def _fast(self, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
-        # Row 2 · token + position; a token outside the vocabulary then lies outside the table.
+        # A token's row is 2 · token + position, so that an unknown token lies outside the table.
         table = (self.embedding.weight.unsqueeze(-2) + self.position.unsqueeze(-3)).flatten(-3, -2)
         index = torch.cat([2 * pairs[..., 0], 2 * pairs[..., 1] + 1], dim=-1)
         hidden = [self.blocks[0](table, index, fast=True)]

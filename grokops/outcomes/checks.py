@@ -1,8 +1,8 @@
 """The checks of a run's accuracy, and the step from which they meet the grok criterion.
 
-A check that fails needs only enough wrong answers to show that. It is stored with an upper bound
-in place of each accuracy. Nor are all failed checks stored: a few of them rule out every stretch
-of successive checks that they lie in.
+A check stops as soon as it has found enough wrong answers to fail, so a failed check is stored with
+upper bounds in place of its accuracies. Not every failed check is stored, because one failure rules
+out every stretch of successive checks that contains it.
 """
 
 from __future__ import annotations
@@ -22,13 +22,15 @@ Flags = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Checks:
-    steps: Steps = field(default_factory=lambda: np.empty(0, np.int64))  # rising
+    """A run's accuracy on each split, or an upper bound on it, at each step that was checked."""
+
+    steps: Steps = field(default_factory=lambda: np.empty(0, np.int64))  # ascending
     accuracies: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, len(SPLITS))))
-    exact: Flags = field(default_factory=lambda: np.empty(0, bool))  # else they are upper bounds
+    exact: Flags = field(default_factory=lambda: np.empty(0, bool))  # False for upper bounds
 
     @classmethod
     def of_rows(cls, columns: Mapping[str, NDArray[np.float64]]) -> Checks:
-        """From a curve's columns."""
+        """Return a check for each row of a curve's columns."""
         if not columns:
             return cls()
         ones = np.ones_like(columns["step"])
@@ -39,7 +41,7 @@ class Checks:
         return len(self.steps)
 
     def __add__(self, other: Checks) -> Checks:
-        """Two checks of one step become one, which knows what either does."""
+        """Merge the checks. Two at the same step become one, with the tighter bounds."""
         if not (self and other):
             return self or other
         steps = np.concatenate([self.steps, other.steps])
@@ -62,18 +64,18 @@ class Checks:
         return fitted & (self.accuracy(split) >= grok.test_threshold)
 
     def met(self, grok: GrokSpec, split: str) -> Steps:
-        """The steps at which the criterion asks for a check, and both accuracies are reached."""
+        """Return the steps at which a check is due and is known to reach both thresholds."""
         return self.steps[self._reaching(grok, split) & self.exact & (self.steps % grok.every == 0)]
 
     def first_held(self, grok: GrokSpec, split: str) -> int | None:
-        """The first of `hold` successive checks that are all known to meet the criterion."""
+        """Return the first step of `hold` successive checks known to meet the criterion."""
         met = self.met(grok, split)
         lasts = met[grok.hold - 1 :]
         held = lasts[lasts - met[: len(lasts)] == grok.span]
         return int(held[0]) - grok.span if len(held) else None
 
     def undecided(self, grok: GrokSpec, split: str, reached: int) -> list[range]:
-        """The stretches of checks up to step `reached` that may hide an earlier grok step, because
+        """Return the stretches of steps up to `reached` that may hide an earlier grok step, because
         some of their checks were never made. A run trained under this criterion has none."""
         every, held = grok.every, self.first_held(grok, split)
         failed = self.steps[~self._reaching(grok, split) & (self.steps % every == 0)]

@@ -16,7 +16,8 @@ Column = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Curve:
-    """One row an evaluation: `step`, and a column a metric. NaN stands for not measured."""
+    """A table with a row per evaluation, and a column for `step` and for each metric. NaN stands
+    for a value that was not measured."""
 
     columns: Mapping[str, Column] = field(default_factory=dict)
     checks: Checks = field(default_factory=Checks)  # of the grok criterion, between the rows
@@ -39,7 +40,7 @@ class Curve:
         return Curve({key: np.concatenate([self[key], later[key]]) for key in self.columns}, checks)
 
     def where(self, keep: NDArray[np.bool_]) -> Curve:
-        """Those rows, without any checks."""
+        """Return the rows that `keep` marks, without any checks."""
         return Curve({key: column[keep] for key, column in self.columns.items()})
 
     def until(self, step: int) -> Curve:
@@ -48,19 +49,20 @@ class Curve:
 
     @functools.cached_property
     def all_checks(self) -> Checks:
-        """The rows count as checks too."""
+        """The checks together with the rows, each of which also counts as a check."""
         return Checks.of_rows(self.columns) + self.checks
 
     def accuracy_at(self, step: int, split: str) -> float | None:
-        """None unless a row or a check has measured it."""
+        """Return the accuracy at a step, or None if no row or check has its exact value."""
         found = self.all_checks.where((self.all_checks.steps == step) & self.all_checks.exact)
         return float(found.accuracy(split)[0]) if found else None
 
     def seconds_at(self, step: int) -> float:
-        """The training time up to a step, which may lie between two rows."""
+        """Return the training time up to a step, interpolating between rows."""
         return float(np.interp(step, self["step"], self["seconds"]))
 
     def first(self, condition: NDArray[np.bool_]) -> int | None:
+        """Return the step of the first row that meets the condition, or None if no row does."""
         return int(self["step"][condition.argmax()]) if condition.any() else None
 
     def at(self, step: int, key: str) -> float:
@@ -69,8 +71,8 @@ class Curve:
 
 @dataclass(frozen=True)
 class Ending:
-    """The accuracies where a run ended between two evaluations. They stay out of its curve, which
-    must not depend on the budget."""
+    """The final accuracies of a run that ended between two evaluations. They are kept out of the
+    curve, which must not depend on the budget."""
 
     step: int
     train_accuracy: float

@@ -34,22 +34,22 @@ class Outcome:
     lasting_lag: int | None
     crashes: int | None
     crossing_step: int | None
-    # It was trained under another criterion, and is scored only up to the first check it lacks.
+    # Whether the run, trained under another criterion, is scored only up to a check that it lacks.
     lacks_checks: bool
 
 
-# The outcomes that are steps or counts, and not known until they are reached.
+# The names of the outcomes that are steps or counts, and are None until they are known.
 COUNTS = tuple(item.name for item in fields(Outcome) if item.type == int | None)
 
 
 def dimension_key(spec: RunSpec) -> str | None:
-    """The effective dimension of the deepest hidden layer, if the model names any."""
+    """Return the column of the deepest hidden layer's effective dimension, if there is one."""
     layers = spec.model.hidden_layers
     return f"effective_dim/layer{layers - 1}" if layers else None
 
 
 def judged_splits(spec: RunSpec) -> tuple[str, ...]:
-    """Those on which a run must meet the grok criterion before it ends."""
+    """Return the splits on which a run must meet the grok criterion before it can end early."""
     return ("test", "val") if spec.task.validation_fraction else ("test",)
 
 
@@ -58,17 +58,17 @@ def _reaching(curve: Curve, train: float, test: float) -> NDArray[np.bool_]:
 
 
 def grok_step(curve: Curve, spec: RunSpec) -> int | None:
-    """The first of `hold` successive checks with train and test accuracy at their thresholds."""
+    """Return the first step of `hold` successive checks that reach both accuracy thresholds."""
     return curve.all_checks.first_held(spec.grok, "test")
 
 
 def validation_step(curve: Curve, spec: RunSpec) -> int | None:
-    """The same on the validation set, if the task has one."""
+    """Return the grok step as judged on the validation set, if the task has one."""
     return curve.all_checks.first_held(spec.grok, "val") if spec.task.validation_fraction else None
 
 
 def undecided_checks(curve: Curve, spec: RunSpec, reached: int) -> list[range]:
-    """The checks to make before a run that is sound up to step `reached` can be scored."""
+    """Return the checks still needed to score a run that got to `reached` without diverging."""
     end = min(reached, end_step(curve, spec))
     checks, splits = curve.until(end).all_checks, judged_splits(spec) if curve else ()
     return [steps for split in splits for steps in checks.undecided(spec.grok, split, end)]
@@ -82,17 +82,17 @@ def _collapsed(curve: Curve, spec: RunSpec) -> NDArray[np.bool_]:
 
 
 def collapse_step(curve: Curve, spec: RunSpec) -> int | None:
-    """The first evaluation whose effective dimension is under a share of that at step 0."""
+    """Return the first step with an effective dimension under `collapse_ratio` of step 0's."""
     return curve.first(_collapsed(curve, spec))
 
 
 def memorize_step(curve: Curve, spec: RunSpec) -> int | None:
-    """The first evaluation with train accuracy at the threshold."""
+    """Return the step of the first evaluation whose train accuracy reaches the threshold."""
     return curve.first(curve["train/acc"] >= spec.grok.memorized_at)
 
 
 def condition_step(curve: Curve, condition: Condition) -> int | None:
-    """The first evaluation at which a change's condition holds."""
+    """Return the step of the first evaluation at which a change's condition holds."""
     values = curve[condition.metric]
     unit = values[:1] if condition.relative else 1
     if condition.above is not None:
@@ -101,8 +101,11 @@ def condition_step(curve: Curve, condition: Condition) -> int | None:
 
 
 def end_step(curve: Curve, spec: RunSpec) -> int:
-    """min(grok step + tail, budget), but not before the last of the successive checks. With a
-    validation set, the later of the two steps counts."""
+    """Return the step at which the run ends, which is min(grok step + tail, budget).
+
+    A short tail is extended to the last of the successive checks. With a validation set, the tail
+    follows the later of the grok step and the validation step.
+    """
     grok = spec.grok
     held = [curve.all_checks.first_held(grok, split) for split in judged_splits(spec)]
     if grok.tail == "all" or None in held:
@@ -120,7 +123,7 @@ def spec_reaching(step: int, curve: Curve, spec: RunSpec) -> RunSpec:
 
 
 def milestones(curve: Curve, spec: RunSpec) -> Curve:
-    """The few rows and checks from which a segment can go on as from the whole curve."""
+    """Return the few rows and checks that a segment needs in place of the whole curve."""
     found = [collapse_step(curve, spec), memorize_step(curve, spec)]
     found += [condition_step(curve, c.when) for c in spec.changes.values() if c.when]
     rows = curve.where(np.isin(curve["step"], [0, *filter(None, found)]))
@@ -140,7 +143,7 @@ def outcome(
     failed: bool = False,
     endings: Sequence[Ending] = (),
 ) -> Outcome:
-    """Score a run that has reached `step`, and there perhaps diverged or raised.
+    """Score a run that has reached `step`, where it may have diverged or raised an error.
 
     Rows past the end that `spec` gives are ignored, so a run that went further under another
     budget or criterion scores as if it had stopped.
@@ -191,14 +194,14 @@ def outcome(
 
 
 def _final(curve: Curve, step: int, endings: Sequence[Ending], ended: bool) -> Ending | None:
-    """Of a run that has ended, those at that very step; of any other, the latest."""
+    """Return the accuracies at exactly `step` if the run has ended, and else the latest known."""
     if curve and (not ended or curve["step"][-1] == step):
         return Ending(step, float(curve["train/acc"][-1]), float(curve["test/acc"][-1]))
     return next((ending for ending in endings if ending.step == step), None)
 
 
 def _first_lasting(curve: Curve, met: NDArray[np.bool_], spec: RunSpec) -> int | None:
-    """The first of `sustain` successive evaluations that all meet a condition."""
+    """Return the first step of `sustain` successive evaluations that all meet a condition."""
     window = spec.grok.sustain
     if len(met) < window:
         return None
@@ -206,5 +209,6 @@ def _first_lasting(curve: Curve, met: NDArray[np.bool_], spec: RunSpec) -> int |
 
 
 def _falls(accuracy: Column, spec: RunSpec) -> int:
+    """Count how often the accuracy drops below `relapse_below` from one evaluation to the next."""
     high = accuracy >= spec.grok.relapse_below
     return int((high[:-1] & ~high[1:]).sum())

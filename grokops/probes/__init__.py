@@ -1,1 +1,1 @@
-"""Measures of a model at a step."""
+"""Probes, which measure a model at one step of its training."""

@@ -17,10 +17,12 @@ from grokops.probes.numbers import Cyclic, cyclic_structure, embedding_of
 from grokops.probes.readings import Reading
 
 Splits = Mapping[str, tuple[Tensor, Tensor]]
-_PIECE = 2**14
+_PIECE = 2**14  # examples evaluated at once
 
 
 class Fourier(Probe):
+    """Measures how far the embedding and the logits rely on a few key frequencies."""
+
     share: float = Field(
         0.01, gt=0, le=1, description="A key frequency has this share of the strongest one's power."
     )
@@ -34,9 +36,10 @@ class Fourier(Probe):
         return reading
 
     def against(self, last: nn.Module | None, data: Splits) -> Callable[[nn.Module, bool], Reading]:
-        """Return a function that measures a model, and at a landmark also gives arrays to draw.
+        """Return a function that measures a model and, at a landmark, also gives arrays to draw.
 
-        The key frequencies come from `last`. Until there is one, only the embedding is measured.
+        The key frequencies come from `last`, the run's last model. If `last` is None, only the
+        embedding is measured.
         """
         group = cyclic_structure(
             *(torch.cat(column) for column in zip(*data.values(), strict=True))
@@ -46,31 +49,31 @@ class Fourier(Probe):
         plane = _plane(rows, int(keys[0])) if rows is not None and keys is not None else None
         in_train = group.among(data["train"][0])
 
-        def measure(model: nn.Module, portray: bool) -> Reading:
+        def measure(model: nn.Module, is_landmark: bool) -> Reading:
             found: dict[str, Tensor] = {}
             if (embedding := embedding_of(model, group.inputs[:, 0])) is not None:
                 power = spectrum_shares(embedding)
                 found |= {"embedding_power": power.float(), "embedding_gini": gini(power)}
                 if keys is not None:
                     found["key_power"] = power[keys - 1].sum()
-                if portray and plane is not None:
+                if is_landmark and plane is not None:
                     found["circle"] = (embedding - embedding.mean(0)) @ plane
             if keys is not None:
                 found |= _losses(_logits(model, group), keys, group, in_train)
-                found |= {"key_frequencies": keys} if portray else {}
+                found |= {"key_frequencies": keys} if is_landmark else {}
             return {key: value.numpy() for key, value in found.items()}
 
         return measure
 
     def _key_frequencies(self, logits: Tensor) -> Tensor:
-        """Strongest first."""
+        """Return the frequencies with at least `share` of the highest power, strongest first."""
         power = _power(_by_sum(logits))
         order = power.argsort(descending=True, stable=True)
         return order[power[order] >= self.share * power.max()] + 1
 
 
 def _power(rows: Tensor) -> Tensor:
-    """(m, features) → the power at each frequency 1 … ⌊m/2⌋ along the rows."""
+    """Return the power of `rows`, (m, features), at each frequency 1 … ⌊m/2⌋ along the rows."""
     power: Tensor = 2 * torch.fft.rfft(rows, dim=0)[1:].abs().square().sum(1)
     if len(rows) % 2 == 0:
         power[-1] /= 2  # m/2 is its own mirror image
@@ -78,18 +81,19 @@ def _power(rows: Tensor) -> Tensor:
 
 
 def spectrum_shares(embedding: Tensor) -> Tensor:
+    """Return each frequency's share of the embedding's power."""
     power = _power(embedding)
     return power / power.sum()
 
 
 def gini(values: Tensor) -> Tensor:
-    """The mean absolute difference over twice the mean: 0 if all are equal, near 1 for a peak."""
+    """Return the Gini coefficient, which is 0 if all values are equal and near 1 for one peak."""
     return (values[:, None] - values).abs().mean() / (2 * values.mean())
 
 
 @torch.no_grad()
 def _logits(model: nn.Module, group: Cyclic) -> Tensor:
-    """(m, m, classes), less their mean over the classes, which no softmax sees."""
+    """Return the logits, (m, m, classes), less their mean over classes, which softmax ignores."""
     pieces = group.inputs.flatten(0, 1).split(_PIECE)
     logits = torch.cat([fast_outputs(model, piece.clone()) for piece in pieces]).double()
     return (logits - logits.mean(1, keepdim=True)).view(*group.inputs.shape[:2], -1)
@@ -100,7 +104,8 @@ def _sums(m: int) -> Tensor:
 
 
 def _by_sum(logits: Tensor) -> Tensor:
-    """The mean over the pairs with each sum, (m, classes), whose transform is the (k, k)."""
+    """Return the mean logits of the pairs with each sum a + b, as (m, classes). Their Fourier
+    transform gives the (k, k) components of the logits."""
     m = len(logits)
     return (
         logits.new_zeros(m, logits.shape[2]).index_add(0, _sums(m).flatten(), logits.flatten(0, 1))
@@ -109,8 +114,11 @@ def _by_sum(logits: Tensor) -> Tensor:
 
 
 def _losses(logits: Tensor, keys: Tensor, group: Cyclic, in_train: Tensor) -> dict[str, Tensor]:
-    """Restricted: the constant and the key components alone, on every pair. Excluded: all but the
-    key components, on the train set."""
+    """Return the restricted loss and the excluded loss.
+
+    The restricted loss keeps only the constant and the key components of the logits, and is taken
+    over every pair. The excluded loss removes the key components, and is taken over the train set.
+    """
     m, means = len(logits), _by_sum(logits)
     waves = torch.fft.rfft(means, dim=0)
     is_key = torch.zeros(len(waves), 1).index_fill(0, keys, 1)
@@ -122,7 +130,7 @@ def _losses(logits: Tensor, keys: Tensor, group: Cyclic, in_train: Tensor) -> di
 
 
 def _plane(embedding: Tensor, frequency: int) -> Tensor:
-    """(width, 2): orthonormal directions in which this frequency's cosine and sine are written."""
+    """Return orthonormal directions, (width, 2), that span this frequency's cosine and sine."""
     wave = torch.fft.rfft(embedding, dim=0)[frequency]
     basis: Tensor = torch.linalg.qr(torch.view_as_real(wave)).Q
     return F.pad(basis, (0, 2 - basis.shape[1]))

@@ -14,7 +14,7 @@ _PIECE = 256  # rows whose similarities to all others are held at once
 
 
 class Neighbors(Probe):
-    """ρ of each hidden layer, on the training examples."""
+    """Measures ρ for each hidden layer, on the training examples."""
 
     k: int = Field(10, ge=1, description="The number of nearest rows.")
 
@@ -29,16 +29,16 @@ class Neighbors(Probe):
 
 
 def neighbor_distance(rows: Tensor, k: int) -> float:
-    """With each row scaled to unit length: the mean distance to its k nearest other rows."""
+    """Return the mean distance from a row to its k nearest others, all scaled to unit length."""
     if k >= len(rows):
         raise InputError(f"k = {k} must be below {len(rows)}, the number of rows in a layer")
     unit, total = F.normalize(rows, dim=1), 0.0
-    halves = unit.square().sum(1) / 2  # a row of zeros has no unit length
+    halves = unit.square().sum(1) / 2  # not always ½, since a row of zeros stays zero
     for first in range(0, len(unit), _PIECE):
         piece = unit[first : first + _PIECE]
         closeness = torch.addmm(halves, piece, unit.T, beta=-1)
         closeness.diagonal(first).fill_(-torch.inf)
-        # The products only find the neighbours. Near zero, a distance from them loses its digits.
+        # Dot products only choose the neighbours, as they give small distances imprecisely.
         nearest = unit[closeness.topk(k, sorted=False).indices]
         total += (nearest - piece[:, None]).norm(dim=2).double().sum().item()
     return total / (k * len(unit))

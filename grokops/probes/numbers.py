@@ -13,21 +13,21 @@ from grokops.specs import limits
 
 
 class Cyclic(NamedTuple):
-    """The task's answer to inputs[i, j] is the class labels[(i + j) mod m]."""
+    """A task in cyclic order: the answer to inputs[i, j] is the class labels[(i + j) mod m]."""
 
     inputs: Tensor  # (m, m, length)
     labels: Tensor  # (m,)
     operands: Tensor  # the two columns of the inputs that hold a and b
 
     def among(self, examples: Tensor) -> Tensor:
-        """(m, m): whether each of `inputs` is one of these examples."""
+        """Return an (m, m) mask of the `inputs` that are among these examples."""
         ours, theirs = (x[..., self.operands] for x in (self.inputs, examples))
         place = torch.tensor([limits.CLASSES, 1])
         return torch.isin((ours * place).sum(-1), (theirs * place).sum(-1))
 
 
 def _powers(p: int) -> Tensor | None:
-    """g⁰ … g^(p − 2) of the least primitive root g, which only a prime has so many of."""
+    """Return g⁰ … g^(p − 2) for the least primitive root g, or None unless p is an odd prime."""
     for g in range(2, p):
         if len(set(powers := [pow(g, i, p) for i in range(p - 1)]) - {0}) == p - 1:
             return torch.tensor(powers)
@@ -35,7 +35,7 @@ def _powers(p: int) -> Tensor | None:
 
 
 def _numberings(tokens: Tensor) -> Iterator[tuple[int, Tensor]]:
-    """Each p that (a, b, result) may be taken mod, with the tokens that would then stand for 0.
+    """Yield each possible modulus p, with the tokens that stand for 0 in a, b and the result.
 
     Special tokens may come before the numbers, and a product's examples may leave out 0.
     """
@@ -47,7 +47,7 @@ def _numberings(tokens: Tensor) -> Iterator[tuple[int, Tensor]]:
 
 
 def _orders(p: int, a: Tensor, b: Tensor, result: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """The orders of a's and b's numbers in which the operation adds their places, if it has any."""
+    """Yield the orderings of a's and b's numbers under which the operation adds their indices."""
     for order, plain, inverted in (
         (torch.arange(p), a + b - result, result + b - a),
         (_powers(p), a * b - result, result * b - a),
@@ -60,9 +60,10 @@ def _orders(p: int, a: Tensor, b: Tensor, result: Tensor) -> Iterator[tuple[Tens
 
 
 def cyclic_structure(inputs: Tensor, labels: Tensor) -> Cyclic:
-    """For a + b, a − b, a · b or a / b mod p. The last two leave out 0, and go by logarithms.
+    """Arrange a + b, a − b, a · b or a / b mod p in cyclic order, and refuse any other task.
 
-    A token that all examples share, such as the `op` and `=` of `a op b =`, stays in its place.
+    Products and quotients leave out 0, and are ordered by discrete logarithm. A token that all
+    examples share, such as the `op` and `=` of `a op b =`, stays in its place.
     """
     if inputs.is_floating_point():
         raise InputError("this task's inputs are real values, so it has no Fourier basis")
@@ -74,7 +75,9 @@ def cyclic_structure(inputs: Tensor, labels: Tensor) -> Cyclic:
         )
     tokens = torch.column_stack([inputs[:, operands], labels])
     for p, zero in _numberings(tokens):
-        for first, second in _orders(p, *(tokens - zero).T) if p <= limits.SYMBOLS else ():
+        if p > limits.SYMBOLS:
+            continue
+        for first, second in _orders(p, *(tokens - zero).T):
             grid = inputs[0].repeat(len(first), len(first), 1)
             grid[..., operands[0]] = first[:, None] + zero[0]
             grid[..., operands[1]] = second + zero[1]
@@ -90,7 +93,7 @@ _LOOKUPS = (F.embedding, torch.index_select, Tensor.index_select)
 
 
 class _Lookups(TorchFunctionMode):
-    """Keeps what is read from any table: by an `nn.Embedding`, or by indexing a parameter."""
+    """Records every table lookup, whether by an `nn.Embedding` or by indexing a parameter."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -110,7 +113,7 @@ class _Lookups(TorchFunctionMode):
 
 @torch.no_grad()
 def embedding_of(model: nn.Module, inputs: Tensor) -> Tensor | None:
-    """The first lookup that tells all of m inputs apart, as (m, features), if there is one.
+    """Return the first table lookup that tells all m inputs apart, as (m, features), or None.
 
     The inputs differ in one token. What is looked up for their other tokens is the same in every
     row, and so has no power at any frequency above 0.

@@ -1,4 +1,4 @@
-"""The built-in tasks, a file for each kind, and how any task's examples are split."""
+"""The built-in tasks, and how any task's examples are split into train, validation and test."""
 
 import functools
 from typing import Any, NamedTuple
@@ -18,15 +18,16 @@ class Examples(NamedTuple):
 
 
 def symbols(task: TaskSpec) -> list[str] | None:
-    """What each token, and each class, of a binary operation stands for."""
+    """Return what each token and class of a built-in binary operation stands for, or else None."""
     plugin = task.plugin() if task.built_in else None
     return plugin.symbols() if isinstance(plugin, Operation) else None
 
 
 def splits(task: TaskSpec, seed: int | None = None) -> dict[str, Examples]:
-    """The examples under `train`, `test` and, if there is one, `val`. Callers share the arrays.
+    """Return the examples under `train`, `test` and, if the task has a validation set, `val`.
 
-    `seed` is the run's, for a task with a split for each seed.
+    The arrays are cached, so callers share them. `seed` is the run's seed, which is needed only if
+    the task has a different split for each seed.
     """
     split_seed = seed if task.split_seed == "seed" else task.split_seed
     assert split_seed is not None

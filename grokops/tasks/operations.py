@@ -1,6 +1,6 @@
 """Binary operations as tasks: arithmetic mod p and products of permutations.
 
-They are those of Power et al. (arXiv:2201.02177).
+The operations are those of Power et al. (arXiv:2201.02177).
 """
 
 import itertools
@@ -15,13 +15,15 @@ Ints = NDArray[np.int64]
 
 
 class Operation(Task):
+    """A task whose inputs are two tokens, a and b, and whose label is the result of a ∘ b."""
+
     @abstractmethod
     def results(self) -> Ints:
-        """results[a, b], or -1 where there is none."""
+        """Return the table whose entry [a, b] is the result, or -1 where there is no result."""
 
     @abstractmethod
     def symbols(self) -> list[str]:
-        """What each token, and each class, stands for."""
+        """Return what each token, and each class, stands for."""
 
     def examples(self) -> tuple[Ints, ...]:
         results = self.results()
@@ -33,7 +35,7 @@ class Modular(Operation):
 
     @abstractmethod
     def apply(self, x: Ints, y: Ints) -> Ints:
-        """Before it is reduced mod p."""
+        """Return the result before it is reduced mod p."""
 
     def results(self) -> Ints:
         return self.apply(*np.indices((self.modulus, self.modulus))) % self.modulus

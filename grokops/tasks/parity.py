@@ -10,7 +10,7 @@ from grokops.specs.base import Refusal
 
 
 class Parity(Task):
-    """Distinct rows of signs. The class is 1 where the product of the first few is positive."""
+    """Distinct rows of ±1. The label is 1 if the product of the first `relevant` is positive."""
 
     bits: int = Field(40, ge=1, le=1024, description="Signs in an input.")
     relevant: int = Field(3, ge=1, description="How many of them are multiplied.")

@@ -1,4 +1,4 @@
-"""Checking the grok criterion between a curve's rows, at a small part of an evaluation's cost."""
+"""Evaluating runs, and checking the grok criterion between evaluations at far less cost."""
 
 import functools
 import math
@@ -18,7 +18,7 @@ _FIRST_PIECE, _GROWTH = 32, 4
 
 @functools.lru_cache(maxsize=8)
 def _pieces(size: int) -> list[NDArray[np.int64]]:
-    """A split's examples in ever larger pieces. They are shuffled, as the first may all be easy."""
+    """Divide a split's indices into ever larger pieces, shuffled as the first may all be easy."""
     ends = [_FIRST_PIECE]
     while ends[-1] < size:
         ends.append(ends[-1] * _GROWTH)
@@ -26,7 +26,7 @@ def _pieces(size: int) -> list[NDArray[np.int64]]:
 
 
 class Scores:
-    """What is measured of an engine's runs at one step. The runs of a batch share the work."""
+    """The measurements of an engine's runs at one step, computed once for the whole batch."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -48,7 +48,7 @@ class Scores:
             ("total_variance", values.sum(-1)),
         ):
             columns |= {f"{name}/layer{i}": column for i, column in enumerate(by_layer.T)}
-        # Accuracies meet a threshold, so they stay exact; the rest have float32's digits.
+        # Accuracies are compared with thresholds, so they stay exact. The rest become float32.
         lists = {k: (v if k.endswith("/acc") else v.float()).tolist() for k, v in columns.items()}
         return [
             ({key: column[run] for key, column in lists.items()}, spectra)
@@ -56,12 +56,12 @@ class Scores:
         ]
 
     def accuracies(self, run: int) -> Row:
-        """By split."""
+        """Return the run's accuracy on each split."""
         scores = self.evaluation.scores
         return {s: scores[f"{s}/acc"][run].item() for s in SPLITS if f"{s}/acc" in scores}
 
     def at_most(self, run: int, split: str, size: int, threshold: float) -> float:
-        """An upper bound on an accuracy. It stops as soon as that is below the threshold."""
+        """Return an upper bound on an accuracy, stopping once the bound is below the threshold."""
         wrong = 0
         for number, piece in enumerate(_pieces(size) if threshold else ()):
             if (split, number) not in self._mistakes:
@@ -83,7 +83,7 @@ class Checker:
         self._near: list[bool] = []
 
     def check(self, scores: Scores, step: int, splits: Iterable[str]) -> Checks:
-        """Returns the check if it meets the criterion on any of the `splits`, and else nothing."""
+        """Make a check. Return it if it meets the criterion on any of `splits`, else no checks."""
         is_row = step % self._spec.eval_every == 0
         found = scores.accuracies(self._run) if is_row else self._bounds(scores, splits)
         near = self._reaches(found, splits)
@@ -95,7 +95,7 @@ class Checker:
         return self._from(-1) if near else Checks()
 
     def _bounds(self, scores: Scores, splits: Iterable[str]) -> Row:
-        """The held-out examples go first, since far from grokking they fail at once."""
+        """Bound the accuracies, trying held-out examples first as they usually fail at once."""
         grok, run, sizes = self._grok, self._run, self._sizes
         found = {s: scores.at_most(run, s, sizes[s], grok.test_threshold) for s in splits}
         if self._reaches(found, splits):
@@ -111,8 +111,11 @@ class Checker:
         return Checks(steps, accuracies, np.array(self._near[first:]))
 
     def worth_storing(self, kept_steps: Iterable[int]) -> Checks:
-        """Enough to rule out all other grok steps: those that were met, and their neighbours. A
-        later segment or a fork also needs the last before each of the `kept_steps`."""
+        """Return enough checks to rule out every other grok step.
+
+        These are mainly the checks that were met and their neighbours. A later segment or a fork
+        also needs the last check at or before each of the `kept_steps`.
+        """
         if not self._steps:
             return Checks()
         checks, grok, rows = self._from(0), self._grok, self._spec.eval_every

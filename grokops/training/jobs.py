@@ -1,4 +1,4 @@
-"""What passes between the coordinator and a worker. Plain data, with no need of torch."""
+"""What passes between the coordinator and a worker. This is plain data, and loads no torch."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,9 +19,9 @@ Spectra = Mapping[int, NDArray[np.float32]]  # step → (layers, width)
 
 @dataclass(frozen=True)
 class Watch:
-    """What a segment brings back beside its curve."""
+    """The steps at which a segment also keeps the weights or measures probes."""
 
-    weights_at: Sequence[int] = ()  # rising; a `range` where they are many
+    weights_at: Sequence[int] = ()  # ascending; a `range` if there are many
     probes: tuple[ProbeSpec, ...] = ()
     probes_at: Sequence[int] = ()
 
@@ -33,13 +33,15 @@ class Watch:
 
 @dataclass(frozen=True)
 class Segment:
+    """A stretch of one run to train: where it starts, where it stops and what it keeps."""
+
     spec: RunSpec
-    state: State | None = None  # None: from initialisation
+    state: State | None = None  # None starts the run from step 0
     milestones: Curve = field(default_factory=Curve)
     evaluated: bool = False  # whether the curve has its row for the state's step
     until: int | None = None  # stop here, if the run has not ended before
     keep: frozenset[int] = frozenset()  # steps at which other runs will fork from this one
-    begun: Arithmetic | None = None  # what trained `state`
+    begun: Arithmetic | None = None  # the arithmetic that trained `state`
     watch: Watch = field(default_factory=Watch)
 
 
@@ -60,12 +62,14 @@ class Inspection:
     probes: tuple[ProbeSpec, ...]
     weights: Mapping[int, Arrays]  # by step
     final: tuple[int, Arrays] | None = None  # the run's last weights, with their step
-    landmarks: frozenset[int] = frozenset()  # the steps of which pictures are kept
+    landmarks: frozenset[int] = frozenset()  # the steps at which arrays for figures are kept
     compute: Compute = field(default_factory=Compute)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A run's state at a step worth keeping, with a label such as `grok` that says why."""
+
     label: str
     state: State
     seconds: float  # since the segment began
@@ -92,4 +96,6 @@ class Advance:
 
 @dataclass(frozen=True)
 class Failure:
+    """The result of a segment that raised an error."""
+
     traceback: str

@@ -19,12 +19,15 @@ from grokops.specs.method import method_section
 from grokops.specs.run import RunSpec, penalised_layers
 from grokops.tasks import Examples, splits
 
-_EXAMPLES = 67  # a prime, so that no other size of a model's is likely to pass for it
+_EXAMPLES = 67  # a prime, so that it is unlikely to equal any of the model's dimensions
 
 
 def try_out(spec: RunSpec) -> list[str]:
-    """Returns the model's slips, or raises an InputError with the cause of a fault. A method is
-    left out: its faults fail only its own runs."""
+    """Train for a few steps, and return warnings of likely mistakes in the model.
+
+    A fault raises an InputError with its cause. Methods are not tried out, because a faulty method
+    fails only its own runs.
+    """
     plain = without_regularizer(spec)
     try:
         with undisturbed():
@@ -75,7 +78,7 @@ def _check_layers(spec: RunSpec, engine: TorchEngine) -> None:
 
 
 def _check_resuming(going_on: TorchEngine, resumed: TorchEngine) -> None:
-    """For what no object holds, such as a global counter or a generator that nothing seeds."""
+    """Refuse training that differs after a resume, as with a global counter or unseeded draws."""
     going_on.train(2)
     resumed.train(2)
     theirs = resumed.state().weights
@@ -92,7 +95,8 @@ _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
 def likely_mistakes(spec: RunSpec, model: nn.Module, inputs: Tensor) -> Iterator[str]:
-    """Each may be meant, and so is a warning. `model` is in evaluation mode."""
+    """Yield a warning for each likely mistake in `model`, which must be in evaluation mode. None of
+    them is an error, because the user may have intended it."""
 
     def answer(rows: Tensor) -> Tensor:
         return forward(spec, model, rows.clone(), with_hidden=False)[0]
@@ -113,7 +117,7 @@ def likely_mistakes(spec: RunSpec, model: nn.Module, inputs: Tensor) -> Iterator
     probabilities = (outputs >= 0).all() and _alike(outputs.sum(1), torch.ones(len(outputs)))
     if probabilities and spec.loss.kind in ("softmax", "stablemax"):
         yield "its outputs sum to 1, but the loss takes logits; does it end in a softmax?"
-    yield from _hidden_slips(spec, model, inputs)
+    yield from _hidden_layer_mistakes(spec, model, inputs)
 
 
 def _alike(one: Tensor, other: Tensor) -> bool:
@@ -121,7 +125,7 @@ def _alike(one: Tensor, other: Tensor) -> bool:
 
 
 def _leaves(outputs: Tensor) -> set[Tensor]:
-    """The tensors that a backward pass would reach."""
+    """Return the leaf tensors that a backward pass from `outputs` would reach."""
     seen, waiting = set(), [outputs.grad_fn]
     while waiting:
         if (node := waiting.pop()) is not None and node not in seen:
@@ -130,7 +134,7 @@ def _leaves(outputs: Tensor) -> set[Tensor]:
     return {node.variable for node in seen if hasattr(node, "variable")}
 
 
-def _hidden_slips(spec: RunSpec, model: nn.Module, inputs: Tensor) -> Iterator[str]:
+def _hidden_layer_mistakes(spec: RunSpec, model: nn.Module, inputs: Tensor) -> Iterator[str]:
     names = spec.model.hidden or ()
     calls: list[tuple[str, torch.Size]] = []
 

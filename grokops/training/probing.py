@@ -1,4 +1,4 @@
-"""Measuring probes on copies of a run's model. Whatever a probe does, it fails only itself."""
+"""Measuring probes on copies of a run's model, so that a faulty probe cannot harm the run."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -24,6 +24,7 @@ _KEY = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)  # as MLflow allows
 
 
 def inspect_weights(job: Inspection) -> dict[str, Readings]:
+    """Measure the job's probes on each of its weights, and return the readings by probe."""
     with undisturbed():
         torch.set_num_threads(1)
         return {probe.short_name: _read(job, probe) for probe in job.probes}

@@ -1,4 +1,4 @@
-"""What is noted of a run as a segment goes by: rows, checkpoints, its trace, and where to stop."""
+"""Recording a run during a segment: its rows, its checkpoints, its trace and where it stops."""
 
 import bisect
 import dataclasses
@@ -27,7 +27,7 @@ from grokops.updates.periods import applied, firings, in_force
 from grokops.updates.schedules import strength
 from grokops.updates.state import Arrays
 
-_TRACE_BYTES = 2**27  # at which a segment is cut short
+_TRACE_BYTES = 2**27  # a segment is cut short once its trace is larger than this
 
 
 class Recorder:
@@ -47,13 +47,14 @@ class Recorder:
         self._trace_bytes = 0
         self.readings: dict[str, Readings] = {}
         self._to_probe: dict[int, Arrays] = {}
-        self._unseen = not segment.evaluated  # else an earlier segment has noted this step
+        self._unseen = not segment.evaluated  # False if an earlier segment recorded this step
         self._checker = Checker(self.spec, run)
-        # The first of the checks that have met the criterion so far, which may be the grok step.
+        # The state at the start of the current streak of met checks, which may be the grok step.
         self._near: Checkpoint | None = None
         self._learn(segment.milestones)
 
     def _learn(self, curve: Curve) -> None:
+        """Update the milestones, the end step and the splits yet to meet the criterion."""
         spec = self.spec
         self.milestones = milestones(curve, spec)
         self.end = end_step(self.milestones, spec)
@@ -77,6 +78,7 @@ class Recorder:
         return self.diverged or self.step >= self.limit or self._trace_bytes > _TRACE_BYTES
 
     def next_stop(self) -> int:
+        """Return the next step at which there is something to check, record or change."""
         spacings = [self.spec.eval_every, *([self.spec.grok.every] if self._unmet else [])]
         watch = self.segment.watch
         stops = [*self.keep, *firings(self.spec, self.milestones).values()]
@@ -90,6 +92,7 @@ class Recorder:
         self._unseen = True
 
     def record(self, scores: Scores, seconds: float) -> None:
+        """Record whatever is due at this step: a check, a row, checkpoints or the weights."""
         is_row = self._unseen and self.step % self.spec.eval_every == 0
         if is_row:
             self.diverged = not all(map(math.isfinite, scores.measures[self.run][0].values()))
@@ -106,7 +109,7 @@ class Recorder:
             labels.append(self.keep[self.step])
         if self.is_changing:
             labels.append("change")
-        if labels:  # a fork from here may go on to grok at that step, though this run does not
+        if labels:  # a fork from here may grok at the `near` step, even if this run does not
             self._keep_near()
         watch = self.segment.watch
         watched = self._unseen and (self.step in watch.weights_at or self.step in watch.probes_at)
@@ -121,7 +124,7 @@ class Recorder:
         self._unseen = False
 
     def probe(self) -> None:
-        """Measures the probes, if they are due at the step that was just recorded."""
+        """Measure the probes, if they are due at the step that was just recorded."""
         if self._to_probe:
             inspection = Inspection(self.spec, self.segment.watch.probes, self._to_probe)
             for name, new in inspect_weights(inspection).items():
@@ -146,11 +149,11 @@ class Recorder:
             self.checkpoints.append(self._near)
 
     def _add_row(self, scores: Scores, seconds: float) -> list[str]:
-        """Returns the events that this row is."""
+        """Add this step's row, and return the labels of the events that occur at it."""
         spec, before = self.spec, self.period(self.step - 1)
         measured, spectra = scores.measures[self.run]
         row = measured | {"step": self.step, "seconds": seconds}
-        # A condition may hold at this very row, which then shows what its change brings.
+        # A change's condition may first hold at this row, which then shows the new settings.
         known = Curve({key: self.milestones[key] for key in row}) + Curve.from_rows([row])
         period = in_force(spec, known, self.step)
         row |= applied(spec, period, self.step)
@@ -164,7 +167,7 @@ class Recorder:
                 penalty = _tail_variance(spec, method, spectra)
             row[method_column(name, "penalty")] = penalty
         self.rows.append(row)
-        # Evaluations 1 to 99, then every tenth, then every hundredth: even on a log axis.
+        # Keep the spectra of evaluations 0 to 99, then every tenth, and so on, to suit a log axis.
         significant_digits = str(self.step // spec.eval_every).rstrip("0")
         if len(significant_digits) <= 2 and spectra.size:
             self.spectra[self.step] = spectra.astype(np.float32)
@@ -199,7 +202,7 @@ class Recorder:
 
 
 def _tail_variance(spec: RunSpec, method: MethodSpec, spectra: np.ndarray) -> float:
-    """GeomDR's penalty on all the training examples, also where a step takes only a sample."""
+    """Return GeomDR's penalty on all the training examples, even if a step uses only a sample."""
     values = spectra[list(penalised_layers(spec.model, method))]
     tails = values[:, method.d_star :]
     if method.normalize:

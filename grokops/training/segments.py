@@ -22,14 +22,14 @@ from grokops.training.recorder import Recorder
 from grokops.updates.methods import forgetting_the_regularizer
 from grokops.updates.state import State
 
-# By batch key: the most runs that a batch here may hold, once a larger one ran out of memory.
+# The most runs that a batch may hold in this process, by batch key, after running out of memory.
 _fitting: dict[str | None, int] = {}
-_GRACE_SECONDS = 2.0  # for which a segment that is due may go on, to end at a round step
+_GRACE_SECONDS = 2.0  # how long a segment may overrun in order to end at a round step
 
 
 def advance(job: Job) -> list[Advance | Failure]:
-    """One result a segment. Reads and writes nothing."""
-    flushing = (torch.tensor(1e-30) * 1e-10).item() == 0  # torch has no way to ask
+    """Train the job's segments and return a result for each, without touching any store."""
+    flushing = (torch.tensor(1e-30) * 1e-10).item() == 0  # torch has no getter for this setting
     with undisturbed():  # an executor may run this in its caller's process
         torch.set_num_threads(job.compute.threads)
         torch.set_flush_denormal(True)  # losses reach 1e-5, and denormal gradients are very slow
@@ -40,7 +40,7 @@ def advance(job: Job) -> list[Advance | Failure]:
 
 
 def _advance_or_split(job: Job) -> list[Advance | Failure]:
-    """A batch that raises goes again as two halves, so an exception fails only its own run."""
+    """Train the job. A failed batch is retried in halves, so an error fails only its own run."""
     count, key = len(job.segments), batch_key(job.segments[0].spec)
     batched = _is_batch(job)
     if count <= _fitting.get(key, count):
@@ -57,7 +57,8 @@ def _advance_or_split(job: Job) -> list[Advance | Failure]:
 
 
 def _is_batch(job: Job) -> bool:
-    """On a GPU even a lone run is one, unless a batch of two has run out of memory."""
+    """Return whether to use the batched engine. On a GPU even a single run uses it, if the run can
+    be batched and no batch of two has run out of memory."""
     if len(job.segments) > 1:
         return True
     key = batch_key(job.segments[0].spec)
@@ -75,8 +76,9 @@ def _advance(job: Job) -> list[Advance]:
     alone = job.compute.device == "cpu" and job.compute.threads == 1
     work_clock = time.thread_time if alone else time.perf_counter
     began, work_began = time.perf_counter(), work_clock()
-    # A batch stays in step with its evaluations; a lone run may end every few steps. Steps that
-    # are too slow for that are cut short after any `piece` of them.
+    # The loop trains up to `stride` steps at a time. A batch thus stays in step with its
+    # evaluations, while a single run on the CPU can end every few steps. In case the steps are
+    # slow, the deadline is also checked after every `piece` steps.
     stride, piece = (1000, 10) if len(recorders) > 1 or job.compute.device != "cpu" else (10, 1)
     deadline = began + job.seconds + _GRACE_SECONDS
     trained = False
@@ -100,7 +102,7 @@ def _advance(job: Job) -> list[Advance]:
                 _carried(engine.state(i), *both)
                 for i, both in enumerate(zip(earlier, periods, strict=True))
             ]
-            del engine, scores  # a batch's buffers are free for the next only once it has gone
+            del engine, scores  # frees a batch's buffers before the next engine needs the memory
             engine = _start_engine(arithmetic, job, periods, states)
         steps = min(stride, *(recorder.next_stop() - recorder.step for recorder in recorders))
         steps = _train(engine, steps, piece, deadline)
@@ -110,7 +112,7 @@ def _advance(job: Job) -> list[Advance]:
 
 
 def _train(engine: Engine, steps: int, piece: int, deadline: float) -> int:
-    """Returns how many of the steps were taken before the deadline, which is at least a piece."""
+    """Train until `steps` or the deadline, and return the steps taken: at least one piece."""
     for done in range(0, steps, piece):
         if done and time.perf_counter() > deadline:
             return done
@@ -119,7 +121,7 @@ def _train(engine: Engine, steps: int, piece: int, deadline: float) -> int:
 
 
 def _carried(state: State, earlier: RunSpec, period: RunSpec) -> State:
-    """Into another period. What one method has kept is not another's."""
+    """Return the state for the next period. A new kind of regulariser starts with no state."""
     kinds = {spec.regularizer and spec.regularizer.kind for spec in (earlier, period)}
     return state if len(kinds) == 1 else forgetting_the_regularizer(state)
 

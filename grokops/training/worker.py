@@ -18,7 +18,7 @@ from grokops.training.segments import advance
 
 
 def environment(threads: int = 1) -> dict[str, str]:
-    """For a worker process, before it starts."""
+    """Return the environment variables to set for a worker process before it starts."""
     return {
         "OMP_NUM_THREADS": str(threads),
         "MKL_NUM_THREADS": str(threads),
@@ -43,6 +43,5 @@ def start(coordinator: int) -> None:
 
 
 def work(job: Job | Inspection) -> list[Any]:
-    """An Advance or a Failure for each of a job's segments; for an inspection, its readings."""
-
+    """Return an Advance or a Failure for each of a job's segments, or an inspection's readings."""
     return advance(job) if isinstance(job, Job) else [inspect_weights(job)]

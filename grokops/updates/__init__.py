@@ -1,1 +1,1 @@
-"""From a gradient to new weights: the learner, its optimisers, and what varies with the step."""
+"""Turning a gradient into new weights: the learner, optimisers, schedules and periods."""

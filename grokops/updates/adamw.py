@@ -15,7 +15,7 @@ from grokops.updates.state import Arrays
 
 
 def adamw_factors(spec: OptimizerSpec, t: int) -> tuple[float, float, float]:
-    """For the update to step t: the weights' decay, the step size, and √(1 − β₂ᵗ)."""
+    """Return the weight decay factor, the step size and √(1 − β₂ᵗ) for the update to step t."""
     beta1, beta2 = spec.betas
     lr = learning_rate(spec, t - 1)
     return 1 - lr * spec.weight_decay, lr / (1 - beta1**t), (1 - beta2**t) ** 0.5
@@ -29,7 +29,7 @@ def adamw(
     size: float | Tensor,
     correction: float | Tensor,
 ) -> None:
-    """`torch.optim.AdamW`'s update of (weights, first moment, second moment), in place."""
+    """Apply `torch.optim.AdamW`'s update in place to (weights, first moment, second moment)."""
     weights, first, second = packed[0], packed[1], packed[2]
     first.lerp_(gradient, 1 - spec.betas[0])
     second.mul_(spec.betas[1]).addcmul_(gradient, gradient, value=1 - spec.betas[1])
@@ -39,7 +39,7 @@ def adamw(
 
 
 class FlatAdamW:
-    """Muon is scaled so that it shares AdamW's settings."""
+    """AdamW, optionally with Muon. Muon's update is scaled so that it shares AdamW's settings."""
 
     def __init__(
         self, spec: RunSpec, model: nn.Module, packed: Tensor, gradient: Tensor, stored: Arrays

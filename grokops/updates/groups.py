@@ -1,4 +1,4 @@
-"""Which parameters an optimiser treats apart."""
+"""Which parameters are trained, which have no weight decay, and which Muon updates."""
 
 from fnmatch import fnmatchcase
 from typing import Any
@@ -15,7 +15,7 @@ def trained(model: nn.Module) -> dict[str, nn.Parameter]:
 
 
 def spared(spec: OptimizerSpec, model: nn.Module) -> set[str]:
-    """Those that `no_decay` names, by a pattern for the whole name or for some of its parts."""
+    """Return the names that a `no_decay` pattern matches, whole or in some dotted parts."""
     names, found = trained(model), set()
     for pattern in spec.no_decay:
         matches = {name for name in names if fnmatchcase(f".{name}.", f"*.{pattern}.*")}
@@ -27,13 +27,15 @@ def spared(spec: OptimizerSpec, model: nn.Module) -> set[str]:
 
 
 def decay_groups(parameters: dict[str, nn.Parameter], free: set[str]) -> list[dict[str, Any]]:
+    """Return torch's parameter groups, with no weight decay for the names in `free`."""
     decayed = {"params": [p for name, p in parameters.items() if name not in free]}
     rest = {"params": [p for name, p in parameters.items() if name in free], "weight_decay": 0.0}
     return [group for group in (decayed, rest) if group["params"]]
 
 
 def hidden_matrices(spec: ModelSpec, model: nn.Module) -> dict[str, nn.Parameter]:
-    """Muon's: those of the blocks; without any, of every linear layer but the last."""
+    """Return the matrices that Muon updates. These are the matrices in a built-in model's blocks,
+    or otherwise those of attention inputs and of every linear layer but the last."""
     matrices = {name: p for name, p in trained(model).items() if p.ndim == 2}
     if spec.built_in and (blocks := {n: p for n, p in matrices.items() if n.startswith("blocks.")}):
         return blocks

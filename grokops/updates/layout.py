@@ -1,4 +1,4 @@
-"""The flat vector in which all three engines keep a model's trained parameters."""
+"""The flat vector in which every engine keeps the trained parameters, and a run's first state."""
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ class FlatLayout:
         return {name: part.view(flat.shape[:-1] + shape) for (name, shape), part in parts}
 
     def pack(self, state: State) -> Tensor:
-        """(3, parameters): the weights, and AdamW's two moments."""
+        """Return the weights and AdamW's two moments as one tensor, (3, parameters)."""
         rows = [[state.weights[name] for name in self.shapes]]
         for moment in ("first", "second"):
             zeros = map(np.zeros_like, rows[0])
@@ -32,7 +32,7 @@ class FlatLayout:
         return torch.stack([torch.tensor(np.concatenate(row, axis=None)) for row in rows])
 
     def unpack(self, packed: Tensor) -> tuple[Arrays, Arrays]:
-        """Copies of the weights, and of the moments."""
+        """Return copies of the weights and of the moments, by name."""
         weights, first, second = (to_arrays(self.views(row)) for row in packed.detach().cpu())
         moments = {f"first/{name}": array for name, array in first.items()}
         return weights, moments | {f"second/{name}": array for name, array in second.items()}

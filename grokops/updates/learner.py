@@ -21,10 +21,10 @@ from grokops.updates.schedules import strength
 from grokops.updates.state import Arrays, State
 from grokops.updates.torch_optimizers import WrappedOptimizer
 
-# Apart in a seed's low 32 bits, which are all that torch's generator reads.
+# The streams differ in a seed's low 32 bits, which are all that torch's generator reads.
 _STREAMS = {"model": 2**30, "optimizer": 2**31}
-# In `State.optimizer`: what the loss keeps on itself, and the weights from which training goes on,
-# where those are not the ones that are evaluated.
+# These keys of `State.optimizer` hold the loss's attributes, and the weights from which training
+# continues if they differ from the weights that are evaluated.
 _LOSS, _TRAINING = "loss/", "training/weights"
 
 
@@ -59,7 +59,7 @@ class Learner:
         )
         with self.drawing("optimizer"):
             self.optimizer = self._optimizer(state.optimizer)
-        # A built-in model keeps nothing on itself, so it need not be followed.
+        # A built-in model never changes its attributes, so they need not be tracked.
         own_model = None if spec.model.built_in else self.model
         self._of_model = Attributes(own_model, tensors_of(self.model), device)
         self._of_model.restore(state.weights)
@@ -68,7 +68,8 @@ class Learner:
         self._of_loss.restore({k.removeprefix(_LOSS): a for k, a in kept if k.startswith(_LOSS)})
 
     def _optimizer(self, stored: Arrays) -> FlatAdamW | WrappedOptimizer:
-        """A user's model may leave parameters out of a step, which torch's AdamW then skips."""
+        """Return the run's optimiser. With AdamW, a user's model gets torch's version, because the
+        model may leave parameters out of a step, and torch's AdamW then skips them."""
         spec = self.spec
         if spec.optimizer.kind == "muon" or (
             spec.optimizer.kind == "adamw" and spec.model.built_in
@@ -81,14 +82,14 @@ class Learner:
             parameter.data = self.weights[name]
 
     def _link(self) -> None:
-        """Have each parameter lie in the flat vector, also after someone assigned to its `data`."""
+        """Put each parameter back in the flat vector, if a user's code assigned to its `data`."""
         for name, parameter in self.parameters.items():
             if parameter.data_ptr() != self.weights[name].data_ptr():
                 self.weights[name].copy_(parameter.detach())
                 parameter.data = self.weights[name]
 
     def drawing(self, stream: str) -> AbstractContextManager[None]:
-        """For a user's model, loss or optimiser: random numbers that depend only on the step."""
+        """Seed the draws of a user's model, loss or optimiser from the run's seed and the step."""
         return self._seeded(_STREAMS[stream]) if self._has_own_code else nullcontext()
 
     @contextmanager
@@ -101,11 +102,12 @@ class Learner:
 
     @contextmanager
     def calling(self, method: ActiveMethod) -> Iterator[None]:
+        """Seed the random numbers for a call of the method, and let it import its local modules."""
         with self._seeded(method.stream), method.spec.calling():
             yield
 
     def acting(self, kind: type) -> list[tuple[ActiveMethod, float]]:
-        """The methods of this kind whose λ is above zero at this step, each with its λ."""
+        """Return the methods of this kind whose λ is above zero at this step, each with its λ."""
         strengths = ((method, strength(method.spec, self.step)) for method in self.methods)
         return [(m, weight) for m, weight in strengths if weight and isinstance(m.plugin, kind)]
 
@@ -125,7 +127,7 @@ class Learner:
         extra = (
             {"context": Context(self.step, self.weights, name=name)} if method.with_context else {}
         )
-        # A copy, since the method may change it in place.
+        # The method gets a copy of the gradient, which it may change in place.
         new = method.plugin.transform(
             self.weights[name], gradient.clone(), method.state[name], **extra
         )
@@ -135,7 +137,7 @@ class Learner:
         gradient.copy_(new if share == 1 else gradient.lerp(new.to(gradient), share))
 
     def update(self, compute_gradient: Callable[[], Tensor], loss: Tensor | None = None) -> None:
-        """`compute_gradient` is for an optimiser that asks for the loss again, as L-BFGS does."""
+        """Take one optimiser step. An optimiser such as L-BFGS may call `compute_gradient`."""
 
         def again() -> Tensor:
             loss = compute_gradient()
@@ -150,8 +152,8 @@ class Learner:
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """What users' objects note on themselves meanwhile is undone, so that a run does not depend
-        on how often it is measured."""
+        """Put the model in evaluation mode. Afterwards, undo any change that users' objects made to
+        their attributes, so that a run does not depend on how often it is measured."""
         followed = [self._of_model, self._of_loss, *(method.attributes for method in self.methods)]
         before = [attributes.arrays() for attributes in followed]
         self.model.eval()
@@ -163,7 +165,7 @@ class Learner:
 
     @contextmanager
     def _evaluated_weights(self) -> Iterator[Arrays]:
-        """Puts in those that the optimiser wants evaluated. Yields the ones that they displace."""
+        """Swap in the weights that the optimiser wants evaluated, and yield the displaced ones."""
         if not (isinstance(self.optimizer, WrappedOptimizer) and self.optimizer.has_modes):
             yield {}
             return

@@ -18,6 +18,8 @@ _NAMED = "@"  # in a state, the arrays of `methods.NAME` begin with @NAME/
 
 
 class ActiveMethod:
+    """One of a run's methods during training, with its plug-in and its state."""
+
     def __init__(
         self,
         name: str,
@@ -41,22 +43,22 @@ class ActiveMethod:
         self.attributes.restore(stored)
         in_state = {key: array for key, array in stored.items() if not key.startswith(PREFIX)}
         self.state = MethodState(("", *parameters), in_state, device)
-        # Steps on which a penalty had a value but no gradient, until it first has one; then −1.
+        # The number of steps on which a penalty had a value but no gradient; −1 once it has one.
         self.idle_steps = int(state.optimizer.get(self._prefix + _IDLE, np.zeros((), np.int64)))
 
     def arrays(self) -> Arrays:
-        """For `State.method`."""
+        """Return the method's state and attributes, to be stored in `State.method`."""
         arrays = {**self.state.arrays(), **self.attributes.arrays()}
         return {self._prefix + key: array for key, array in arrays.items()}
 
     def counters(self) -> Arrays:
-        """For `State.optimizer`."""
+        """Return the idle steps of a user's penalty, to be stored in `State.optimizer`."""
         idle = np.array(self.idle_steps, np.int64)
         return {self._prefix + _IDLE: idle} if self.is_own_penalty else {}
 
 
 def forgetting_the_regularizer(state: State) -> State:
-    """For a change that brings another kind, which must not get what this one has kept."""
+    """Return the state without what the regulariser has kept, which a new kind must not get."""
     optimizer = {key: array for key, array in state.optimizer.items() if key != _IDLE}
     named = {key: array for key, array in state.method.items() if key.startswith(_NAMED)}
     return State(state.step, state.weights, optimizer, named)
@@ -64,13 +66,14 @@ def forgetting_the_regularizer(state: State) -> State:
 
 Kept = dict[str, Any]
 _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
-_WHOLE = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
+_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
 
 
 class MethodState:
-    """A dict for each owner: a transform's parameters by name, or "" for a penalty.
+    """The `state` dicts of one method. A transform has one per parameter, owned by the parameter's
+    name, and a penalty has one whose owner is "".
 
-    An array is stored as `PLACE:FORM:OWNER/KEY`.
+    An array is stored as `PLACE:FORM:OWNER/KEY`, where PLACE keeps the order of the keys.
     """
 
     def __init__(self, owners: Iterable[str], stored: Arrays, device: str) -> None:
@@ -89,7 +92,8 @@ class MethodState:
         return self._kept[owner]
 
     def settle(self, owner: str) -> None:
-        """After each call. Tensors become copies, free of this step's graph and of the weights."""
+        """Check that the owner's dict can be stored, after each call of the method. Tensors are
+        replaced by copies that share nothing with this step's graph or with the weights."""
         kept = self._kept[owner]
         for key, value in kept.items():
             if type(key) is not str:
@@ -119,4 +123,4 @@ class MethodState:
 
 
 def _storable(tensor: Tensor) -> bool:
-    return tensor.layout == torch.strided and tensor.dtype in (*_FLOATS, *_WHOLE)
+    return tensor.layout == torch.strided and tensor.dtype in (*_FLOATS, *_INTEGERS)

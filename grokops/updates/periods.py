@@ -1,6 +1,7 @@
-"""The settings in force at a step of a run with changes. An engine sees one period at a time.
+"""The settings in force at each step of a run with changes.
 
-When a change fires follows from the run's curve, which every snapshot holds.
+The changes divide the run into periods, and an engine sees one period at a time. The step at which
+a change fires follows from the run's curve, which every snapshot holds.
 """
 
 import numpy as np
@@ -15,7 +16,7 @@ from grokops.updates.schedules import learning_rate, strength
 
 
 def firings(spec: RunSpec, curve: Curve) -> dict[str, int]:
-    """The step of each change that is known to fire, in their order; of two at a step, by name."""
+    """Return the step of each change that is known to fire, ordered by step and then by name."""
     steps = {
         name: condition_step(curve, change.when) if change.when else change.at
         for name, change in spec.changes.items()
@@ -25,12 +26,12 @@ def firings(spec: RunSpec, curve: Curve) -> dict[str, int]:
 
 
 def in_force(spec: RunSpec, curve: Curve, step: int) -> RunSpec:
-    """A run without changes whose update at `step` is this one's."""
+    """Return a spec without changes that makes the same update at `step` as this run does."""
     return _latest(_periods(spec, curve), step) if spec.changes else spec
 
 
 def _periods(spec: RunSpec, curve: Curve) -> dict[int, RunSpec]:
-    """By the step at which each begins; the first holds before step 0."""
+    """Return each period's spec by the step at which it begins. The first begins at step −1."""
     period = spec.model_copy(update={"changes": {}})
     periods = {-1: period}
     for name, fired in firings(spec, curve).items():
@@ -43,7 +44,8 @@ def _latest(periods: dict[int, RunSpec], step: int) -> RunSpec:
 
 
 def every_period(spec: RunSpec) -> list[RunSpec]:
-    """One for each change, and the first: all the kinds of step that an engine may be asked for."""
+    """Return the first period, and the period that each change would start from it. These cover
+    every kind of step that an engine may be asked to take."""
     first = spec.model_copy(update={"changes": {}})
     return [first, *(_after(first, change, 0) for change in spec.changes.values())]
 
@@ -75,12 +77,12 @@ def _method(current: MethodSpec | None, change: ChangeSpec, step: int) -> Method
 
 
 def changed_numbers(spec: RunSpec) -> set[str]:
-    """The optimiser's keys that any change sets."""
+    """Return the optimiser's keys that any change sets."""
     return {key for change in spec.changes.values() for key in change.set.get("optimizer", ())}
 
 
 def applied(spec: RunSpec, period: RunSpec, step: int) -> dict[str, float]:
-    """The optimiser's numbers that vary in this run, as columns of its curve."""
+    """Return a row's `lr` and `weight_decay` at `step`, each only if it varies in this run."""
     changed, row = changed_numbers(spec), {}
     if spec.optimizer.is_scheduled or "lr" in changed:
         row["lr"] = learning_rate(period.optimizer, step)
@@ -90,7 +92,7 @@ def applied(spec: RunSpec, period: RunSpec, step: int) -> dict[str, float]:
 
 
 def as_own(prefix: Curve, spec: RunSpec) -> Curve:
-    """A relative's rows, with the columns that this run has."""
+    """Return the curve of a run that this run forks from, with the columns that this run has."""
     steps, periods = prefix["step"].astype(np.int64).tolist(), _periods(spec, prefix)
     own = Curve.from_rows([applied(spec, _latest(periods, step), step) for step in steps])
     varying = ("lr", "weight_decay", "methods/")

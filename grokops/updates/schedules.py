@@ -1,4 +1,4 @@
-"""What changes with the step, as pure functions of it."""
+"""λ, the learning rate and the choice of examples, each as a pure function of the step."""
 
 import functools
 import math
@@ -12,7 +12,7 @@ from grokops.specs.run import RunSpec
 
 
 def strength(method: MethodSpec | None, step: int) -> float:
-    """λ(t), which weighs the update from step t to t + 1."""
+    """Return λ(t), the method's weight in the update from step t to t + 1."""
     if method is None or step < method.start:
         return 0.0
     if step >= method.start + method.ramp:
@@ -24,7 +24,8 @@ def strength(method: MethodSpec | None, step: int) -> float:
 
 
 def learning_rate(optimizer: OptimizerSpec, step: int) -> float:
-    """Of the update from step t to t + 1: lr · (t + 1) / warmup at first, then the schedule's."""
+    """Return the learning rate of the update from step t to t + 1. It is lr · (t + 1) / warmup
+    during the warm-up, and then follows the schedule."""
     if step < optimizer.warmup:
         return optimizer.lr * (step + 1) / optimizer.warmup
     if optimizer.horizon is None:
@@ -35,8 +36,8 @@ def learning_rate(optimizer: OptimizerSpec, step: int) -> float:
 
 
 def minibatch(spec: RunSpec, step: int, count: int) -> NDArray[np.int64] | slice:
-    """The step's share of `count` examples. Each epoch is a new shuffle, and the batches run on
-    across epochs, so that all are full."""
+    """Return which of `count` examples the step trains on. Each epoch is a new shuffle, and a batch
+    may span two epochs, so that every batch is full."""
     size = spec.optimizer.batch_size
     if size is None or size >= count:
         return slice(None)
@@ -48,7 +49,7 @@ def minibatch(spec: RunSpec, step: int, count: int) -> NDArray[np.int64] | slice
 
 
 def sampled(spec: RunSpec, method: MethodSpec, step: int, count: int) -> NDArray[np.bool_]:
-    """Which of the step's `count` examples GeomDR takes its covariance from."""
+    """Return a mask of the step's `count` examples from which GeomDR takes its covariance."""
     # The third number keeps these draws apart from the minibatches' shuffles.
     order = np.random.RandomState([spec.seed, step, 1]).permutation(count)
     return order < method.sample_size(count)

@@ -1,4 +1,4 @@
-"""All that a run needs to go on training. This is plain data, and loads no torch."""
+"""A run's training state. This is plain data, and does not load torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ Arrays = Mapping[str, NDArray[np.generic]]
 
 @dataclass(frozen=True)
 class State:
-    """All that a run needs to go on, after `step` updates."""
+    """Everything that a run needs to continue training after `step` updates."""
 
     step: int
     weights: Arrays

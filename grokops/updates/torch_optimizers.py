@@ -1,4 +1,4 @@
-"""Any `torch.optim.Optimizer`, with all that it keeps stored as arrays."""
+"""A wrapper for any `torch.optim.Optimizer`, which stores the optimiser's state as arrays."""
 
 import inspect
 import json
@@ -17,9 +17,10 @@ from grokops.updates.groups import decay_groups, spared, trained
 from grokops.updates.schedules import learning_rate
 from grokops.updates.state import Arrays
 
-_OUTLINE = "torch/outline"  # of `state` and `param_groups` alone, as the first release stored them
-# Arrays show that a state is whole, so an optimiser that keeps nothing stores this one.
-_WHOLE = {"whole": np.ones((), np.uint8)}
+# The first release stored only `state` and `param_groups`, with their outline under this key.
+_OUTLINE = "torch/outline"
+# A state without optimiser arrays counts as weights only, so a stateless optimiser stores this.
+_PLACEHOLDER = {"whole": np.ones((), np.uint8)}
 
 
 class WrappedOptimizer:
@@ -30,16 +31,16 @@ class WrappedOptimizer:
     ) -> None:
         self.spec, self.parameters, self.gradients = spec, trained(model), gradients
         kind, settings = spec.torch_class(), spec.settings() | {"lr": spec.lr}
-        # Also a zero, as an optimiser's own default may be another.
+        # A weight decay of zero is passed too, as the optimiser's own default may not be zero.
         if spec.weight_decay or "weight_decay" in inspect.signature(kind).parameters:
             settings["weight_decay"] = spec.weight_decay
         with spec.calling():
             self.optimizer = kind(decay_groups(self.parameters, spared(spec, model)), **settings)
-            # A schedule-free optimiser is evaluated at other weights than those that it trains.
+            # A schedule-free optimiser has one set of weights to train and another to evaluate.
             self.has_modes = hasattr(self.optimizer, "train") and hasattr(self.optimizer, "eval")
             if self.has_modes:
                 self.optimizer.train()
-        # SAM needs a closure that its signature calls optional, so all that take one get one.
+        # SAM needs its optional closure, so any user's optimiser that accepts a closure gets one.
         takes = inspect.signature(self.optimizer.step).parameters
         self.takes_closure = not spec.built_in and bool(takes.keys() & {"closure", "args"})
         device = str(next(iter(gradients.values())).device)
@@ -57,10 +58,11 @@ class WrappedOptimizer:
     def update(
         self, step: int, unused: set[str], loss: Tensor | None, again: Callable[[], Tensor]
     ) -> None:
-        """`unused` parameters got no gradient, and so rest. `again` computes it anew."""
+        """Take one step, skipping the `unused` parameters. `again` recomputes the gradient."""
         self._attach(unused)
-        for group in self.optimizer.param_groups if self.spec.is_scheduled else ():
-            group["lr"] = learning_rate(self.spec, step)
+        if self.spec.is_scheduled:
+            for group in self.optimizer.param_groups:
+                group["lr"] = learning_rate(self.spec, step)
         closure = [self._closure(unused, loss, again)] if self.takes_closure else []
         with self.spec.calling():
             self.optimizer.step(*closure)
@@ -72,8 +74,11 @@ class WrappedOptimizer:
     def _closure(
         self, unused: set[str], loss: Tensor | None, again: Callable[[], Tensor]
     ) -> Callable[[], Tensor]:
-        """Most optimisers call it before they move. They get the gradient that is already known,
-        since a second pass would also be a second step for batch norm and for the methods."""
+        """Return the closure that the optimiser calls for the loss and the gradient.
+
+        Most optimisers call it before they move the weights. That call gets the known gradient,
+        since a second pass would count as a second step for batch norm and for the methods.
+        """
         start, known = self._flat(), {name: g.clone() for name, g in self.gradients.items()}
 
         def closure() -> Tensor:
@@ -96,7 +101,8 @@ class WrappedOptimizer:
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """Not undone by `train()`, whose rounding would tie the run to when it is evaluated."""
+        """Put the optimiser in evaluation mode, then restore its saved attributes. Calling
+        `train()` instead would round, making the run depend on when it is evaluated."""
         before = self.attributes.arrays()
         with self.spec.calling():
             self.optimizer.eval()
@@ -104,4 +110,4 @@ class WrappedOptimizer:
         self.attributes.restore(before)
 
     def arrays(self) -> Arrays:
-        return self.attributes.arrays() or _WHOLE
+        return self.attributes.arrays() or _PLACEHOLDER

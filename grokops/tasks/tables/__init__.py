@@ -1,1 +1,1 @@
-"""A user's operation table, read from text into a form that depends on its content alone."""
+"""Reading a user's operation table into a form that depends only on the table's content."""

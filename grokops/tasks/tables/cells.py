@@ -1,4 +1,4 @@
-"""From a file's text to rows of cells."""
+"""Splitting a file's text into rows of cells."""
 
 import csv
 import io
@@ -9,25 +9,26 @@ from typing import NamedTuple
 from grokops.errors import InputError
 from grokops.specs import limits
 
-# `a + b = c`: any operator between spaces, or one that is no letter or digit without them.
+# Matches `a + b = c`. Without spaces around it, the operator must not be a letter or digit.
 _BARE = r"(?:(\S+)\s+\S+\s+(\S+?)|(\w+)\s*[^\w\s=,;]+\s*(\w+))\s*=\s*(?!<\|)(\S+?)"
 _MARKER = r"\s*(?:<\|\w+\|>\s*)?+"  # openai/grok writes `<|eos|> 1 + 2 = 3 <|eos|>`
 _EQUATION = re.compile(_MARKER + _BARE + _MARKER)
-_DELIMITERS = "\t;,"  # the rarer one is inside a symbol, the likelier it is the delimiter
+_DELIMITERS = "\t;,"  # tried in this order, from the least to the most likely inside a symbol
 
 
 class Row(NamedTuple):
     line: int
-    cells: list[str]  # without blank ones at the end
-    written: int  # with them
+    cells: list[str]  # without the blank cells at the end
+    written: int  # the number of cells, including those blank ones
 
 
 def read_rows(text: str) -> list[Row]:
+    """Return the rows of a delimited file or of a list of equations, without blank rows."""
     lines = [line for line in text[:100_000].splitlines() if line.strip(",;\t ")]
     if not lines:
         raise InputError("the file is empty")
     rows: list[Row] = []
-    # The sample is clear of titles above the table, and of notes below it.
+    # The middle line is the sample, which avoids titles above the table and notes below it.
     for line, cells in _split(text, sample=lines[len(lines) // 2]):
         stripped = [cell.strip() for cell in cells]
         while stripped and not stripped[-1]:
@@ -49,13 +50,13 @@ def _split(text: str, sample: str) -> Iterator[tuple[int, list[str]]]:
         yield 0, ["a", "b", "result"]
         yield from _equations(text)
         return
-    # Space and tabs around a comma or semicolon only pad it.
+    # Spaces and tabs around a comma or semicolon are padding, not delimiters.
     bare = re.sub(r"[ \t]*([,;])[ \t]*", r"\1", re.sub(r'"[^"]*"', "x", sample))
     delimiter = next((d for d in _DELIMITERS if d in bare), " ")
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=False)
     width = len(re.sub(r'"[^"]*"', "x", sample).split())
     for cells in reader:
-        # Between spaces, a blank corner leaves no cell behind.
+        # When spaces are the delimiter, a blank corner gives no cell, so one is added.
         cornerless = delimiter == " " and reader.line_num == 1 and len(cells) == width - 1
         yield reader.line_num, ["", *cells] if cornerless else cells
 

@@ -1,4 +1,4 @@
-"""From rows of cells to examples: a list of `a,b,result`, or a square Cayley table."""
+"""Reading examples from rows of cells, laid out as an `a,b,result` list or a Cayley table."""
 
 import re
 from collections.abc import Iterator
@@ -24,13 +24,14 @@ class Entry(NamedTuple):
 def read_entries(
     rows: list[Row], layout: TableLayout | None, split_column: str | None, notices: list[str]
 ) -> tuple[TableLayout, Iterator[Entry]]:
-    """`layout` settles a file that could be either. Adds to `notices`."""
+    """Return the file's layout and its entries, appending any doubts to `notices`. If the file
+    could be read in either layout, `layout` decides."""
     header = _find_header(rows)
     if header is not None and layout != "square":
         return "rows", _listed(rows[header], rows[header + 1 :], split_column, notices)
     if split_column:
         raise InputError(f"task.split_column needs a header line: a,b,result,{split_column}")
-    # Titles hold fewer cells than the table does; its corner may be blank.
+    # Skip the titles, which fill fewer cells than the table's rows. The corner may be blank.
     filled = [sum(map(bool, row.cells)) for row in rows]
     least = max(2, max(filled) - 1)
     rows = rows[next((i for i, count in enumerate(filled) if count >= least), 0) :]
@@ -47,7 +48,7 @@ def _find_header(rows: list[Row]) -> int | None:
 
 
 def find_split_column(rows: list[Row]) -> str | None:
-    """The name of the further column in which some row says `train`."""
+    """Return the name of the extra column in which some row says `train`, if there is one."""
     if (header := _find_header(rows)) is None:
         return None
     names = rows[header].cells
@@ -63,7 +64,8 @@ def find_split_column(rows: list[Row]) -> str | None:
 
 
 def _is_headerless_list(rows: list[Row], notices: list[str]) -> bool:
-    """Three columns, too many rows for a Cayley table, and a first row that is no header."""
+    """Return whether the rows are examples without a header. Such a file has three columns, too
+    many rows for a Cayley table, and a first row whose symbols all appear again."""
     if len(rows) <= 3 or max(len(row.cells) for row in rows) != 3:
         return False
     if rows[0].cells == ["0", "1", "2"]:
@@ -117,7 +119,7 @@ def _listed(header: Row, rows: list[Row], split: str | None, notices: list[str])
 
 
 def _check_corner(header: Row, rows: list[Row], notices: list[str]) -> None:
-    """In a square without labels, the first result would be taken for the corner."""
+    """Refuse or warn of a square without labels, whose first result would pass for the corner."""
     corner, columns = header.cells[0], header.cells[1:]
     if not corner or corner in columns:
         return
@@ -135,7 +137,7 @@ def _cayley(header: Row, rows: list[Row], notices: list[str]) -> Iterator[Entry]
     known = set(columns)
     if len(columns) == 2 and known.isdisjoint(labels):
         raise InputError(f"line {header.line}: name the columns a,b,result, not {header.cells}")
-    # One side may lack symbols, as division has no column for 0; but then the corner is none.
+    # One side may lack symbols, as division has no column for 0, unless the corner is a symbol.
     nested = (known < labels or labels < known) and header.cells[0] not in known | labels
     if (
         not known

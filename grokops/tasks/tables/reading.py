@@ -1,4 +1,4 @@
-"""From a file to a table, with a notice for each symbol that looks like a mistake."""
+"""The `table` task, which reads a file and gives a notice for symbols that look like mistakes."""
 
 import base64
 import csv
@@ -26,7 +26,7 @@ def read_table(
     split_column: str | None = None,
     find_split: bool = False,
 ) -> OperationTable:
-    """With `find_split`, the split column is whichever says `train`, if any does."""
+    """Read an operation table. With `find_split`, a column that says `train` gives the split."""
     notices: list[str] = []
     try:
         if path.stat().st_size > limits.TABLE_BYTES:
@@ -64,7 +64,7 @@ def _symbols(entries: Iterable[Entry]) -> set[str]:
 
 
 def _without_float_twins(entries: list[Entry]) -> list[Entry]:
-    """pandas writes a column with gaps as floats. `1.0` is `1` only where the file has both."""
+    """Read `1.0` as `1` if the file has both, since pandas writes a column with gaps as floats."""
     symbols = _symbols(entries)
     floats = (re.fullmatch(r"(-?\d+)\.0+", symbol) for symbol in symbols)
     whole = {found[0]: found[1] for found in floats if found and found[1] in symbols}
@@ -108,7 +108,7 @@ def _some(symbols: Collection[str]) -> str:
 
 
 def _strays(examples: list[Entry]) -> Iterator[str]:
-    """Symbols that take less part in the table than the others do."""
+    """Yield notices of symbols that occur in only one example, or only as a result."""
     uses = Counter(symbol for entry in examples for symbol in {entry.a, entry.b, entry.result})
     operands = {symbol for entry in examples for symbol in (entry.a, entry.b)}
     results = {entry.result for entry in examples}
@@ -121,6 +121,7 @@ def _strays(examples: list[Entry]) -> Iterator[str]:
 
 
 def _twins(symbols: list[str]) -> Iterator[str]:
+    """Yield a notice of symbols that are spelt almost alike, such as `A` and `a`."""
     spellings = defaultdict(list)
     for symbol in symbols:
         plain = unicodedata.normalize("NFKC", symbol).casefold().rstrip(".")
