@@ -1,4 +1,4 @@
-"""A stored study into an archive."""
+"""Exporting a stored study to an archive."""
 
 import dataclasses
 import zipfile
@@ -31,7 +31,10 @@ Size = Literal["whole", "slim", "minimal"]
 
 
 def write_archive(study_state: StudyState, where: str, size: Size) -> tuple[int, int]:
-    """As a zip, unless `where` is a folder or ends in a slash. Returns its runs and its bytes."""
+    """Write the study to an archive, and return its number of runs and its size in bytes.
+
+    The archive is a zip file, unless `where` is a folder or ends in a slash.
+    """
     path = Path(where)
     stored = {
         key: (s, s.stored) for key, s in study_state.runs.items() if s.stored and _begun(s.stored)
@@ -60,7 +63,7 @@ def write_archive(study_state: StudyState, where: str, size: Size) -> tuple[int,
                     steps = set(landmarks(run_state).values())
                     readings = {name: r.with_arrays_only_at(steps) for name, r in readings.items()}
                 yield f"runs/{key}/probes.safetensors", encode_readings(readings)
-        # Last, so that a folder whose export was cut short still lists only what it has.
+        # These go last, so that after an interrupted export a folder lists only the runs it has.
         yield RECORD, study_state.record.portable().encode()
         yield MANIFEST, manifest.model_dump_json(indent=1).encode()
 
@@ -84,7 +87,7 @@ def _check_ours(path: Path, record: StudyRecord) -> None:
             names = container.sizes()
             if path.is_dir() and names.keys().isdisjoint((MANIFEST, RECORD)):
                 return
-            if MANIFEST in names:  # which an export that was cut short may lack
+            if MANIFEST in names:  # an interrupted export may have no manifest
                 Manifest.model_validate_json(container.read(MANIFEST))
             if RECORD not in names or not all(map(MEMBER.fullmatch, names)):
                 raise ValueError
@@ -100,34 +103,38 @@ def _check_ours(path: Path, record: StudyRecord) -> None:
 
 
 def _stable_steps(study_state: StudyState) -> dict[str, int]:
-    """By run, the step that `stable` names or may come to, unless that is its grok step."""
+    """Return, by run hash, each step that `@stable` names or may yet name, except grok steps."""
     best = (t.most_accurate for t in (*_contenders(study_state), study_state.winner) if t)
     return {s.hash: step for s, step in filter(None, best) if step != s.outcome.grok_step}
 
 
 def _contenders(study_state: StudyState) -> list[Trial]:
-    """Those that could still win. Whichever does must not lack its weights."""
+    """Return the trials that could still win, so that the eventual winner has its weights."""
     stages = () if study_state.finished else study_state.stages.values()
     return [t for s in stages if not s.spec.survey for t in race(s.trials) if not t.pruned]
 
 
 def _champions(study_state: StudyState) -> set[str]:
-    """The runs that `champion` and `baseline` name, or may come to."""
+    """Return the hashes of the runs that `@champion` and `@baseline` name or may yet name."""
     trials = (study_state.baseline, study_state.winner, *_contenders(study_state))
     return {trial.fastest.hash for trial in trials if trial and trial.fastest}
 
 
 def _begun(run: StoredRun) -> bool:
-    """One that failed or diverged at once has no curve, yet its stage is not decided without it."""
+    """Return whether the run has anything to export.
+
+    A run that failed or diverged at once has no curve, but its stage cannot be decided without it.
+    """
     return bool(run.curve or run.history.error or run.history.diverged)
 
 
 def _trimmed(run_state: RunState, run: StoredRun, size: Size, featured: bool) -> Snapshot:
+    """Return the run's snapshot without the parts that an archive of this size leaves out."""
     whole, every = run.load(), run_state.spec.eval_every
-    spectra = {s: v for s, v in whole.spectra.items() if size == "whole" or _thinned(s // every)}
+    spectra = {s: v for s, v in whole.spectra.items() if size == "whole" or _is_round(s // every)}
     if size == "minimal" and not featured:
         spectra = {}
-    # A censored run keeps its state too, so that a larger budget can go on from it.
+    # A censored run keeps its state too, so that it can resume under a larger budget.
     resumable = not run_state.finished or (
         size == "whole" and run_state.outcome.status == "censored"
     )
@@ -145,7 +152,7 @@ def _readings(run: StoredRun) -> dict[str, Readings]:
 
 def _grok_weights(run_state: RunState, run: StoredRun) -> Snapshot | None:
     step = run_state.outcome.grok_step
-    if step is None and not run_state.finished:  # the checks may be holding as it is exported
+    if step is None and not run_state.finished:  # the run may be about to confirm its grok step
         step = max((at for label, at in run.history.checkpoints if label == "near"), default=None)
     return None if step is None else _weights(run, step)
 
@@ -156,6 +163,7 @@ def _weights(run: StoredRun, step: int) -> Snapshot | None:
     return None
 
 
-def _thinned(evaluation: int) -> bool:
+def _is_round(evaluation: int) -> bool:
+    """Return whether the number is one digit, 15 or 25, followed by any number of zeros."""
     digits = str(evaluation).rstrip("0")
     return len(digits) <= 1 or digits in ("15", "25")

@@ -4,8 +4,8 @@ manifest.json                     {"format": 2, "grokops": version, "runs": {has
 study.json                        the record, which holds the spec of every run
 runs/HASH/run.safetensors         the curve, spectra and, if the run is unfinished, its state
 runs/HASH/grok.safetensors        the weights of the grok step, if they were exported
-runs/HASH/stable.safetensors      its most accurate weights, if `@stable` names them or may come to
-runs/HASH/probes.safetensors      what probes have measured, if any have
+runs/HASH/stable.safetensors      the most accurate weights, if `@stable` names or may yet name them
+runs/HASH/probes.safetensors      the probes' measurements, if there are any
 """
 
 import re
@@ -36,8 +36,10 @@ class Manifest(BaseModel):
 
 
 class Container(Protocol):
+    """The zip file or folder that holds an archive's files."""
+
     def sizes(self) -> dict[str, int]:
-        """Of its members, unpacked."""
+        """Return the unpacked size of each member in bytes, by name."""
 
     def read(self, name: str) -> bytes: ...
 
@@ -59,7 +61,7 @@ class Zip:
 
 
 class Folder:
-    """It may hold other files too, such as the study's report. They are left alone."""
+    """An archive in a folder. Other files there, such as the study's report, are left alone."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -92,7 +94,7 @@ def write_zip(path: Path, members: Iterable[tuple[str, bytes]]) -> None:
 
 
 def write_folder(path: Path, members: Iterable[tuple[str, bytes]]) -> None:
-    """Touches only what has changed, so that version control stores a finished run once."""
+    """Write only the files that changed, so that version control stores a finished run once."""
     folder = Folder(path)
     stale = set(folder.sizes())
     for name, data in members:

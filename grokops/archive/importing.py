@@ -1,4 +1,4 @@
-"""An archive into a store, apart from the runs that were trained there."""
+"""Importing an archive into a store, where its runs stay separate from those trained locally."""
 
 import logging
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ log = logging.getLogger("grokops")
 
 @dataclass(frozen=True)
 class Imported:
+    """The result of an import: the study, and counts of its runs."""
+
     study_state: StudyState
     store_runs: Runs
     runs: int
@@ -31,10 +33,11 @@ class Imported:
 
 
 def import_archive(archive: Archive, store: Store, adopt: bool, present: Presenter) -> Imported:
+    """Add an archive's study and runs to the store. With `adopt`, studies may reuse the runs."""
     label = IMPORTED + archive.record.label.removeprefix(IMPORTED)
     runs, pinned, changed = Runs(store), {}, 0
     for archived in archive.runs():
-        # The same run, at an earlier or later step; never another with the same spec.
+        # Look for this very run, perhaps at another step. A matching spec alone is not enough.
         twins = (
             run
             for run in runs.imported(archived.run_state)
@@ -82,17 +85,19 @@ def import_archive(archive: Archive, store: Store, adopt: bool, present: Present
 
 
 def _agree(one: Curve, other: Curve) -> bool:
+    """Return whether two curves have the same training loss as far as both go."""
     shared = min(len(one), len(other))
     return np.array_equal(one["train/loss"][:shared], other["train/loss"][:shared])
 
 
 def _extent(snapshot: Snapshot) -> tuple[int, int, bool, bool, int]:
+    """Return a key that is greater for the more complete of two snapshots of a run."""
     history, curve = snapshot.history, snapshot.curve
     return history.step, len(curve), bool(snapshot.state), bool(history.error), len(curve.checks)
 
 
 def _update(run: StoredRun, archived: ArchivedRun) -> bool:
-    """Take from the archive whatever the run lacks."""
+    """Copy from the archive whatever the stored run lacks, and return whether it changed."""
     run.adopt_spec(archived.run_state.spec)
     known, offered = run.load(), archived.snapshot
     further = _extent(offered) > _extent(known)

@@ -65,7 +65,7 @@ class Archive:
         check_format(json.loads(manifest)["format"], ARCHIVE_FORMAT, f"the archive {path}")
         for name in self._sizes:
             if not MEMBER.fullmatch(name):
-                raise ValueError(f"it holds {name!r}, which has no place in one")
+                raise ValueError(f"it holds {name!r}, which does not belong in an archive")
         self._manifest = Manifest.model_validate_json(manifest)
         self.record = StudyRecord.decode(self._read(RECORD))
         if not re.fullmatch(r"\w[\w.-]*", self.record.label):
@@ -111,9 +111,9 @@ def _check_run(run: ArchivedRun) -> None:
 
 
 def _fits(state: State, spec: RunSpec) -> bool:
-    if not spec.model.built_in:  # whose code must not run here
+    """Return whether the weights have the names and shapes that the spec's model expects."""
+    if not spec.model.built_in:  # a user's model code must not run here
         return True
-
     expected = {name: tuple(t.shape) for name, t in tensors_of(build_model(spec)).items()}
     return expected == {name: array.shape for name, array in state.weights.items()}
 

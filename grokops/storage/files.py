@@ -1,4 +1,4 @@
-"""A run's files: where they are kept, and the checksummed form in which arrays are written."""
+"""Access to a run's files, and the checksummed format in which arrays are written."""
 
 import json
 import zlib
@@ -13,6 +13,8 @@ from grokops.updates.state import Arrays
 
 
 class Artifacts(Protocol):
+    """A run's files, by relative name. `read` returns None for a file that does not exist."""
+
     def read(self, name: str) -> bytes | None: ...
 
     def write(self, name: str, data: bytes) -> None: ...
@@ -40,18 +42,23 @@ class DamagedFile(Exception):
 
 
 def encode_arrays(arrays: Arrays, text: str) -> bytes:
+    """Return a safetensors file that holds the arrays, the text and a checksum of both."""
     whole = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     header = {"format": STORE_FORMAT, "history": text, "crc32": _checksum(text, whole)}
     return safetensors.numpy.save(whole, {"grokops": json.dumps(header)})
 
 
 def header_of(data: bytes) -> dict[str, Any]:
-    """safetensors reads metadata from files only. It is in the JSON after the 8-byte length."""
+    """Return the header that `encode_arrays` put into a safetensors file's metadata.
+
+    safetensors reads metadata only from a path, so this parses the JSON after the 8-byte length.
+    """
     metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
     return dict(json.loads(metadata["grokops"]))
 
 
 def decode_arrays(data: bytes) -> tuple[dict[str, np.ndarray], str]:
+    """Return the arrays and the text given to `encode_arrays`, or raise `DamagedFile`."""
     try:
         arrays = safetensors.numpy.load(data)
         header = header_of(data)

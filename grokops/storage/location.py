@@ -1,4 +1,4 @@
-"""Where a store is: a folder, and perhaps a tracking server. Needs no import of MLflow."""
+"""Where a store is: a folder, and perhaps a tracking server. This module does not import MLflow."""
 
 import json
 import os
@@ -35,7 +35,7 @@ def without_credentials(uri: str) -> str:
 
 
 def _parse(uri: str) -> URL:
-    """A refusal does not quote the URI, as there is no telling which part is its password."""
+    """Parse a tracking URI. The error never quotes it, since any part might be a password."""
     with suppress(ArgumentError, ValueError):
         url = make_url(uri)
         hostless = url.drivername.startswith("http") and not url.host
@@ -53,11 +53,15 @@ def sqlite_uri(path: Path) -> str:
 
 
 def folder_name(name: str) -> str:
-    """File systems count a name's bytes, of which a Chinese character takes three."""
+    """Return the name, shortened if it is too long for a folder.
+
+    File systems limit a name's bytes, not its characters, and a Chinese character takes three.
+    """
     return name if len(name.encode()) <= _NAME_BYTES else f"{name[:50]}-{digest(name, 8)}"
 
 
 def check_format(found: object, supported: int, what: str) -> None:
+    """Refuse a store, archive or file whose format is newer than this version can read."""
     if not isinstance(found, int) or found > supported:
         raise InputError(
             f"{what} has format {found}, and grokops {VERSION} reads up to format {supported}; "
@@ -67,17 +71,21 @@ def check_format(found: object, supported: int, what: str) -> None:
 
 @dataclass(frozen=True)
 class Location:
-    """With a `server`, runs and models go there; the folder keeps the lock and Optuna's studies."""
+    """A store's folder and, optionally, its tracking server.
+
+    With a `server`, runs and models go there, and the folder keeps the lock and Optuna's studies.
+    """
 
     folder: Path
     server: str | None = field(repr=False)  # a database's URI may hold its password
-    # Out of the URI, they cannot turn up in a message, a link or an artifact's address.
+    # These are kept out of the URI, so that no message, link or artifact address shows them.
     credentials: tuple[str, str] | None = field(default=None, repr=False)
-    # Holds a migrated copy of the database, for a store that is due for one and cannot be written.
+    # A folder with a private copy of the database, if the store cannot be migrated or locked.
     scratch: TemporaryDirectory[str] | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, folder: str | Path, tracking_uri: str | None = None) -> Location:
+        """Return the location given by a folder and a tracking URI or MLFLOW_TRACKING_URI."""
         root = Path(folder).expanduser().resolve()
         if root.exists() and not root.is_dir():
             raise InputError(f"store = '{folder}': is a file, not a folder")
@@ -90,7 +98,8 @@ class Location:
             own = database == root / "mlflow.db" and (a_store or not database.exists())
             if a_store and not own and tracking_uri:
                 raise InputError(f"tracking URI {uri!r} is a store: use --store {database.parent}")
-            # `mlflow.set_tracking_uri` on one store sets the variable, and must not capture others.
+            # Calling `mlflow.set_tracking_uri` on one store sets the environment variable, which
+            # must not redirect every other store to that one.
             return cls(root, None if own or a_store else uri)
         url = _parse(uri)
         if url.drivername not in ("http", "https"):
@@ -100,7 +109,10 @@ class Location:
 
     @contextmanager
     def signed_in(self) -> Iterator[None]:
-        """MLflow reads them from the environment, where no other server may meet them."""
+        """Put the credentials in the environment, where MLflow reads them, during the block.
+
+        They are removed afterwards, so that they are never sent to another server.
+        """
         given = dict(zip(_CREDENTIALS, self.credentials or (), strict=False))
         before = {name: os.environ[name] for name in given if name in os.environ}
         os.environ.update(given)

@@ -1,4 +1,7 @@
-"""One writer a store. The kernel holds the lock, so that of a dead process never blocks."""
+"""The lock that lets one process at a time write to a store.
+
+The kernel holds the lock, so a process that has died never blocks another.
+"""
 
 import errno
 import fcntl
@@ -13,7 +16,7 @@ from filelock import FileLock, Timeout
 from grokops.errors import GrokopsError
 from grokops.storage.location import Location
 
-# What `flock` answers on Lustre mounted without it, or on NFS without its lock service.
+# The errors of `flock` on Lustre mounted without locks, or on NFS without its lock service.
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
@@ -22,12 +25,12 @@ class Busy(GrokopsError):
 
 
 def _lock(location: Location) -> FileLock:
-    """Left to itself, filelock falls back to a marker file, which does not protect SQLite."""
+    """Return the lock, without filelock's fallback: a marker file would not protect SQLite."""
     return FileLock(location.folder / "writer.lock", fallback_to_soft=False)
 
 
 def is_supported(location: Location) -> bool:
-    """Whether the store's file system has locks. This writes nothing, and blocks no one."""
+    """Return whether the store's file system has locks, without writing or blocking anyone."""
     try:
         with (location.folder / "store.json").open() as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -38,10 +41,11 @@ def is_supported(location: Location) -> bool:
 
 @contextmanager
 def writing(location: Location, purpose: str) -> Iterator[None]:
+    """Hold the store's lock, or raise `Busy`. Other commands are shown `purpose` meanwhile."""
     location.folder.mkdir(parents=True, exist_ok=True)
     lock, note = _lock(location), location.folder / "writer.txt"
     try:
-        lock.acquire(timeout=1)  # a reader asking `writer` holds it for an instant
+        lock.acquire(timeout=1)  # a reader that calls `writer` holds the lock for an instant
     except Timeout:
         raise Busy(
             f"the store {location.folder} is being written by {writer(location)}. Wait for it, or "
@@ -67,7 +71,7 @@ def writing(location: Location, purpose: str) -> Iterator[None]:
 
 
 def writer(location: Location) -> str | None:
-    """Who is writing the store now, if anyone."""
+    """Return a description of the command that is writing to the store, if there is one."""
     note = location.folder / "writer.txt"
     try:
         if note.exists():

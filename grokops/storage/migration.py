@@ -1,8 +1,8 @@
-"""A file of format 1 as format 2 has it, with each default of its time written out.
+"""Converting files from format 1 to format 2, and recognising reports that have no file list.
 
-A store's migration rewrites its specs and records. But an archive, a team's server or a read-only
-store cannot be rewritten, and a store's snapshots may be gigabytes. So every file also passes
-through here on its way to a reader.
+The conversion writes out the defaults that applied in format 1. Migrating a store rewrites its
+specs and records. But an archive, a team's server or a read-only store cannot be rewritten, and a
+store's snapshots may take gigabytes. So every file is also converted as it is read.
 """
 
 import json
@@ -23,7 +23,7 @@ def _upgrade_spec(spec: Document) -> None:
 
 
 def _spec(data: bytes) -> bytes:
-    """A spec has no number for its format, but only format 1 stores `grok.threshold`."""
+    """Upgrade a spec. Specs have no format number, but only format 1 stores `grok.threshold`."""
     if "threshold" not in (spec := json.loads(data))["grok"]:
         return data
     _upgrade_spec(spec)
@@ -48,7 +48,7 @@ def _snapshot(data: bytes) -> bytes:
         stretch |= {"revision": 1, "threads": 1, "torch": None} | stretch
         # Revision 1 of the native engine kept the digits that a float32 loss loses.
         stretch["float64_loss"] = (stretch["engine"], stretch["revision"]) == ("native", 1)
-    # A method's tensors were first stored as OWNER/KEY, without their place and form.
+    # Early files name a method's tensors OWNER/KEY, without the position and type in front.
     renamed = {
         re.sub(r"^method/(?=[^:/]*/)", "method/000000000:tensor:", name): array
         for name, array in arrays.items()
@@ -64,16 +64,18 @@ _UPGRADES: dict[str, Callable[[bytes], bytes]] = {
 
 
 def in_present_format(name: str, data: bytes) -> bytes:
-    """`name` is the file's among a run's artifacts, or in an archive."""
+    """Return a file's content in the present format. `name` is its path in a run or an archive."""
     for pattern, upgrade in _UPGRADES.items():
         if re.fullmatch(pattern, name):
-            # A damaged file is left to its reader, which knows what to say and do.
+            # A damaged file is returned unchanged, for its reader to report or recover from.
             with suppress(ValueError, KeyError, TypeError, AttributeError, DamagedFile):
                 return upgrade(data)
     return data
 
 
 class InPresentFormat:
+    """A view of a run's files that converts each to the present format as it is read."""
+
     def __init__(self, artifacts: Artifacts) -> None:
         self._artifacts = artifacts
 
@@ -101,7 +103,10 @@ _MARKS = {
 
 
 def unlisted_files(folder: Path, kind: str) -> list[str]:
-    """Return the names of those in the folder. `kind` is `report` or `analysis`."""
+    """Return the files that an earlier grokops wrote to the folder without listing them.
+
+    They are recognised by their content. `kind` is `report` or `analysis`.
+    """
     texts = {
         name: path.read_text(encoding="utf-8", errors="replace")
         for name in _MARKS[kind]

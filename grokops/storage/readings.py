@@ -1,4 +1,4 @@
-"""The file that holds what probes have measured of a run."""
+"""The file that holds the probes' measurements of a run."""
 
 import json
 from collections.abc import Mapping

@@ -14,12 +14,12 @@ from grokops.storage.files import decode_arrays, encode_arrays
 from grokops.training.jobs import Advance, Spectra
 from grokops.updates.state import Arrays, State
 
-TraceSpan = tuple[int, int, int]  # first step, last step, and the steps between two
+TraceSpan = tuple[int, int, int]  # first step, last step, and the interval between steps
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """Successive segments on one engine and processor."""
+    """Consecutive segments that were trained with the same arithmetic on the same hardware."""
 
     engine: str
     hardware: str
@@ -37,27 +37,29 @@ class Stretch:
 
 @dataclass(frozen=True)
 class History:
+    """How far a run has been trained, by which engines, and what was saved on the way."""
+
     step: int = 0
-    seconds: float = 0.0  # inside the engine, a fork's prefix included
+    seconds: float = 0.0  # time spent in the engine, including the steps before a fork
     diverged: bool = False
-    error: str | None = None  # the traceback that stopped it at `step`
+    error: str | None = None  # the traceback of the error that stopped the run at `step`
     stretches: tuple[Stretch, ...] = ()
     checkpoints: tuple[tuple[str, int], ...] = ()  # label, step
     endings: tuple[Ending, ...] = ()
     forked_from: str | None = None
-    serial: int = 0  # counts saves
-    traced: tuple[TraceSpan, ...] = ()  # a file each
+    serial: int = 0  # the number of times that the run has been saved
+    traced: tuple[TraceSpan, ...] = ()  # each span has its own file
 
     @property
     def engine(self) -> str | None:
         return "+".join(sorted({stretch.engine for stretch in self.stretches})) or None
 
     def arithmetic_at(self, step: int) -> Arithmetic | None:
-        """What took the run to `step`."""
+        """Return the arithmetic with which the run was trained up to `step`."""
         return next((s.arithmetic for s in self.stretches if s.start < step <= s.end), None)
 
     def trained_only_by(self, arithmetic: Arithmetic, spec: RunSpec, until: int) -> bool:
-        """Whether, up to that step, it has rounded as `arithmetic` would round a run of `spec`."""
+        """Return whether all steps up to `until` rounded as `arithmetic` would for `spec`."""
         earlier = (stretch for stretch in self.stretches if stretch.start < until)
         return all(rounds_alike(s.arithmetic, arithmetic, spec, min(s.end, until)) for s in earlier)
 
@@ -73,11 +75,12 @@ class Snapshot:
     state: State | None = None
 
     def noting(self, **changes: object) -> Snapshot:
+        """Return a copy with these fields of its history changed."""
         history = dataclasses.replace(self.history, **changes)  # type: ignore[arg-type]
         return dataclasses.replace(self, history=history)
 
     def after(self, advance: Advance) -> Snapshot:
-        """This snapshot, and then a segment."""
+        """Return this snapshot extended by the result of one more segment."""
         past, rows = self.history, advance.curve
         if rows:  # a segment's clock starts at zero
             rows = Curve({**rows.columns, "seconds": rows["seconds"] + past.seconds}, rows.checks)
@@ -102,7 +105,7 @@ class Snapshot:
         )
 
     def rewound(self, state: State, seconds: float) -> Snapshot:
-        """This run as it was at the earlier `state`."""
+        """Return the snapshot of this run as it was at the earlier `state`."""
         step, past = state.step, self.history
         spectra = {at: values for at, values in self.spectra.items() if at <= step}
         stretches = [dataclasses.replace(s, end=min(s.end, step)) for s in past.stretches]
@@ -118,7 +121,7 @@ class Snapshot:
         )
 
     def encode(self, compact: bool = False) -> bytes:
-        """`compact` writes as float32 each column that loses nothing by it."""
+        """Return the file's bytes. `compact` stores curve columns as float32 if that is exact."""
         columns = self.curve.columns
         groups: dict[str, Arrays] = {
             "curve": {key: _narrowed(c) for key, c in columns.items()} if compact else columns
@@ -164,5 +167,5 @@ def _narrowed(column: np.ndarray) -> np.ndarray:
 
 
 def spectra_arrays(spectra: Spectra) -> dict[str, np.ndarray]:
-    """`steps` (n,) and `values` (n, layers, width)."""
+    """Return the spectra as two arrays: `steps` (n,) and `values` (n, layers, width)."""
     return {"steps": np.array(list(spectra), np.int64), "values": np.stack(list(spectra.values()))}

@@ -1,4 +1,4 @@
-"""A run's weights along the way: a file for each span of steps, which its history lists."""
+"""A run's trace: its weights at regular steps, in one file for each span that its history lists."""
 
 import itertools
 import logging
@@ -13,7 +13,7 @@ log = logging.getLogger("grokops")
 
 
 class TracedRun(Protocol):
-    """What reading and writing a trace needs of a stored run."""
+    """The parts of a stored run that are needed to read and write its trace."""
 
     id: str
     hash: str
@@ -38,7 +38,10 @@ def traced_steps(run: TracedRun) -> set[int]:
 
 
 def write_trace(run: TracedRun, weights: Mapping[int, Arrays], every: int) -> list[TraceSpan]:
-    """They count once a saved snapshot lists the spans."""
+    """Write one file for each span of evenly spaced steps, and return the spans.
+
+    Readers see the files only once a saved snapshot lists their spans.
+    """
     spans = []
     for _, group in itertools.groupby(enumerate(sorted(weights)), lambda at: at[1] - at[0] * every):
         steps = [step for _, step in group]
@@ -49,7 +52,7 @@ def write_trace(run: TracedRun, weights: Mapping[int, Arrays], every: int) -> li
 
 
 def read_trace(run: TracedRun, wanted: Container[int]) -> Iterator[dict[int, Arrays]]:
-    """A file's worth at a time. A damaged one is left out."""
+    """Yield the weights of the wanted steps, one file at a time, skipping damaged files."""
     for span in run.history.traced:
         found: dict[int, dict[str, Any]] = {step: {} for step in _steps(span) if step in wanted}
         if not found:

@@ -12,14 +12,17 @@ from grokops.storage.location import Location
 
 
 class ArtifactStoreError(OSError):
-    """An artifact store, such as S3, has failed. It is no GrokopsError, which a reader of a run
-    would take for a missing or damaged file."""
+    """An artifact store, such as S3, has failed.
+
+    This is not a GrokopsError, which code that reads a run would take for a missing or damaged
+    file.
+    """
 
 
 class ServerArtifacts:
     def __init__(self, client: MlflowClient, run: RunInfo, location: Location) -> None:
         self.client, self.run_id, self._uri = client, run.run_id, run.artifact_uri
-        self._signed_in = location.signed_in  # a result reads its files long after its command
+        self._signed_in = location.signed_in  # a result may read files after its command has ended
 
     @contextmanager
     def _request(self) -> Iterator[None]:
@@ -27,7 +30,7 @@ class ServerArtifacts:
             with self._signed_in():
                 yield
         except Exception as error:  # MLflow passes on whatever the store's own library raises
-            if self._uri.startswith(("mlflow-artifacts:", "http")):  # the tracking server has them
+            if self._uri.startswith(("mlflow-artifacts:", "http")):  # the server holds the files
                 raise
             reason = " ".join(str(error).split())
             raise ArtifactStoreError(
@@ -35,7 +38,7 @@ class ServerArtifacts:
             ) from error
 
     def read(self, name: str) -> bytes | None:
-        # Listing first tells a missing file from a failed download, which must never look alike.
+        # List the folder first, so that a failed download is never mistaken for a missing file.
         if name not in self.names(name.rpartition("/")[0]):
             return None
         with tempfile.TemporaryDirectory() as folder, self._request():

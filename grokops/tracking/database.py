@@ -1,4 +1,4 @@
-"""What the embedded SQLite databases need and MLflow lacks: safe creation, moves, bulk metrics."""
+"""What MLflow lacks for an embedded SQLite database: safe creation, moving and bulk metrics."""
 
 import logging
 import sqlite3
@@ -17,7 +17,7 @@ from grokops.storage.location import Location, sqlite_uri
 
 log = logging.getLogger("grokops")
 
-# MLflow stores artifact paths whole. After a move it finds nothing, and writes to the old place.
+# MLflow stores absolute paths here. After a move it would read and write in the old place.
 _PATH_COLUMNS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -28,8 +28,10 @@ _PATH_COLUMNS = (
 
 
 def build_aside(path: Path, build: Callable[[Path], None]) -> None:
-    """Have `build` make a database under another name, which it takes only when whole. A kill in
-    the middle of building one in place would leave a database that never opens."""
+    """Have `build` make a database under a temporary name, and rename it once it is complete.
+
+    A database that was built in place would never open again if the process were killed halfway.
+    """
     partial = path.with_name(f".{path.name}.partial")
     for leftover in path.parent.glob(f"{partial.name}*"):
         leftover.unlink()
@@ -38,7 +40,7 @@ def build_aside(path: Path, build: Callable[[Path], None]) -> None:
 
 
 def create_once(path: Path, create: Callable[[str], None]) -> None:
-    """Have `create(uri)` build a database. Two processes that did so at once would race."""
+    """Call `create(uri)` if the database is missing, under a lock so that processes cannot race."""
     if path.exists():
         return
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -48,11 +50,13 @@ def create_once(path: Path, create: Callable[[str], None]) -> None:
 
 
 def prepare(location: Location) -> None:
+    """Create the store's database if needed, and update its paths if the store has moved."""
+
     def create(uri: str) -> None:
         TrackingStore(uri, location.artifacts.as_uri()).engine.dispose()
 
     create_once(location.database, create)
-    # MLflow keeps its connections for good, though the file may since have been replaced.
+    # MLflow caches its connections forever, but the file may have been replaced since.
     for engines in (TrackingStore._engine_map, RegistryStore._engine_map):
         if engine := engines.get(location.uri):
             engine.dispose()
@@ -69,10 +73,10 @@ def append_metrics(
     metrics: Sequence[Metric],
     replacing: Mapping[str, int] | None = None,
 ) -> None:
-    """What `log_batch` would write, in one transaction and without an ORM object for each row.
+    """Write the same rows as `log_batch`, in one transaction and without an ORM object per row.
 
-    No value is NaN, and each key's steps rise from beyond those already logged. A key in
-    `replacing` first loses its rows from that step on.
+    No value may be NaN, and each key's steps must increase, starting after those already logged.
+    `replacing` maps keys to steps: each key's rows from that step on are deleted first.
     """
     largest = sys.float_info.max  # MLflow's stand-in for infinity
     rows = [
@@ -90,7 +94,10 @@ def append_metrics(
 
 
 def _follow_move(location: Location) -> None:
-    """Our experiments' folders, and the default one's, say where the store last was."""
+    """Update the paths in the database if the store has moved.
+
+    The folders of our experiments, and of the default experiment, show where the store was last.
+    """
     query = (
         "SELECT artifact_location FROM experiments"
         " WHERE artifact_location LIKE 'file:%' AND (experiment_id = 0 OR experiment_id IN"
@@ -120,7 +127,7 @@ def _move(database: sqlite3.Connection, there: str, location: Location) -> None:
                 f" WHERE substr({column}, 1, length(:there) + 1) = :there || '/'",
                 {"here": location.artifacts.as_uri(), "there": there},
             )
-        for table in ("registered_models", "model_versions"):  # their snippets name it
+        for table in ("registered_models", "model_versions"):  # their example code has the URI
             database.execute(
                 f"UPDATE {table} SET description = replace(description, ?, ?)",
                 (repr(before), repr(location.uri)),

@@ -1,4 +1,4 @@
-"""What a registered model says of itself, in Markdown."""
+"""The Markdown descriptions of registered models and their versions."""
 
 from grokops.specs.run import RunSpec
 from grokops.specs.task import TaskSpec
@@ -49,7 +49,7 @@ model = mlflow.pyfunc.load_model({uri!r})
 def describe_version(
     run: StoredRun, step: int, grok_step: int | None, accuracy: float, uri: str
 ) -> str:
-    """The registry's list shows only the first words."""
+    """Return a version's description. The key facts lead, as the registry's list cuts it short."""
     spec, curve = run.spec, run.curve
     grokked = "it did not grok" if grok_step is None else f"it grokked at step {grok_step:,}"
     when = f"the grok step, {step:,}" if step == grok_step else f"step {step:,} ({grokked})"
@@ -66,7 +66,7 @@ def describe_version(
 
 
 def describe_model(run: StoredRun, aliases: list[str], uri: str) -> str:
-    """`run` is that of the version that `uri` names."""
+    """Return a registered model's description. `run` is the run of the version at `uri`."""
     return "\n\n".join(
         [
             f"{_task(run.spec)}. Each grokked run has a version, with its grok step's weights.",

@@ -1,4 +1,4 @@
-"""A failing disk, database or server, as one message that says what to do."""
+"""Turning the failure of a disk, database or server into one message that says what to do."""
 
 import re
 import sqlite3
@@ -19,6 +19,7 @@ _RESUME = "Nothing stored is lost: mend that, then run the same command to go on
 
 @contextmanager
 def explained(location: Location) -> Iterator[None]:
+    """Sign in for the block, and re-raise any storage failure as a GrokopsError with advice."""
     try:
         with location.signed_in():
             yield
@@ -63,9 +64,9 @@ def is_denial(error: BaseException) -> bool:
 
 
 def check_access(store: Store, experiments: Iterable[str], model: str | None) -> None:
-    """Refuse unless we may write to these experiments and this registered model.
+    """Refuse to go on unless the user may write to these experiments and this registered model.
 
-    The check sets a tag of each to the value that it has, which works with any kind of login.
+    The check sets a tag on each to the value it already has, which works with any kind of login.
     """
     if not store.location.web_address:
         return
@@ -76,7 +77,7 @@ def check_access(store: Store, experiments: Iterable[str], model: str | None) ->
         try:
             yield
         except MlflowException as error:
-            # Of an experiment that we may not read, we learn only that its name is taken.
+            # If we may not read an experiment, the server says only that its name is taken.
             if not is_denial(error) and error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
             denied.append(what)

@@ -1,7 +1,7 @@
 """Bringing MLflow's params, metrics, tags and status up to date with a run's artifacts.
 
-MLflow adds a row whenever a step is logged again. So this looks at what is there and writes only
-the rest, which also makes it safe to kill and repeat.
+MLflow adds a row whenever a step is logged again. So this module looks at what MLflow already has
+and writes only the rest, which also makes an update safe to kill and repeat.
 """
 
 from collections.abc import Iterator
@@ -18,12 +18,15 @@ from grokops.tracking.stored_run import StoredRun
 from grokops.tracking.tags import as_params, protected
 from grokops.tracking.views import COLOUR, COLOURS
 
-_BATCH = 900  # MLflow takes 1,000 items a call
+_BATCH = 900  # MLflow accepts at most 1,000 items per call
 _STATUS = {"unfinished": "KILLED", "failed": "FAILED"}
 
 
 def mirror(run: StoredRun, study: str | None = None, active: bool = False) -> bool:
-    """False if the run has been deleted meanwhile. `active`: more segments will follow."""
+    """Bring MLflow up to date with the run, and return False if the run turns out to be deleted.
+
+    `active` says that more segments will follow.
+    """
     client, history, outcome = run.store.client, run.history, run.outcome(run.spec)
     status = "RUNNING" if active else _STATUS.get(outcome.status, "FINISHED")
     tags = _tags(run, outcome, study)
@@ -39,7 +42,7 @@ def mirror(run: StoredRun, study: str | None = None, active: bool = False) -> bo
         append_metrics(run.store.location, run.id, metrics)
     else:
         log_metrics(run, metrics)
-    # Params can never change, so `steps` stays the first budget; the tag `budget` follows it.
+    # Params cannot change, so `steps` keeps the first budget. The tag `budget` has the latest.
     params = [p for p in as_params(parameters(run.spec)) if p.key not in entity.data.params]
     if history.error:
         run.artifacts.write("traceback.txt", history.error.encode())
@@ -62,7 +65,7 @@ def log_metrics(run: StoredRun, metrics: list[Metric]) -> None:
 
 
 def stop(run: StoredRun) -> None:
-    """End a run that shows as running; nothing else ends one whose coordinator died."""
+    """Mark a run that shows as running as killed. Nothing else does so if its coordinator died."""
     if run.status == "RUNNING":
         if run.store.client.get_run(run.id).info.lifecycle_stage == "active":
             run.store.client.set_terminated(run.id, "KILLED", run.time_at(run.history.seconds))
@@ -72,9 +75,11 @@ def stop(run: StoredRun) -> None:
 def _tags(run: StoredRun, outcome: Outcome, study: str | None) -> dict[str, str]:
     history = run.history
     studies = {*run.tags.get("studies", "").split(), *([study] if study else [])}
+    baseline_colour, method_colour = COLOURS
+    colour = method_colour if run.spec.every_method else baseline_colour
     tags = {
         **protected(run.identity),
-        COLOUR: run.tags.get(COLOUR) or COLOURS[bool(run.spec.every_method)],
+        COLOUR: run.tags.get(COLOUR) or colour,
         "status": outcome.status,
         "steps": str(history.step),
         "budget": str(run.spec.steps),
@@ -93,7 +98,10 @@ def _tags(run: StoredRun, outcome: Outcome, study: str | None) -> dict[str, str]
 def _new_metrics(
     run: StoredRun, outcome: Outcome, latest: dict[str, tuple[int, float]]
 ) -> Iterator[Metric]:
-    """Stamped by training time, so that MLflow's time axis and durations compare methods."""
+    """Yield the metrics that MLflow does not have yet.
+
+    Timestamps follow training time, so that MLflow's time axis and durations can compare methods.
+    """
     now, curve = run.time_at(run.history.seconds), run.curve
     times = np.array([run.time_at(seconds) for seconds in curve["seconds"]], np.int64)
     for key in sorted(curve.columns.keys() - {"step", "seconds"}):
@@ -101,7 +109,7 @@ def _new_metrics(
         columns = (column[new].tolist() for column in (curve[key], times, curve["step"]))
         for value, time, step in zip(*columns, strict=True):
             yield Metric(key, value, time, int(step))
-    near = curve.checks.where(curve.checks.exact)  # the others hold only bounds
+    near = curve.checks.where(curve.checks.exact)  # the other checks hold only upper bounds
     for split in ("train", *judged_splits(run.spec)):
         key = f"check/{split}/acc"
         for step, value in zip(near.steps.tolist(), near.accuracy(split).tolist(), strict=True):
@@ -112,7 +120,8 @@ def _new_metrics(
         counting = key in ("relapses", "crashes") and outcome.status in _STATUS
         if value is None or counting:
             continue
-        # At step 0 the UI draws bars. Only a raised budget can change one, and add a step.
+        # Each count is first logged at step 0, for which the UI draws a bar. Only a larger budget
+        # can change a count, and the new value then goes to the next step.
         step, logged = latest.get(key, (-1, None))
         if logged != value:
             yield Metric(key, value, now, step + 1)

@@ -24,7 +24,7 @@ SYMBOLS = {
 
 
 def parameters(spec: RunSpec) -> Document:
-    """The resolved spec under dotted keys, with digests in place of data, weights and texts."""
+    """Return the resolved spec under dotted keys, with digests for data, weights and code."""
     document = spec.model_dump(mode="json", exclude_none=True, exclude={"name", "trace", "probes"})
     for section, key in (("task", "table"), ("task", "data"), ("model", "loaded")):
         if key in document[section]:
@@ -45,7 +45,7 @@ def parameters(spec: RunSpec) -> Document:
 
 
 def arm(spec: RunSpec) -> str:
-    """The methods that it starts with, or else the first that a change brings."""
+    """Name the run's arm after its initial methods, or else the first method that a change adds."""
     methods = list(spec.named_methods.values()) or spec.every_method[:1]
     return "+".join(method.short_name for method in methods) or "baseline"
 
@@ -55,6 +55,7 @@ def experiment_name(spec: RunSpec) -> str:
 
 
 def short_key(key: str) -> str:
+    """Return the short form of a spec key for labels, such as `λ` for `regularizer.lambda_max`."""
     if change := re.fullmatch(r"changes\.([^.]+)\.(?:set\.|when\.)?(.+)", key):
         return f"{change[1]}.{short_key(change[2])}"
     if method := re.fullmatch(r"methods\.([^.]+)\.(.+)", key):
@@ -63,7 +64,7 @@ def short_key(key: str) -> str:
 
 
 def show(value: object) -> str:
-    """A plug-in's class goes without its file, and a file without its folder."""
+    """Format a value for a label, dropping the file from a class and the folder from a file."""
     if isinstance(value, float):
         return f"{value:.4g}"
     return re.sub(r"^.*(\.py:|__main__\.\w+:|/(?=[^/]*\.safetensors$))|^/.*/", "", str(value))
@@ -78,9 +79,10 @@ _FILLED_IN = ("task.data", "model.loaded", *(f"{section}.source" for section in 
 
 
 def differences(spec: RunSpec, reference: Document) -> Document:
-    """Where the run's curve is set apart from that of a run with these `parameters`, seed aside.
+    """Return the settings that affect the curve and differ from `reference`, except the seed.
 
-    A method's keys go first, without those at which it simply acts in full from the start.
+    `reference` is another run's `parameters`. The keys under `regularizer` come first. A method's
+    settings are left out where they only say that it acts at full strength from the start.
     """
     plain = dict(reference)
     for name, method in spec.named_methods.items():
@@ -98,7 +100,7 @@ def differences(spec: RunSpec, reference: Document) -> Document:
 
 
 def configuration_label(spec: RunSpec) -> str:
-    """The arm, and whatever sets this run apart from the defaults for its model and task."""
+    """Return the run's arm, and the settings that are not the defaults for its model and task."""
     task = {"name": "add" if spec.task.table or spec.task.data else spec.task.name}
     model = {"kind": spec.model.kind} if spec.model.built_in else {}
     plain = parameters(RunSpec.model_validate({"task": task, "model": model}))
@@ -110,8 +112,10 @@ def configuration_label(spec: RunSpec) -> str:
 
 
 def trial_label(spec: RunSpec, baseline: RunSpec) -> str:
-    """Within a study: by what sets it apart from that study's own baseline. A trial without a
-    regulariser, such as tuned weight decay, is a rival and not called the baseline."""
+    """Label a run in a study by how it differs from that study's baseline.
+
+    A trial without a method, such as tuned weight decay, is a rival and is not called the baseline.
+    """
     changed = differences(spec, parameters(baseline))
     changed = {
         key: value
@@ -129,13 +133,13 @@ def trial_label(spec: RunSpec, baseline: RunSpec) -> str:
 
 
 def run_name(label: str, seed: int) -> str:
-    """MLflow's lists show some twenty characters, so arm and seed go first."""
+    """Return a run's name. Arm and seed go first, as MLflow's lists show about 20 characters."""
     first, _, rest = label.partition(" ")
     return f"{first[:100]} seed={seed} {rest[:100]}".strip()
 
 
 def markdown(text: str) -> str:
-    """A name or label, as text and not markup."""
+    """Escape a name or label, so that Markdown shows it as plain text."""
     escaped = re.sub(
         r"[\\`*\[\]|~$#&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split())
     )

@@ -1,4 +1,4 @@
-"""Opening a store to read or to write. One of an earlier format is migrated first."""
+"""Opening a store for reading or writing. A store of an earlier format is migrated first."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -28,8 +28,11 @@ def reading(location: Location) -> Iterator[Store]:
 
 
 def readable(location: Location) -> Location:
-    """Where the store can be read in the present format. If it is due for a migration and cannot
-    be written now, or its file system has no locks, that is a private copy of its database."""
+    """Return a location at which the store can be read, migrating the store if needed.
+
+    The location uses a private copy of the database if the store needs a migration but cannot be
+    written at the moment, or if its file system has no locks.
+    """
     location.check_format()
     check_exists(location)
     if location.server:
@@ -57,7 +60,7 @@ def writing(location: Location, purpose: str) -> Iterator[Store]:
             else:
                 stores.migrate(location)
             store = Store(location, writable=True)
-            if location.server:  # where a colleague's older grokops may have written since
+            if location.server:  # a colleague's older grokops may have written there meanwhile
                 stores.remove_passwords(store)
                 stores.complete_tags(store)
             yield store

@@ -1,4 +1,4 @@
-"""Weights as an MLflow model that loads and serves without grokops."""
+"""Packaging weights as an MLflow model that can be loaded and served without grokops."""
 
 import functools
 import io
@@ -32,6 +32,8 @@ Traced = tuple[dict[str, bytes], torch.export.ExportedProgram, nn.Module]
 
 
 class _TwoLogits(nn.Module):
+    """A wrapper that gives a binary classifier two logits, even if it outputs only one."""
+
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
@@ -64,11 +66,11 @@ def _trace(spec: RunSpec, model: nn.Module) -> Traced:
         program = torch.export.load(Path(folder, _PROGRAM))
         for part in program.graph_module.modules():
             for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
-                node.meta.pop("stack_trace", None)  # which names this machine's files
+                node.meta.pop("stack_trace", None)  # the stack trace holds local file paths
         torch.export.save(program, Path(folder, _PROGRAM))
         paths = [path for path in Path(folder).rglob("*") if path.is_file()]
         files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-    return files, program, program.module()  # which shares the program's parameters
+    return files, program, program.module()  # the module shares the program's parameters
 
 
 @functools.lru_cache(maxsize=8)
@@ -78,8 +80,12 @@ def _template(task: TaskSpec, model: ModelSpec) -> Traced:
 
 
 def _traced(spec: RunSpec, weights: Arrays) -> tuple[dict[str, bytes], nn.Module]:
-    """Tracing takes seconds, so a built-in model is traced once and then given other weights.
-    A user's may hold more than its weights, such as a constant drawn from its seed."""
+    """Return the files and the module of the exported model with these weights.
+
+    Tracing takes seconds, so a built-in model is traced once and then given other weights. A user's
+    model is traced every time, as it may hold more than weights, such as a constant drawn from its
+    seed.
+    """
     if not spec.model.built_in:
         files, _, module = _trace(spec, load_model(spec, weights))
         return files, module
@@ -93,7 +99,7 @@ def _traced(spec: RunSpec, weights: Arrays) -> tuple[dict[str, bytes], nn.Module
 
 @undisturbed()
 def package_model(spec: RunSpec, weights: Arrays) -> tuple[dict[str, bytes], float]:
-    """The model's files, and the exported program's accuracy on the test set."""
+    """Return the model's files, and the exported program's accuracy on the test set."""
     files, module = _traced(spec, weights)
     inputs, labels = map(torch.tensor, splits(spec.task, spec.seed)["test"])
     with torch.no_grad():
@@ -102,11 +108,11 @@ def package_model(spec: RunSpec, weights: Arrays) -> tuple[dict[str, bytes], flo
 
 
 def packaging_fault(spec: RunSpec) -> str | None:
-    """Why a user's model cannot be exported, if it cannot."""
+    """Return the reason why a user's model cannot be exported, or None if it can be."""
     try:
         # torch prints the whole graph of a model that it fails to trace.
         with redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()):
             package_model(spec, initial_state(spec).weights)
-    except Exception as error:  # it may raise anything, and so may torch.export
+    except Exception as error:  # the user's model and torch.export may raise anything
         return cause_of(error)
     return None

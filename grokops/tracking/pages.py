@@ -18,11 +18,13 @@ _NOTE_LENGTH = 5000  # the longest tag that every database takes
 
 @dataclass(frozen=True)
 class TrialSummary:
-    place: int  # in the list, from the top
+    """One trial, as a row in the list of its study's experiment."""
+
+    place: int  # its position in the list, counted from the top
     params: dict[str, str]
     metrics: dict[str, float]
     run_ids: list[str | None]
-    # These two follow the study's other trials, and are changed in place.
+    # The name and tags depend on the study's other trials, so they are updated in place.
     name: str
     tags: dict[str, str]
 
@@ -41,10 +43,10 @@ def _experiments(store: Store, label: str | None) -> list[tuple[str, Experiment]
 
 
 def homes(store: Store, label: str | None = None) -> dict[str, Run]:
-    """The own run of each study, oldest first, or of the one with this label."""
+    """Return each study's own run by label, oldest first. `label` selects a single study."""
     experiments = _experiments(store, label)
     found = {run.info.experiment_id: run for run, _ in store.search(experiments, "study")}
-    # A server's studies get their hidden tags only once a command has written to it.
+    # A server's studies get their hidden tags only once a command has written to that server.
     older = [pair for pair in experiments if pair[1].experiment_id not in found]
     found |= {r.info.experiment_id: r for r, known in store.search(older) if known[ROLE] == "study"}
     named = ((name.removesuffix(_SUFFIX), found.get(e.experiment_id)) for name, e in experiments)
@@ -62,6 +64,8 @@ def home_route(home: Run) -> str:
 
 
 class StudyHome:
+    """A study's experiment in MLflow. The study's own run is created if it is missing."""
+
     def __init__(self, store: Store, label: str) -> None:
         self.store, self.label = store, label
         found = list(store.search(_experiments(store, label)))
@@ -79,7 +83,7 @@ class StudyHome:
         return self.store.client.create_run(experiment, start, tags, name)
 
     def _tagged(self, run: Run, tags: dict[str, str]) -> Run:
-        """Unless it has been deleted meanwhile."""
+        """Set these tags on the run, unless it has been deleted meanwhile, and return the run."""
         client, run_id = self.store.client, run.info.run_id
         changed = [RunTag(*tag) for tag in tags.items() if run.data.tags.get(tag[0]) != tag[1]]
         if not changed or client.get_run(run_id).info.lifecycle_stage != "active":
@@ -97,7 +101,7 @@ class StudyHome:
             self.run = self.store.client.get_run(self.run.info.run_id)
 
     def describe(self, markdown: str) -> None:
-        """On the study's own run, and on its experiment."""
+        """Describe the study's own run and its experiment, but keep any text that a user wrote."""
         note = {_NOTE: markdown[:_NOTE_LENGTH]} | signature(markdown[:_NOTE_LENGTH])
         self.run = self.store.client.get_run(self.run.info.run_id)
         if may_replace(self.run.data.tags.get(_NOTE), self.run.data.tags):
@@ -109,7 +113,7 @@ class StudyHome:
             self.store.tag_experiment(experiment.experiment_id, note)
 
     def show_trials(self, summaries: Sequence[TrialSummary], only: bool = False) -> None:
-        """Add those that are missing; with `only`, also delete any others."""
+        """Add a run for each trial that lacks one. With `only`, delete all other trials' runs."""
         client, wanted = self.store.client, {summary.key: summary for summary in summaries}
         for key, summary in wanted.items():
             name, run = summary.name[:240], self._trials.get(key)

@@ -1,4 +1,4 @@
-"""What probes have measured of a run: one file, and its mirror among MLflow's metrics."""
+"""The probes' measurements of a run, kept in one file and mirrored in MLflow's metrics."""
 
 import logging
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ _FILE = "probes.safetensors"
 
 
 def readings_of(run: StoredRun) -> dict[str, Readings]:
-    """By probe. If they are damaged, they can be measured again."""
+    """Return the run's readings by probe. A damaged file is ignored, as probes can run again."""
     data = run.artifacts.read(_FILE)
     try:
         return decode_readings(data) if data else {}
@@ -27,7 +27,7 @@ def readings_of(run: StoredRun) -> dict[str, Readings]:
 
 
 def add_readings(run: StoredRun, new: Mapping[str, Readings]) -> None:
-    """Stores them, and warns of each probe's first fault."""
+    """Merge new readings into the stored ones, and warn of each probe's first fault."""
     if not new:
         return
     known = readings_of(run)
@@ -37,7 +37,7 @@ def add_readings(run: StoredRun, new: Mapping[str, Readings]) -> None:
     for name, one in merged.items():
         if one.fault and one.fault != (known[name].fault if name in known else None):
             log.warning(f"The probe {name} on {run.name}: {one.fault}")
-    # MLflow first: a kill in between then leaves steps to be measured again, and none unlogged.
+    # Write to MLflow first, so that after a kill steps are measured again, not left unlogged.
     _mirror(run, probe_metrics(known), probe_metrics(merged))
     run.artifacts.write(_FILE, encode_readings(merged))
 
@@ -45,8 +45,11 @@ def add_readings(run: StoredRun, new: Mapping[str, Readings]) -> None:
 def _mirror(
     run: StoredRun, before: dict[str, dict[int, float]], now: dict[str, dict[int, float]]
 ) -> None:
-    """The embedded database has a metric written anew from where it differs. A server's can only
-    be added to."""
+    """Log the probe metrics that have changed.
+
+    In the embedded database, a metric is rewritten from the first step that differs. A server only
+    lets values be added.
+    """
     location, curve = run.store.location, run.curve
     since = {
         key: _first_difference(before.get(key, {}), now.get(key, {}))
@@ -66,6 +69,9 @@ def _mirror(
 
 
 def _first_difference(before: dict[int, float], now: dict[int, float]) -> int:
-    """No later than the last step of `now`, whose row MLflow keeps apart as the latest."""
+    """Return the step from which a metric must be rewritten.
+
+    This is at most the last step of `now`, because MLflow keeps that row separately as the latest.
+    """
     differing = (step for step in before | now if before.get(step) != now.get(step))
     return min(*differing, max(now, default=0))

@@ -43,7 +43,7 @@ class Version:
     seed: int
     grok_step: int | None
     test_accuracy: float
-    step: int  # of its weights: the grok step, unless it was registered as `stable`
+    step: int  # the step of its weights: the grok step, unless it was registered as `stable`
 
     @property
     def uri(self) -> str:
@@ -55,12 +55,18 @@ def model_folder(step: int) -> str:
 
 
 def facts_tag(step: int) -> str:
-    """On the run, where it is hidden. Every tag of a version can be edited in the UI."""
+    """Return the key of the run's hidden tag that holds the facts about a version.
+
+    The facts are kept on the run because every tag of a version can be edited in the UI.
+    """
     return f"{HIDDEN}model.{step}"
 
 
 def our_versions(store: Store, name: str | None) -> Iterator[tuple[ModelVersion, int]]:
-    """Each with the step of its weights. Its source says both, and cannot be edited."""
+    """Yield each version that grokops registered, with the step of its weights.
+
+    A version's source shows both whose it is and the step, and cannot be edited.
+    """
     query = f"name = '{name}'" if name else None  # our names are plain words
     search = store.client.search_model_versions
     for entity in all_pages(lambda token: search(query, 1000, page_token=token)):
@@ -93,7 +99,7 @@ def _version(
 
 
 def _stored_facts(store: Store, entity: ModelVersion, step: int) -> dict[str, str] | None:
-    """From its run. If `mlflow gc` has removed that, from the version's own tags."""
+    """Read a version's facts from its run, or from its own tags if `mlflow gc` removed the run."""
     with suppress(KeyError, MlflowException):
         return dict(json.loads(store.client.get_run(str(entity.run_id)).data.tags[facts_tag(step)]))
     shown = {key: entity.tags.get(key, "") for key in _FACTS} | {"grok_step": str(step)}
@@ -102,7 +108,7 @@ def _stored_facts(store: Store, entity: ModelVersion, step: int) -> dict[str, st
 
 
 def list_versions(store: Store, name: str | None = None) -> list[Version]:
-    """Of one model or of all, but only those that grokops registered."""
+    """Return the versions that grokops registered, of the named model or of all models."""
     query, search = f"name = '{name}'" if name else None, store.client.search_registered_models
     aliases = {m.name: m.aliases for m in all_pages(lambda token: search(query, page_token=token))}
     versions = [
@@ -114,7 +120,7 @@ def list_versions(store: Store, name: str | None = None) -> list[Version]:
 
 
 def on_the_cpu(mlmodel: bytes) -> bytes:
-    """Or MLflow moves the model to any GPU that it finds, and then refuses it."""
+    """Pin an MLmodel file to the CPU. MLflow would move the model to a GPU and then refuse it."""
     document = yaml.safe_load(mlmodel)
     flavour = document["flavors"]["python_function"]
     flavour["config"] = (flavour.get("config") or {}) | {"device": "cpu"}
@@ -140,7 +146,11 @@ class RegisteredModel:
         return self._versions.get((run.id, step))
 
     def register(self, run: StoredRun, spec: RunSpec, step: int) -> Version | None:
-        """None if the run has no sound weights of that step, or its model cannot be exported."""
+        """Return the version with the run's weights at `step`, creating it if needed.
+
+        Return None if the weights are missing or damaged, if the model is untrusted or cannot be
+        exported, or if the exported model does not reproduce the logged accuracy.
+        """
         if known := self.find(run, step):
             return known
         snapshot = run.checkpoint(step)
@@ -148,7 +158,6 @@ class RegisteredModel:
             return None
         if not run.may_build(spec):
             return None
-
         try:
             files, accuracy = package_model(spec, snapshot.state.weights)
         except Exception as error:
@@ -204,13 +213,13 @@ class RegisteredModel:
             self.client.delete_registered_model_alias(self.name, alias)
 
     def describe(self, runs: Mapping[str, StoredRun]) -> None:
-        """By its aliases, or else its latest version; `runs` are by id."""
+        """Describe the model by its aliases, or else its latest version. `runs` is keyed by id."""
         versions = [v for v in list_versions(self.store, self.name) if v.run_id in runs]
         blank = {
             int(e.version) for e, _ in our_versions(self.store, self.name) if not e.description
         }
         for version in (version for version in versions if version.version in blank):
-            self._describe_version(version, runs[version.run_id])  # a kill came in between
+            self._describe_version(version, runs[version.run_id])  # a kill left it undescribed
         named = {alias: v for alias in _ALIASES for v in versions if alias in v.aliases}
         for model in self._entities() if versions else ():
             alias, shown = next(iter(named.items()), (None, versions[-1]))

@@ -1,4 +1,4 @@
-"""A run that is asked for, together with how far the store has trained it."""
+"""The state of a run: the spec that was asked for, and how far the store has trained it."""
 
 import functools
 from collections.abc import Callable
@@ -37,7 +37,7 @@ class RunState:
         self._derived: dict[object, Any] = {}
 
     def found(self, stored: StoredRun | None) -> RunState:
-        """Return the state of the same spec, as `stored` has it now."""
+        """Return a new state for the same spec, with the present outcome of `stored`."""
         later = RunState(self.spec, stored)
         later._derived = self._derived
         return later
@@ -81,18 +81,21 @@ class RunState:
 
     @property
     def crossing(self) -> int | None:
-        """What a study selects on: the grok step, or the validation set's crossing."""
+        """The step a study selects on: the grok step, or the validation set's if there is one."""
         outcome = self.outcome
         return outcome.validation_step if self.spec.task.validation_fraction else outcome.grok_step
 
     @property
     def only_crossed(self) -> bool:
-        """Whether it has ended without grokking, though a plain crossing would count it."""
+        """Whether the run ended without grokking, although its accuracy once reached 99%."""
         outcome = self.outcome
         return self.finished and outcome.grok_step is None and outcome.crossing_step is not None
 
     def at_least(self, crossing: int | None) -> int:
-        """min(crossing, budget) if that is known, else a lower bound on it."""
+        """Return the step of a crossing, or a lower bound on it if the run has not crossed.
+
+        The bound is the budget for a finished run, and the steps trained so far for any other.
+        """
         if crossing is not None:
             return crossing
         return self.spec.steps if self.finished else self.outcome.steps

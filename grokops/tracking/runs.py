@@ -18,7 +18,7 @@ Origin = Literal["local", "imported", "adopted"]
 
 
 class Runs:
-    """The store's runs, by identity."""
+    """An index of the store's runs, by id, spec hash and family."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -37,12 +37,13 @@ class Runs:
         self._names.add((run.entity.info.experiment_id, run.name))
 
     def forget(self, run: StoredRun) -> None:
+        """Remove a run from this index, without changing the store."""
         del self.by_id[run.id]
         self._by_hash[run.hash].remove(run)
         self._by_family[run.family].remove(run)
 
     def find(self, run_state: RunState) -> StoredRun | None:
-        """The run that a study may use: a local one, else an adopted one."""
+        """Return the stored run that a study may use: a local one, or else an adopted one."""
         return next(_usable(self._by_hash.get(run_state.hash, ())), None)
 
     def latest(self, run_state: RunState) -> RunState:
@@ -50,7 +51,7 @@ class Runs:
         return run_state.found(self.find(run_state))
 
     def named(self, name: str) -> StoredRun | None:
-        """By its id, or by its hash; a local one first."""
+        """Return the run with this id or spec hash, preferring a local run."""
         by_hash = sorted(self._by_hash.get(name, ()), key=lambda run: run.origin != "local")
         return self.by_id.get(name) or next(iter(by_hash), None)
 
@@ -58,12 +59,17 @@ class Runs:
         return [run for run in self._by_hash.get(run_state.hash, ()) if run.origin != "local"]
 
     def relatives(self, run_state: RunState) -> Iterator[StoredRun]:
+        """Return the local and adopted runs of the same family, local ones first."""
         return _usable(self._by_family.get(run_state.family, ()))
 
     def create(
         self, run_state: RunState, baseline: RunSpec | None, origin: Origin = "local"
     ) -> StoredRun:
-        """Named by how it differs from its study's `baseline`, unless that name is taken."""
+        """Create a run, named by how it differs from its study's `baseline`.
+
+        If there is no baseline or that name is taken, the name says how it differs from the
+        defaults.
+        """
         spec, configuration = run_state.spec, configuration_label(run_state.spec)
         prefix = "" if origin == "local" else "imported-"
         experiment = self.store.experiment_id(prefix + experiment_name(spec))

@@ -37,7 +37,7 @@ def local_path(uri: str) -> Path | None:
 
 
 def _our_name(experiment: Experiment) -> str | None:
-    """The name that we gave it, which outlasts a rename in the UI. So does its folder's."""
+    """Return the name we gave the experiment. Like its folder's, it survives a rename in the UI."""
     return identity(experiment.tags).get(EXPERIMENT)
 
 
@@ -51,7 +51,7 @@ class Store:
         self.all_experiments = list(all_pages(lambda token: search(ViewType.ALL, page_token=token)))
 
     def experiments(self) -> list[tuple[str, Experiment]]:
-        """Ours, by our names for them, unless they are deleted."""
+        """Return grokops's undeleted experiments, each with the name that we gave it."""
         active = (e for e in self.all_experiments if e.lifecycle_stage == "active")
         return [(name, e) for e in active if (name := _our_name(e))]
 
@@ -66,14 +66,14 @@ class Store:
                 known[key] = value
 
     def experiment_id(self, name: str) -> str:
-        """Of the experiment with this name, which is created if there is none."""
+        """Return the id of our experiment with this name, creating the experiment if needed."""
         if found := next((e for ours, e in self.experiments() if ours == name), None):
             folder = local_path(found.artifact_location) if self.location.server else None
             if folder and not folder.exists():
                 for run in self.client.search_runs([found.experiment_id], max_results=10):
-                    self.artifacts(run)  # which refuses if they are on another machine
+                    self.artifacts(run)  # this raises if the files are on another machine
             return str(found.experiment_id)
-        # A deleted experiment keeps its name, and someone else's is not ours to fill.
+        # Find a free name: a deleted experiment keeps its name, and we must not use someone else's.
         taken = {experiment.name for experiment in self.all_experiments}
         names = itertools.chain([name], (f"{name} ({n})" for n in itertools.count(2)))
         free = next(candidate for candidate in names if candidate not in taken)
@@ -89,12 +89,13 @@ class Store:
         return created
 
     def forget_deleted_experiments(self) -> None:
+        """Reload the known experiments, to notice any that have been deleted meanwhile."""
         self.all_experiments = [
             self.client.get_experiment(e.experiment_id) for e in self.all_experiments
         ]
 
     def all_runs(self, experiment_ids: list[str], query: str = "") -> Iterator[Run]:
-        """Those that are not deleted, oldest first."""
+        """Yield the runs of these experiments that are not deleted, oldest first."""
         search, order = self.client.search_runs, ["attributes.start_time ASC"]
         if experiment_ids:
             yield from all_pages(
@@ -104,7 +105,10 @@ class Store:
     def search(
         self, experiments: list[tuple[str, Experiment]], role: str | None = None
     ) -> Iterator[tuple[Run, dict[str, str]]]:
-        """Our runs, each with its identity tags. `role` finds only those with its hidden tag."""
+        """Yield grokops's runs in these experiments, each with its identity tags.
+
+        With `role`, only runs whose hidden tag has that role are found.
+        """
         query = f"tags.`{hidden(ROLE)}` = '{role}'" if role else ""
         for run in self.all_runs(
             [experiment.experiment_id for _, experiment in experiments], query
@@ -129,7 +133,10 @@ class Store:
         return FolderArtifacts(folder)
 
     def _embedded_folder(self, run: Run, recorded: Path | None) -> Path:
-        """In the store's present place, so that a moved, read-only store can still be read."""
+        """Return the run's folder under the store's present path, not the path that was recorded.
+
+        This lets a store be read after a move, even if it is read-only.
+        """
         name = _our_name(self.experiment(run.info.experiment_id)) or ""
         usual: Path = self.location.artifacts / folder_name(name) / run.info.run_id / "artifacts"
         if usual.exists():
@@ -139,5 +146,5 @@ class Store:
                 f"a server has the files of run {run.info.run_id}, as {run.info.artifact_uri}: "
                 "give its address as --tracking-uri"
             )
-        # What is logged through `grokops ui` lies under the experiment's id.
+        # Files logged through `grokops ui` are in a folder named after the experiment's id.
         return self.location.artifacts.joinpath(*map(folder_name, recorded.parts[-3:]))

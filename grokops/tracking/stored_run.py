@@ -23,7 +23,7 @@ from grokops.updates.state import State
 log = logging.getLogger("grokops")
 
 
-# Saves go to each in turn, so that a torn write or a damaged file costs one segment.
+# Saves alternate between two slots, so that a torn write or a damaged file costs one segment.
 _SLOTS = ("state/0.safetensors", "state/1.safetensors")
 
 
@@ -32,7 +32,7 @@ def checkpoint_name(label: str, step: int) -> str:
 
 
 class StoredRun:
-    """Holds its curve in memory, and reads anything larger when asked."""
+    """A run in a store. Its history and curve stay in memory, and the rest is read on demand."""
 
     def __init__(self, store: Store, entity: Run, identity: dict[str, str]) -> None:
         self.store, self.entity, self.identity = store, entity, identity
@@ -40,7 +40,7 @@ class StoredRun:
         self.id: str = entity.info.run_id
         self.name: str = entity.info.run_name
         self.tags: dict[str, str] = dict(entity.data.tags)
-        self.status: str = entity.info.status  # MLflow's
+        self.status: str = entity.info.status  # MLflow's status, such as RUNNING
         self._light: tuple[History, Curve] | None = None
         self._outcomes: dict[tuple[int, GrokSpec], Outcome] = {}
         self._damaged: set[str] = set()
@@ -51,19 +51,20 @@ class StoredRun:
 
     @property
     def is_own(self) -> bool:
-        """Whether it was made in this store. An adopted run's code is still someone else's."""
+        """Whether the run was made in this store. An adopted run's code is someone else's."""
         return self.origin == "local"
 
     def may_build(self, spec: RunSpec) -> bool:
-        """Whether the code of its model and its task may run unasked."""
+        """Return whether the code of the model and the task may run without the user's consent."""
         return all(part.is_trusted(is_own=self.is_own) for part in (spec.model, spec.task))
 
     @property
     def experiment(self) -> str:
-        """Our name for the experiment that holds it."""
+        """The name that we gave the experiment that holds this run."""
         return identity(self.store.experiment(self.entity.info.experiment_id).tags)[EXPERIMENT]
 
     def adopt(self) -> None:
+        """Let this store's studies reuse this imported run."""
         self.identity["origin"] = "adopted"
         self.set_tags(protected(self.identity))
 
@@ -73,19 +74,19 @@ class StoredRun:
 
     @property
     def reachable(self) -> bool:
-        """Behind a database's URI, a colleague's runs have their files on another machine."""
+        """Whether the run's files can be read. In a shared database, a colleague's may not be."""
         try:
             return bool(self.artifacts)
         except GrokopsError:
             return False
 
     def time_at(self, seconds: float) -> int:
-        """MLflow's clock, had the run trained from its creation on without a pause."""
+        """Convert training seconds to an MLflow timestamp, as if the run had never paused."""
         return int(self.entity.info.start_time + 1000 * seconds)
 
     @functools.cached_property
     def spec(self) -> RunSpec:
-        """As the run was made, with the largest budget that it has been trained under."""
+        """The spec that the run was created with, but with the largest budget it has been given."""
         try:
             return RunSpec.model_validate(
                 json.loads(self.artifacts.read("spec.json") or ""), context=STORED
@@ -98,7 +99,7 @@ class StoredRun:
         return Lineage.of(self.spec)
 
     def adopt_spec(self, spec: RunSpec) -> None:
-        """Store `spec` if the run has none yet, or its budget if that is larger."""
+        """Store `spec` if the run has none yet, or else raise the stored budget to match it."""
         try:
             if spec.steps <= self.spec.steps:
                 return
@@ -147,7 +148,7 @@ class StoredRun:
             return None
 
     def load(self) -> Snapshot:
-        """The newest whole snapshot."""
+        """Return the newest undamaged snapshot. In a writable store, also repair a damaged slot."""
         found = [snapshot for name in _SLOTS if (snapshot := self._read(name))]
         if not found and self._damaged:
             names = (n for n in self.artifacts.names("checkpoints") if n.endswith(".safetensors"))
@@ -160,7 +161,7 @@ class StoredRun:
         return newest
 
     def checkpoint(self, step: int) -> Snapshot | None:
-        """The run as it was at `step`, if that was kept."""
+        """Return the run's snapshot at `step`, or None if its state at that step was not kept."""
         names = [checkpoint_name(*kept) for kept in self.history.checkpoints if kept[1] == step]
         found = next((snapshot for name in names if (snapshot := self._read(name))), None)
         if found is None and step == self.history.step and not self.history.diverged:
@@ -168,7 +169,7 @@ class StoredRun:
         return found if found and found.state else None
 
     def kept_steps(self) -> list[int]:
-        """Where `checkpoint` may find a state, latest first."""
+        """Return the steps at which `checkpoint` may find a state, latest first."""
         return sorted({self.history.step, *(step for _, step in self.history.checkpoints)})[::-1]
 
     def save(self, snapshot: Snapshot) -> None:
@@ -178,24 +179,29 @@ class StoredRun:
         self._remember(snapshot)
 
     def keep(self, label: str, snapshot: Snapshot) -> None:
-        """Write a checkpoint. It counts once a saved snapshot lists it."""
+        """Write a checkpoint's file. The checkpoint is used only once a saved snapshot lists it."""
         name = checkpoint_name(label, snapshot.history.step)
         self.artifacts.write(name, snapshot.noting(serial=self.history.serial).encode())
         self._damaged.discard(name)
 
     def add_checkpoint(self, label: str, state: State) -> None:
-        """Keep a state that the run has already passed."""
+        """Save a checkpoint of a state that the run has already reached."""
         latest = self.load()
         self.keep(label, latest.rewound(state, latest.curve.seconds_at(state.step)))
         kept = dict.fromkeys([*latest.history.checkpoints, (label, state.step)])
         self.save(latest.noting(checkpoints=tuple(kept)))
 
     def preserve(self, label: str, step: int) -> None:
-        """If only the latest state is of this step, keep it, as more training would replace it."""
+        """Save the latest state as a checkpoint, unless there already is one at `step`.
+
+        The caller passes a step whose state is kept. Further training would replace the latest
+        state.
+        """
         if all(step != at for _, at in self.history.checkpoints) and (state := self.load().state):
             self.add_checkpoint(label, state)
 
     def append(self, before: Snapshot, advance: Advance) -> None:
+        """Save the result of a segment that started from `before`, with its checkpoints."""
         after = before.after(advance)
         for checkpoint in advance.checkpoints:
             seconds = before.history.seconds + checkpoint.seconds

@@ -1,5 +1,8 @@
-"""The tags that say what a run is. The UI lets anyone edit or delete a tag, but hides those that
-begin with `mlflow.`; so each has a hidden twin, which counts."""
+"""The tags that identify a run and record the code that made it, and keys that MLflow accepts.
+
+The UI lets anyone edit or delete a tag, but hides the tags that begin with `mlflow.`. So each
+identity tag has a hidden twin, which takes precedence.
+"""
 
 import functools
 import platform
@@ -36,37 +39,39 @@ WRITTEN = f"{HIDDEN}written"
 
 
 def hidden(key: str) -> str:
+    """Return the key of a tag's hidden twin."""
     return HIDDEN + key.removeprefix("grokops.")
 
 
 def protected(tags: Mapping[str, str]) -> dict[str, str]:
-    """With their twins."""
+    """Return the tags, together with a hidden twin for each identity tag."""
     return {**tags, **{hidden(key): tags[key] for key in _FORMS if key in tags}}
 
 
 def identity(tags: Mapping[str, str]) -> dict[str, str]:
+    """Return the well-formed identity tags, taking each from its hidden twin if it has one."""
     found = {key: tags.get(hidden(key), tags.get(key, "")) for key in _FORMS}
     return {key: value for key, value in found.items() if re.fullmatch(_FORMS[key], value)}
 
 
 def is_whole(known: Mapping[str, str]) -> bool:
-    """Whether these identity tags are all that one of our runs needs."""
+    """Return whether these identity tags include all that a run of grokops needs."""
     needed = {FAMILY, "spec_hash", "origin"} if known.get(ROLE) == "run" else {ROLE}
     return known.keys() >= needed
 
 
 def signature(text: str) -> dict[str, str]:
-    """A tag by which `may_replace` knows a description of ours, wherever its store has moved."""
+    """Return the tag by which `may_replace` knows our description, even if the store has moved."""
     return {WRITTEN: digest(re.sub(r"set_tracking_uri\(.*", "", text))}
 
 
 def may_replace(text: str | None, tags: Mapping[str, str]) -> bool:
-    """What a user has written in the UI stays."""
+    """Return whether a description is empty or ours. Text that a user wrote in the UI is kept."""
     return not text or signature(text).items() <= tags.items()
 
 
 def mlflow_key(name: str) -> str:
-    """Return the name itself if MLflow takes it, and otherwise a likeness that no other has."""
+    """Return the name if MLflow accepts it as a key, or else a similar but unique name."""
     if re.fullmatch(r"[\w.\- :/]{1,250}", name) and posixpath.normpath(name) == name:
         return name
     likeness = re.sub(r"[^\w.\- :]", "_", name)
@@ -79,7 +84,7 @@ def as_params(values: Mapping[str, object]) -> list[Param]:
 
 @functools.cache
 def commit() -> str | None:
-    """Of the checkout that grokops runs from, else of the working folder."""
+    """Return the git commit of grokops's own checkout, or else of the working folder."""
     checkout = Path(__file__).parents[2]
     folder = checkout if (checkout / ".git").exists() else Path.cwd()
     if not shutil.which("git"):

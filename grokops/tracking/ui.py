@@ -1,4 +1,4 @@
-"""MLflow's own UI on a store: where it is served, and serving it."""
+"""Serving MLflow's own UI on a store, and finding the address at which it is served."""
 
 import fcntl
 import os
@@ -20,13 +20,14 @@ _START_SECONDS = 120
 
 
 def port_in_use(location: Location) -> int | None:
-    """Return the port of this account's UI on the store, which locks the file that names it."""
+    """Return the port on which this account is serving the store's UI, if it is."""
     with suppress(RuntimeError):  # the account has no home folder
         return port_named_in(private_folder(location))
     return None
 
 
 def port_named_in(folder: Path) -> int | None:
+    """Return the port in the folder's port file, if a running UI holds the lock on that file."""
     with suppress(OSError, ValueError), (folder / _PORT).open() as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -42,7 +43,7 @@ def address(location: Location, port: int | None = None) -> str:
 
 
 def free_port(wanted: int | None) -> int:
-    """The one wanted, or the first from the usual one up."""
+    """Return the wanted port if it is free, or by default the first free port from 5000 up."""
     for port in [wanted] if wanted else range(_USUAL_PORT, _USUAL_PORT + 100):
         try:
             socket.create_server(("127.0.0.1", port)).close()
@@ -53,6 +54,7 @@ def free_port(wanted: int | None) -> int:
 
 
 def note_latest(location: Location, label: str) -> None:
+    """Record which study was last run or imported."""
     write_atomically(location.folder / _LATEST, label.encode())
 
 
@@ -66,7 +68,7 @@ def has_display() -> bool:
 
 
 def _open_when_served(url: str, port: int) -> None:
-    """In a process of its own, as this one is about to become the server."""
+    """Open the URL once the port answers, in a child process, as this one will serve."""
     if os.fork():
         return
     try:
@@ -80,17 +82,21 @@ def _open_when_served(url: str, port: int) -> None:
 
 
 def serve(location: Location, port: int, then_open: str | None) -> NoReturn:
-    """Become the server. A bare `mlflow ui` would ignore the store and make an empty one."""
+    """Replace this process with MLflow's server on the store.
+
+    A bare `mlflow ui` would ignore the store and make an empty one.
+    """
     sys.stdout.flush()
     os.dup2(2, 1)
     if then_open:
         _open_when_served(then_open, port)
-    with suppress(OSError):  # the store has a UI on another port
+    with suppress(OSError):  # the store may already have a UI on another port
         note = os.open(private_folder(location) / _PORT, os.O_RDWR | os.O_CREAT, 0o600)
         fcntl.flock(note, fcntl.LOCK_EX | fcntl.LOCK_NB)
         os.ftruncate(note, os.pwrite(note, b"%d" % port, 0))
         os.set_inheritable(note, True)
-    # No catalogue or gateway to the network, and two processes where there would be fifteen.
+    # Turn off the model catalogue and the gateway, which use the network, and background jobs.
+    # The server then has two processes instead of fifteen.
     quiet = {
         "MLFLOW_MODEL_CATALOG_URI": "",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
@@ -100,5 +106,5 @@ def serve(location: Location, port: int, then_open: str | None) -> NoReturn:
     environment[FILE_VARIABLE] = str(token_file(location))
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     options += ["--default-artifact-root", location.artifacts.as_uri(), "--app-name", "grokops"]
-    options += ["--uvicorn-opts", "--log-level warning"]  # or its requests bury the link
+    options += ["--uvicorn-opts", "--log-level warning"]  # request logs would bury the link
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], environment)

@@ -37,6 +37,8 @@ Give it the same <code>--store</code> as your other commands, if they have one.<
 
 @dataclass(frozen=True)
 class Guard:
+    """ASGI middleware that refuses any request without the token, in a cookie or a header."""
+
     app: ASGIApp
     token_file: Path
 
@@ -65,17 +67,23 @@ def _matches(given: str, expected: str) -> bool:
 
 
 def _cookie_name(token: str) -> str:
-    """All ports of a host share their cookies, so each token needs a name of its own."""
+    """Return a cookie name unique to the token, since all ports of a host share their cookies."""
     return f"grokops-{hashlib.sha256(token.encode()).hexdigest()[:12]}"
 
 
 def _opens_the_page(request: HTTPConnection) -> bool:
-    """Every link leads to this one page, which holds no data, so any site may link to it."""
+    """Return whether the request is for the UI's one page, to which every link leads.
+
+    That page holds no data, so any site may link to it.
+    """
     return request.scope.get("method") == "GET" and request.scope["path"] == "/"
 
 
 def _comes_from_another_page(request: HTTPConnection) -> bool:
-    """SameSite is not enough, because a page on another port counts as the same site."""
+    """Return whether a page of another origin sent the request.
+
+    SameSite is not enough, because a page on another port counts as the same site.
+    """
     if site := request.headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     # Older browsers, and websockets in some newer ones, send only this header.
@@ -84,7 +92,10 @@ def _comes_from_another_page(request: HTTPConnection) -> bool:
 
 
 def _welcome(token: str) -> Response:
-    """Take the token out of the address bar. The browser keeps the part after `#` by itself."""
+    """Set the cookie, and redirect to take the token out of the address bar.
+
+    The browser keeps the part after `#` by itself.
+    """
     response = RedirectResponse("./", HTTPStatus.SEE_OTHER)
     # A strict cookie would be withheld when a link is followed from a file or from another site.
     response.set_cookie(_cookie_name(token), token, _COOKIE_SECONDS, httponly=True, samesite="lax")
@@ -110,7 +121,7 @@ localStorage["mlflow.assistant.panelOpen_v1"] = "false";
 
 
 def create_app() -> Guard:
-
+    """Return MLflow's app behind the guard, set to show runs and without MLflow's assistant."""
     page = Path(str(server.app.static_folder), "index.html").read_text(encoding="utf-8")
     server.app.view_functions["serve"] = lambda: page.replace("</head>", f"{_SETTINGS}</head>")
     assistant_router.routes.clear()

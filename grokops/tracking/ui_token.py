@@ -1,7 +1,7 @@
 """The token that lets a browser or a client into `grokops ui`.
 
 Each account has its own token for each store, and keeps it outside the store. So a store may be
-read-only, copied or shared, and its token goes nowhere with it.
+read-only, and copying or sharing a store does not give the token away.
 """
 
 import os
@@ -22,7 +22,7 @@ FILE_VARIABLE = "GROKOPS_UI_TOKEN_FILE"
 
 
 def private_folder(location: Location) -> Path:
-    """Return the folder in which this account keeps what belongs to its UI on this store."""
+    """Return the folder in which this account keeps its UI's files for this store."""
     state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
     return Path(state, "grokops", "ui", digest(str(location.folder), 16)).absolute()
 
@@ -51,7 +51,7 @@ def ensure_token(location: Location) -> str:
             if token := read_token(path):
                 return token
         reason = f"the file system lets other accounts read {path}"
-    except (OSError, RuntimeError) as error:  # the latter if the account has no home folder
+    except (OSError, RuntimeError) as error:  # RuntimeError: the account has no home folder
         reason = str(error)
     raise GrokopsError(
         f"could not keep the UI's token: {reason}. Set XDG_STATE_HOME to a folder of your own."
@@ -69,7 +69,7 @@ def forwarding_page(location: Location, link: str) -> str:
 
 
 def _write_privately(path: Path, text: str) -> None:
-    descriptor, partial = tempfile.mkstemp(dir=path.parent)  # which creates it with mode 0600
+    descriptor, partial = tempfile.mkstemp(dir=path.parent)  # mkstemp gives the file mode 0600
     with os.fdopen(descriptor, "w", encoding="utf-8") as file:
         file.write(text)
     Path(partial).replace(path)

@@ -16,11 +16,14 @@ from grokops.tracking.stored_run import StoredRun
 COLOUR = "mlflow.runColor"
 COLOURS = ("#0072B2", "#D55E00")  # baseline and method, as in the figures
 _VIEW = "mlflow.sharedViewState."
-_MOST_RUNS = 25  # of an arm: a chart of more shows nothing, and the tag would grow too long
+_MOST_RUNS = 25  # per arm: more would make the chart unreadable and the tag too long
 
 
 def route(path: str, **query: str) -> str:
-    """Without the workflow, a new browser opens in the mode for language models, with no runs."""
+    """Return the part of a UI address from `#` on.
+
+    It sets the workflow, or a new browser would open in the mode for language models, with no runs.
+    """
     return f"#/{path}?{urlencode(query | {'workflowType': 'machine_learning'}, quote_via=quote)}"
 
 
@@ -34,7 +37,7 @@ def _saved(name: str, state: Document) -> str:
 
 @dataclass(frozen=True)
 class Comparison:
-    """A study's baseline runs beside its method's."""
+    """A saved view that charts a study's baseline runs beside the runs of its method."""
 
     label: str
     arms: Sequence[Sequence[StoredRun]]
@@ -60,7 +63,7 @@ class Comparison:
         section = {"uuid": "ours", "name": self.label, "display": True, "isReordered": True}
         state = {
             "searchFilter": f"attributes.run_id IN ({', '.join(repr(r.id) for r in self._runs)})",
-            # By seed the arms alternate, so that both are named in a legend that is cut short.
+            # Sorting by seed alternates the arms, so that even a truncated legend names both.
             "orderByKey": "params.`seed`",
             "orderByAsc": True,
             "runsHiddenMode": "SHOW_ALL",
@@ -82,8 +85,11 @@ class Comparison:
                     run.set_tags({COLOUR: colour})
 
     def route(self, store: Store) -> str:
-        """Of the saved view. A study that was rescored, or written before there were views, has
-        none of these runs, and gets the plain page of their test accuracy."""
+        """Return the route of the saved view, or of a plain chart of the first metric.
+
+        The plain chart is for a study with no saved view of these runs, because it was rescored or
+        was written before grokops saved views.
+        """
         first, *others = experiments = self._experiments
         if store.experiment(first).tags.get(_VIEW + self._key) != self._view:
             runs, metric = _compact([run.id for run in self._runs]), self.metrics[0]
@@ -98,7 +104,7 @@ class Comparison:
 
 
 def save_table(store: Store, experiment: str, name: str, widths: dict[str, int]) -> str:
-    """A list of the experiment's runs with these tags as its columns. Returns its route."""
+    """Save a view that lists the experiment's runs with these tag columns, and return its route."""
     columns = {"attributes.`Run Name`": 190} | {f"tags.`{t}`": w for t, w in widths.items()}
     state = {"selectedColumns": [*columns][1:], "columnOrder": [*columns], "columnWidths": columns}
     store.tag_experiment(experiment, {f"{_VIEW}trials": _saved(name, state)})

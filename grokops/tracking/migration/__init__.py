@@ -1,1 +1,1 @@
-"""From format 1 to format 2, and from an earlier MLflow's schema. Nothing else knows of those."""
+"""Migrating a store from format 1 to format 2, and from the schema of an earlier MLflow."""

@@ -1,5 +1,8 @@
-"""MLflow's own schema. Left to itself, MLflow upgrades any database that it opens: in place, with
-no lock and no copy, so that a kill at that moment ruins it."""
+"""Upgrading MLflow's own database schema safely.
+
+By default, MLflow upgrades any database that it opens. It does so in place, with no lock and no
+copy, so a kill at that moment ruins the database.
+"""
 
 import dataclasses
 import functools
@@ -23,7 +26,7 @@ from grokops.tracking.database import build_aside
 
 @functools.cache
 def _revisions() -> list[str]:
-    """Those that this MLflow knows, latest first."""
+    """Return the schema revisions that the installed MLflow knows, latest first."""
     scripts = ScriptDirectory.from_config(utils._get_alembic_config(""))
     return [script.revision for script in scripts.walk_revisions()]
 
@@ -38,7 +41,7 @@ def _engine(uri: str) -> Iterator[Engine]:
 
 
 def is_earlier(location: Location) -> bool:
-    """Whether its database is from an earlier MLflow. One from a later MLflow is refused."""
+    """Return whether the database is from an earlier MLflow. Refuse one from a later MLflow."""
     with _engine(location.uri) as engine:
         found = utils._get_schema_version(engine)
     if found and found not in _revisions():
@@ -47,7 +50,10 @@ def is_earlier(location: Location) -> bool:
 
 
 def check_server(location: Location) -> None:
-    """A team's database is never migrated by us, since colleagues' clients could not read it."""
+    """Refuse a team's database that has another MLflow's schema.
+
+    grokops never migrates such a database, because colleagues' clients could then not read it.
+    """
     if location.uri.partition(":")[0].partition("+")[0] not in DATABASE_ENGINES:
         return
     try:
@@ -82,7 +88,10 @@ def upgrade(location: Location) -> None:
 
 
 def private_copy(location: Location, locking: bool = True) -> Location:
-    """The same store, read through an upgraded copy of its database that goes with the result."""
+    """Return the same store, read through an upgraded temporary copy of its database.
+
+    The copy is deleted when the returned location is garbage-collected.
+    """
     copy = dataclasses.replace(location, scratch=TemporaryDirectory(prefix="grokops-"))
     _upgraded_copy(location.database, copy.database, locking)
     return copy

@@ -1,5 +1,8 @@
-"""The migration of a whole store. Each step can be repeated, and the store gets its new format
-last, so after a kill the next command simply starts again."""
+"""Migrating a whole store, and removing passwords that an earlier grokops left in descriptions.
+
+Each step can be repeated, and the new format number is written last. So after a kill, the next
+command simply starts the migration again.
+"""
 
 import ast
 import json
@@ -49,10 +52,11 @@ def is_due(location: Location) -> bool:
 
 
 def migrate(location: Location) -> None:
-    """The caller holds the store's lock."""
+    """Migrate the store if it needs that. The caller must hold the store's lock."""
     if not is_due(location):
         return
-    # A UI would go on writing to the database that is replaced. Format 1 named its port here.
+    # A running UI would go on writing to the database that is being replaced. In format 1, the
+    # UI's port file is in the store's own folder.
     if ui.port_in_use(location) or ui.port_named_in(location.folder):
         raise Busy(f"the store {location} is due for a migration; first stop its `grokops ui`")
     log.warning(
@@ -70,8 +74,10 @@ def migrate(location: Location) -> None:
 
 
 def complete_tags(store: Store) -> None:
-    """Format 1 began without hidden tags. They are worked out here, also where the visible ones
-    have since been deleted in the UI."""
+    """Add the hidden tags that early stores of format 1 lack.
+
+    Their values are worked out even where the visible tags have since been deleted in the UI.
+    """
     for experiment in store.all_experiments:
         if experiment.lifecycle_stage == "active" and hidden(EXPERIMENT) not in experiment.tags:
             folder = local_path(experiment.artifact_location)
@@ -99,7 +105,7 @@ def complete_tags(store: Store) -> None:
 
 
 def _identity(tags: dict[str, str], experiment: str, files: Artifacts) -> dict[str, str]:
-    """Empty for someone else's run."""
+    """Work out a run's identity tags. The result is empty for a run that grokops did not make."""
     if is_whole(known := identity(tags)):
         return known
     if experiment.endswith("-summary"):
@@ -118,7 +124,10 @@ def _identity(tags: dict[str, str], experiment: str, files: Artifacts) -> dict[s
 
 
 def _complete_versions(runs: Runs) -> None:
-    """The first versions had no description, and MLflow refused them on a machine with CUDA."""
+    """Bring the model versions of an early grokops up to date.
+
+    Those versions had no description, and MLflow refused to load them on a machine with CUDA.
+    """
     store, client = runs.store, runs.store.client
     for entity, step in list(registry.our_versions(store, None)):
         run = runs.by_id.get(str(entity.run_id))
@@ -139,11 +148,12 @@ def _complete_versions(runs: Runs) -> None:
             registry.RegisteredModel(store, name).describe(runs.by_id)
 
 
-# The URI in our own snippet, which a user may since have copied to another model or written around.
+# Matches the URI in our example code, even if a user has copied that code or added text around it.
 _QUOTED_URI = re.compile(r"(?<=numpy as np\nmlflow\.set_tracking_uri\().*(?=\))")
 
 
 def remove_passwords(store: Store) -> None:
+    """Remove database passwords from the registry's descriptions, and warn if any were found."""
     client, found = store.client, set()
     for model in list(all_pages(lambda token: client.search_registered_models(page_token=token))):
         if _mend(model.description, partial(client.update_registered_model, model.name)):
@@ -160,7 +170,7 @@ def remove_passwords(store: Store) -> None:
 
 
 def _mend(description: str | None, update: Callable[[str], object]) -> bool:
-    """Return whether the description held a password."""
+    """Remove any password from the description if permitted, and return whether it held one."""
     mended = _QUOTED_URI.sub(_public, description or "")
     if mended == (description or ""):
         return False
