@@ -1,4 +1,4 @@
-"""What the commands do, for Python: each is a thin call into this package."""
+"""The Python API. Each command is a thin call into this package."""
 
 from grokops.api.reading import load_run, load_study
 from grokops.api.results import RunResult, StudyResult

@@ -1,4 +1,4 @@
-"""`grokops analyze`: probes over the past of a run, or of a study's runs."""
+"""`grokops analyze`, which measures probes at past steps of a run or of a study's runs."""
 
 import re
 from collections.abc import Sequence
@@ -45,7 +45,10 @@ def analyze(
     trust: bool = False,
     executor: Executor | None = None,
 ) -> Document:
-    """`subject` is a run's id or hash, or a study. Returns what `--json` prints."""
+    """Measure the probes, write their tables and figures, and return what `--json` prints.
+
+    `subject` is a run's id or hash, or a study.
+    """
     asked = validate(RunSpec, {"probes": list(probes)}).probes
     check_exists(location)
     with (
@@ -75,7 +78,11 @@ def analyze(
 def _chosen(
     runs: Runs, subject: str, overrides: Document
 ) -> tuple[StudyState | None, list[RunState]]:
-    """Of a study: the baseline, the winner, and whatever has a trace and so needs no replay."""
+    """Return the state of the study that `subject` names (None for a run) and the runs to probe.
+
+    A study's runs are the baseline's, the winner's, and any that have a trace and so need no
+    replay.
+    """
     if run := runs.named(subject):
         if overrides:
             raise InputError(f"{', '.join(overrides)}: overrides name a study, and this is a run")
@@ -96,7 +103,10 @@ def _chosen(
 
 
 def _with_probes(run_state: RunState, asked: tuple[ProbeSpec, ...], trust: bool) -> RunState:
-    """Those asked for; else its own; else `fourier`. At the steps of whatever trace it has."""
+    """Return the run with the probes that were asked for, or else its own, or else `fourier`.
+
+    If the run has a trace, the probes are measured at the trace's steps.
+    """
     assert run_state.stored
     spec, spans = run_state.spec, run_state.stored.history.traced
     probes = asked or spec.probes or (ProbeSpec(kind="fourier"),)
@@ -109,7 +119,6 @@ def _with_probes(run_state: RunState, asked: tuple[ProbeSpec, ...], trust: bool)
 
 
 def _study_files(study_state: StudyState, probed: list[RunState]) -> dict[str, bytes]:
-
     frames = [
         readings_frame(s).assign(
             run_id=s.stored.id,

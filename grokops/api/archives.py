@@ -1,4 +1,4 @@
-"""Export and import. Each returns what `--json` prints."""
+"""Exporting and importing studies. Each function returns what `--json` prints."""
 
 import logging
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What is checked, and what the user is told, before runs are trained."""
+"""The checks and notices that come before any run is trained."""
 
 import logging
 
@@ -18,6 +18,7 @@ _SYMBOLS_SHOWN = 12
 
 
 def announce(specs: list[RunSpec], compute: Compute) -> None:
+    """Describe the runs' data and engines, check their plug-ins, and warn of likely mistakes."""
     for task in {spec.task.path: spec.task for spec in reversed(specs)}.values():
         _announce_table(task)
     for spec in {spec.task.data: spec for spec in reversed(specs) if spec.task.data}.values():
@@ -80,7 +81,7 @@ def _announce_table(task: TaskSpec) -> None:
 
 
 def check_plugins(specs: list[RunSpec]) -> None:
-    """Refuses runs that cannot train, and warns of those whose models cannot be registered."""
+    """Refuse runs that cannot train, and warn of those whose models cannot be registered."""
     periods = (period for spec in specs for period in every_period(spec))
     distinct = {_parts(spec): spec for spec in periods if _needs_trying_out(spec)}
     if not distinct:
@@ -101,14 +102,14 @@ def check_plugins(specs: list[RunSpec]) -> None:
 
 
 def _needs_trying_out(spec: RunSpec) -> bool:
-    """Whether it has anything that validating its spec could not check."""
+    """Return whether the run has anything that validating its spec could not check."""
     model, usual = spec.model, spec.model.traits.is_papers and spec.task.data is None
     named = model.hidden or model.weights or spec.optimizer.no_decay
     return bool(named or not (usual and spec.loss.built_in and spec.optimizer.built_in))
 
 
 def _parts(spec: RunSpec) -> str:
-    """Equal for runs that one rehearsal speaks for."""
+    """Return a key that runs share if trying out one of them covers the others."""
     optimizer = spec.optimizer
     stepping = [optimizer.kind, optimizer.params, optimizer.no_decay, optimizer.batch_size]
     sections = [section.model_dump(mode="json") for section in (spec.task, spec.model, spec.loss)]

@@ -1,4 +1,4 @@
-"""Putting reports where MLflow's UI shows them, and the links that lead there."""
+"""Putting reports and analyses where MLflow's UI shows them, and building the links to them."""
 
 from dataclasses import dataclass
 
@@ -23,6 +23,8 @@ lazy from grokops.reports.report import drawn, log_report
 
 @dataclass(frozen=True)
 class Links:
+    """The URLs of a study's comparison of runs and of its own page."""
+
     comparison: str | None
     page: str | None
 
@@ -38,7 +40,7 @@ def arrival(
     port: int | None,
     token: str | None = None,
 ) -> Document:
-    """What `ui --json` prints: the study's addresses, or the latest's, on this port.
+    """Return what `ui --json` prints: a study's URLs on this port, by default the latest study's.
 
     With a `token`, each link signs in the browser that opens it.
     """
@@ -72,16 +74,14 @@ def _latest(store: Store) -> StudyState | None:
 
 
 def log_reports(runs: Runs, label: str) -> None:
-    """Of this study, and of any that has had to make way for it."""
-
+    """Log the report of this study, and of any study that was set aside to free its label."""
     for record in stored_records(runs.store).values():
         if label in (record.label, record.superseded):
             log_report(runs.store, StudyState.read(record, runs))
 
 
 def log_analysis(run_state: RunState) -> dict[str, bytes]:
-    """Put what its probes measured among a run's artifacts, as a table and figures."""
-
+    """Save a table and figures of a run's probe readings as artifacts, and return those files."""
     assert run_state.stored
     files = {"probes.csv": spreadsheet_csv(readings_frame(run_state))}
     files |= drawn(probe_plots([(configuration_label(run_state.spec), run_state)]))[0]

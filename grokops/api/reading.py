@@ -1,4 +1,4 @@
-"""Stored runs and studies. Reading never trains, never waits for a writer and runs no user code."""
+"""Loading stored runs and studies. This never trains, waits for a writer or runs user code."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,7 +25,7 @@ from grokops.tracking.store import Store
 def load_run(
     run_id: str, store: str | Path = "mlruns", *, tracking_uri: str | None = None
 ) -> RunResult:
-    """The run with this MLflow id, or this `spec_hash`, as far as it has ever been trained."""
+    """Load the run with this MLflow id or `spec_hash`, as far as it has ever been trained."""
     with reading(Location.of(store, tracking_uri)) as opened:
         run = Runs(opened).named(run_id)
         if run is None:
@@ -44,7 +44,10 @@ def load_study(
     overrides: Mapping[str, Any] | None = None,
     tracking_uri: str | None = None,
 ) -> StudyResult:
-    """A study, by its name or file and the overrides it ran with. A new `run.grok.*` rescores."""
+    """Load a study, given its name or file and the overrides that it was run with.
+
+    A new `run.grok.*` override rescores the study under that grok criterion.
+    """
     with reading(Location.of(store, tracking_uri)) as opened:
         study_state, _ = read_study_state(opened, study, dict(overrides or {}))
         return StudyResult(study_state, comparison_url(opened, study_state))
@@ -53,6 +56,6 @@ def load_study(
 def read_study_state(
     store: Store, study: StudySource, overrides: Document
 ) -> tuple[StudyState, Document]:
-    """Also returns the changes of criterion, if it was rescored."""
+    """Return a stored study's state, and any changes of grok criterion that rescored it."""
     record, rescored = find_record(store, study, overrides)
     return StudyState.read(record, Runs(store)), rescored

@@ -1,4 +1,4 @@
-"""Writing a study's report to a folder."""
+"""Writing a report or an analysis to a folder, without overwriting the user's files."""
 
 import hashlib
 from pathlib import Path
@@ -21,8 +21,7 @@ lazy from grokops.reports.report import report_files
 def write_report(
     location: Location, study: str, overrides: Document, folder: Path | None
 ) -> tuple[Document, list[Table | str]]:
-    """Also returns what is worth showing at once."""
-
+    """Write the report, and return what `--json` prints and what the terminal shows."""
     with reading(location) as store:
         study_state, rescored = read_study_state(store, study, overrides)
         files = report_files(study_state, rescored)
@@ -45,7 +44,7 @@ Kind = Literal["report", "analysis"]
 
 
 def write_files(folder: Path, files: dict[str, bytes], kind: Kind) -> None:
-    """Replace the earlier report or analysis, whole. Refuse if a user's file is in the way."""
+    """Replace the whole earlier report or analysis, or refuse if a user's file is in the way."""
     try:
         written = {other: _written(folder, other) for other in get_args(Kind)}
         new = {_entry(name, data) for name, data in files.items()}
@@ -56,7 +55,7 @@ def write_files(folder: Path, files: dict[str, bytes], kind: Kind) -> None:
                 f"{folder} has files that grokops did not write, or that were edited since: "
                 f"{', '.join(theirs)}. Nothing was written; move them, or choose another --out"
             )
-        # Both are listed while we write, so that after a kill every file is still known as ours.
+        # List both the old and the new files while writing, so that all are known after a kill.
         _list(folder, kind, written[kind] | new)
         for name, data in files.items():
             write_atomically(folder / name, data)
@@ -70,7 +69,7 @@ def write_files(folder: Path, files: dict[str, bytes], kind: Kind) -> None:
 
 
 def _entry(name: str, data: bytes) -> str:
-    """Return a line of the list, as `sha256sum` writes it."""
+    """Return a file's line in the list of written files, in the format of `sha256sum`."""
     return f"{hashlib.sha256(data).hexdigest()}  {name}"
 
 

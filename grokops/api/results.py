@@ -1,4 +1,4 @@
-"""What training and loading return."""
+"""The results that training and loading return."""
 
 import functools
 import logging
@@ -25,7 +25,7 @@ log = logging.getLogger("grokops")
 
 
 class RunResult:
-    """One run. A step that it never reached is None."""
+    """The result of one run. `grok_step` and `collapse_step` are None if it never reached them."""
 
     def __init__(self, run_state: RunState, model_uri: str | None) -> None:
         assert run_state.stored
@@ -40,13 +40,12 @@ class RunResult:
         self.model_uri = model_uri
 
     def to_dict(self) -> Document:
-        """All outcomes, as `grokops run --json` prints them."""
+        """Return all outcomes, as `grokops run --json` prints them."""
         return run_document(self._run_state) | {"model_uri": self.model_uri}
 
     @functools.cached_property
     def curve(self) -> pd.DataFrame:
-        """A row an evaluation."""
-
+        """The run's metrics, with one row for each evaluation."""
         return curve_frame(self._run_state)
 
     @property
@@ -73,13 +72,14 @@ class RunResult:
 
     @undisturbed()
     def model(self, checkpoint: str | int = "last", *, trust: bool = False) -> nn.Module:
-        """The model at a checkpoint's name, or at any step, in evaluation mode.
+        """Return the model at a named checkpoint or at any step, in evaluation mode.
 
-        `end` is where the run ends under this spec. `last` lies beyond it if the run has also been
-        trained under a larger budget. `trust` lets a plug-in's stored text run, where the run was
-        imported, or the plug-in's files have changed or gone.
+        `"end"` is the step at which the run ends under this spec. `"last"` is the last step ever
+        trained, which is later if the run has also been trained under a larger budget.
+
+        `trust=True` allows a plug-in's stored code to run. This is needed if the run was imported,
+        or if the plug-in's files have changed or are missing.
         """
-
         for plugin in self.spec.plugins if trust else ():
             plugin.trust()
         check_trust([self.spec.model], "building the model", "trust=True", is_own=self._run.is_own)
@@ -98,7 +98,6 @@ class RunResult:
         return load_model(self.spec, weights[step])
 
     def _replayed(self, step: int) -> dict[int, Arrays]:
-
         work = f"step {step:,} was not kept, and replaying it"
         check_trust(self.spec.plugins, work, "trust=True", is_own=self._run.is_own)
         replay = Replay(self._run, self.spec, [step])
@@ -108,8 +107,7 @@ class RunResult:
 
     @functools.cached_property
     def data(self) -> dict[str, tuple[Tensor, Tensor]]:
-        """(inputs, labels) under `train`, `test` and, if there is one, `val`."""
-
+        """The (inputs, labels) of each split: `train`, `test` and, if there is one, `val`."""
         consent = "a call of model(trust=True) first"
         check_trust([self.spec.task], "making the examples", consent, is_own=self._run.is_own)
         parts = splits(self.spec.task, self.spec.seed).items()
@@ -122,7 +120,7 @@ class RunResult:
 
 
 class StudyResult:
-    """One study, finished or not."""
+    """The result of one study, finished or not."""
 
     def __init__(self, study_state: StudyState, comparison_url: str | None) -> None:
         self._study_state = study_state
@@ -131,25 +129,22 @@ class StudyResult:
         self.comparison_url = comparison_url
 
     def to_dict(self) -> Document:
-        """As `grokops study --json` prints it."""
+        """Return the study's results, as `grokops study --json` prints them."""
         return study_document(self._study_state) | {"comparison_url": self.comparison_url}
 
     @functools.cached_property
     def runs(self) -> pd.DataFrame:
-        """A row for each distinct run: outcomes, then its spec under dotted keys."""
-
+        """A table with one row for each distinct run: its outcomes, then its dotted spec keys."""
         return runs_frame(self._study_state)
 
     @functools.cached_property
     def trials(self) -> pd.DataFrame:
-        """A row for each trial."""
-
+        """A table with one row for each trial."""
         return trials_frame(self._study_state)
 
     @functools.cached_property
     def curves(self) -> pd.DataFrame:
-        """A row for each evaluation of each run; `run_id` joins it to `runs`."""
-
+        """A table with one row for each evaluation of each run. `run_id` joins it to `runs`."""
         return curves_frame(self._study_state.runs.values())
 
     def __repr__(self) -> str:

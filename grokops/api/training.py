@@ -43,9 +43,10 @@ def run(
     threads: int = 1,
     executor: Executor | None = None,
 ) -> RunResult:
-    """Train one run to its end, going on from whatever the store has of it.
+    """Train one run to its end, resuming from whatever the store has of it.
 
-    `spec` is a RunSpec, a dict like one, or a TOML file; `overrides` has dotted keys.
+    `spec` is a RunSpec, a dict with the same keys, or a TOML file. `overrides` maps dotted keys to
+    values, as in `{"optimizer.lr": 1e-3}`.
     """
     resolved, compute = resolve_run(spec, dict(overrides or {})), Compute(engine, device, threads)
     return watched_run(
@@ -70,11 +71,11 @@ def run_study(
     scheduler: str | None = None,
     executor: Executor | None = None,
 ) -> StudyResult:
-    """Train a study to its end, going on from whatever the store has of it.
+    """Train a study to its end, resuming from whatever the store has of it.
 
-    `study` is a bundled study's name, a TOML file or a dict like one. The other arguments
-    are the flags of `grokops study`. An `executor` of your own, left open afterwards,
-    is given `workers` jobs at a time.
+    `study` is a bundled study's name, a TOML file, or a dict with the same keys. The other
+    arguments are the flags of `grokops study`. If you pass your own `executor`, it is given
+    `workers` jobs at a time and is left open afterwards.
     """
     stages = [stage] if isinstance(stage, str) else list(stage)
     request = StudyRequest.of(study, overrides, stages, paper, confirm, race)
@@ -86,6 +87,7 @@ def run_study(
 
 
 def open_pool(compute: Compute, workers: int | None, remote: str | Executor | None) -> Pool:
+    """Return a pool of local workers, unless `remote` gives a Dask address or an executor."""
     if workers is not None and workers < 1:
         raise InputError(f"workers = {workers}: should be 1 or more")
     if isinstance(remote, str):
@@ -98,6 +100,7 @@ def open_pool(compute: Compute, workers: int | None, remote: str | Executor | No
 def watched_run(
     spec: RunSpec, location: Location, compute: Compute, executor: Executor | None, watch: Watcher
 ) -> RunResult:
+    """Train one run, reporting its progress to `watch`."""
     announce([spec], compute)
     with (
         closing(open_pool(compute, 1, executor)) as pool,
@@ -113,6 +116,7 @@ def watched_run(
 
 
 def plan_for(request: StudyRequest, compute: Compute) -> Planner:
+    """Return the study's planner, after checking and announcing the runs that it expects."""
     planner = Planner(request)
     trials = (trial for _, trial in planner.study_state(lambda _: None, guess=True).groups())
     announce([trial.spec for trial in trials], compute)
@@ -127,6 +131,7 @@ def watched_study(
     remote: str | Executor | None,
     watch: Watcher,
 ) -> tuple[StudyState, Links]:
+    """Train a study, reporting its progress to `watch`, and log its report."""
     planner = plan_for(request, compute)
     versions = {
         key.removeprefix("version."): v

@@ -1,4 +1,4 @@
-"""The `grokops` command: arguments in, terminal output out."""
+"""The `grokops` command, which parses arguments and prints to the terminal."""
 
 import os
 
@@ -6,6 +6,6 @@ from grokops.cli.commands import app
 
 
 def main() -> None:
-    # MLflow logs a traceback for errors that it then raises, and that we explain in one line.
+    # MLflow logs a traceback before it raises an error. We explain such errors in one line instead.
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "CRITICAL")
     app(prog_name="grokops")

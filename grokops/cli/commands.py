@@ -57,19 +57,19 @@ def run(
         list[str] | None,
         Argument(
             metavar="[SPEC.toml | PRESET] [KEY=VALUE]...",
-            help="As in nanda seed=1 regularizer.d_star=4.",
+            help="A spec file or preset, then settings, as in: nanda seed=1 regularizer.d_star=4",
         ),
     ] = None,
     engine: o.Engine = "auto",
     device: o.Device = "cpu",
     threads: Annotated[
-        int, Option(min=1, help="CPU threads; more than 1 means the torch engine.")
+        int, Option(min=1, help="CPU threads. More than 1 selects the torch engine.")
     ] = 1,
     store: o.StoreFolder = o.DEFAULT_STORE,
     tracking_uri: o.TrackingUri = None,
     json: o.Json = False,
 ) -> None:
-    """Train one run. Again: resume it."""
+    """Train one run. Repeat the command to resume it."""
     with command(json, resumable=True) as out:
         words = list(words or ())
         file = (
@@ -94,14 +94,16 @@ def study(
     race: Annotated[
         bool, Option("--race", help="Drop configurations that can no longer win.")
     ] = False,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Train on this Dask scheduler's cluster.")
+    ] = None,
     engine: o.Engine = "auto",
     device: o.Device = "cpu",
     store: o.StoreFolder = o.DEFAULT_STORE,
     tracking_uri: o.TrackingUri = None,
     json: o.Json = False,
 ) -> None:
-    """Train a study. Again: resume it."""
+    """Train a study. Repeat the command to resume it."""
     with command(json, resumable=True) as out:
         changes = parse_overrides(overrides or ())
         request = StudyRequest.of(study, changes, stages or (), paper, confirm, race)
@@ -132,7 +134,7 @@ def plan(
     tracking_uri: o.TrackingUri = None,
     json: o.Json = False,
 ) -> None:
-    """Count a study's runs, hours and disk. Trains nothing."""
+    """Estimate a study's runs, hours and disk space, without training it."""
     with command(json) as out:
         request = StudyRequest.of(
             study, parse_overrides(overrides or ()), stages or (), paper, confirm
@@ -146,13 +148,15 @@ def plan(
 
 @app.command(cls=SettingsCommand)
 def status(
-    study: Annotated[str | None, Argument(help="Absent: list the store's studies.")] = None,
+    study: Annotated[
+        str | None, Argument(help="The study to show. Default: list all studies.")
+    ] = None,
     overrides: o.Overrides = None,
     store: o.StoreFolder = o.DEFAULT_STORE,
     tracking_uri: o.TrackingUri = None,
     json: o.Json = False,
 ) -> None:
-    """Show how far studies have got, also while one is running."""
+    """Show the progress of studies, even while one is running."""
     with command(json) as out:
         location = Location.of(store, tracking_uri)
         if study is None:
@@ -171,13 +175,21 @@ def report(
     overrides: o.Overrides = None,
     folder: Annotated[
         Path | None,
-        Option("--out", metavar="DIR", help="Default: reports/STUDY.", show_default=False),
+        Option(
+            "--out",
+            metavar="DIR",
+            help="The folder to write to. Default: reports/STUDY.",
+            show_default=False,
+        ),
     ] = None,
     store: o.StoreFolder = o.DEFAULT_STORE,
     tracking_uri: o.TrackingUri = None,
     json: o.Json = False,
 ) -> None:
-    """Write a study's tables and figures. A new run.grok.* rescores it."""
+    """Write a study's tables and figures.
+
+    A new run.grok.* setting rescores the study under that grok criterion.
+    """
     with command(json) as out:
         location, changes = Location.of(store, tracking_uri), parse_overrides(overrides or ())
         document, tables = write_report(location, study, changes, folder)
@@ -195,23 +207,31 @@ def analyze(
         Option(
             "--probe",
             metavar="NAME",
-            help="fourier, neighbors or file.py:Class. Repeatable. Default: the run's own, "
-            "else fourier.",
+            help="A probe to measure: fourier, neighbors or file.py:Class. Repeatable. "
+            "Default: the run's own probes, or fourier if it has none.",
         ),
     ] = None,
     folder: Annotated[
         Path | None,
-        Option("--out", metavar="DIR", help="Default: reports/NAME/analysis.", show_default=False),
+        Option(
+            "--out",
+            metavar="DIR",
+            help="The folder to write to. Default: reports/NAME/analysis.",
+            show_default=False,
+        ),
     ] = None,
     workers: o.Workers = None,
     trust: Annotated[
-        bool, Option("--trust", help="Run plug-ins that were imported, or edited since.")
+        bool, Option("--trust", help="Allow imported or since-edited plug-ins to run.")
     ] = False,
     store: o.StoreFolder = o.DEFAULT_STORE,
     tracking_uri: o.TrackingUri = None,
     json: o.Json = False,
 ) -> None:
-    """Measure probes over the past of a run, or of a study's baseline and winner."""
+    """Measure probes at past steps of a run or a study.
+
+    For a study, this covers the baseline, the winner and every run that has a trace.
+    """
     with command(json, resumable=True) as out:
         location, changes = Location.of(store, tracking_uri), parse_overrides(overrides or ())
         document = analysis.analyze(
@@ -228,10 +248,11 @@ def export(
         Argument(metavar="FILE [KEY=VALUE]...", help="A zip file to write, or a FOLDER/."),
     ],
     slim: Annotated[
-        bool, Option("--slim", help="Weights only for winners and baselines; spectra thinned.")
+        bool, Option("--slim", help="Keep only winners' and baselines' weights, and fewer spectra.")
     ] = False,
     minimal: Annotated[
-        bool, Option("--minimal", help="Weights only for the champion and the fastest baseline.")
+        bool,
+        Option("--minimal", help="Keep only the champion's and the fastest baseline's weights."),
     ] = False,
     store: o.StoreFolder = o.DEFAULT_STORE,
     tracking_uri: o.TrackingUri = None,
@@ -257,16 +278,20 @@ def import_(
         list[Path], Argument(metavar="FILE...", help="Zip files or folders from `grokops export`.")
     ],
     adopt: Annotated[
-        bool, Option("--adopt", help="Let studies here reuse and continue its runs.")
+        bool, Option("--adopt", help="Let your studies reuse and continue the imported runs.")
     ] = False,
     trust: Annotated[
-        bool, Option("--trust", help="Run its models' and tasks' code, to register the models.")
+        bool,
+        Option("--trust", help="Run the archives' model and task code, to register the models."),
     ] = False,
     store: o.StoreFolder = o.DEFAULT_STORE,
     tracking_uri: o.TrackingUri = None,
     json: o.Json = False,
 ) -> None:
-    """Read archives into the store, under names that begin with `imported-`."""
+    """Import archives into the store.
+
+    The imported studies get names that begin with `imported-`.
+    """
     with command(json, resumable=True) as out:
         location = Location.of(store, tracking_uri)
         document = import_studies(location, files, adopt, trust)
@@ -277,7 +302,10 @@ def import_(
 def models(
     store: o.StoreFolder = o.DEFAULT_STORE, tracking_uri: o.TrackingUri = None, json: o.Json = False
 ) -> None:
-    """List the registry: each grokked run's weights, and the aliases."""
+    """List the registered models and their aliases.
+
+    The registry holds the weights of each run that grokked.
+    """
     with command(json) as out:
         document = list_models(Location.of(store, tracking_uri))
         out.finish(document, printing.models(document))
@@ -285,10 +313,12 @@ def models(
 
 @app.command()
 def ui(
-    study: Annotated[str | None, Argument(help="Absent: the latest.", show_default=False)] = None,
+    study: Annotated[
+        str | None, Argument(help="The study to open. Default: the latest.", show_default=False)
+    ] = None,
     overrides: o.Overrides = None,
     port: Annotated[
-        int | None, Option(min=1, max=65535, help="Default: the first free one from 5000.")
+        int | None, Option(min=1, max=65535, help="Default: the first free port from 5000.")
     ] = None,
     open_browser: Annotated[
         bool,
@@ -298,7 +328,10 @@ def ui(
     tracking_uri: o.TrackingUri = None,
     json: o.Json = False,
 ) -> None:
-    """Serve MLflow's UI on this machine, behind a token, and open a study's comparison."""
+    """Serve MLflow's UI and open a study's comparison of runs.
+
+    The UI is served on this machine, and needs the token that is in the printed links.
+    """
     with command(json) as out:
         location = Location.of(store, tracking_uri)
         token = None if location.web_address else ensure_token(location)

@@ -18,7 +18,9 @@ Study = Annotated[
 Overrides = Annotated[
     list[str] | None,
     Argument(
-        metavar="[KEY=VALUE]...", help="As in run.steps=5000 or seeds=[0,1].", show_default=False
+        metavar="[KEY=VALUE]...",
+        help="Settings to override, as in run.steps=5000 or seeds=[0,1].",
+        show_default=False,
     ),
 ]
 StoreFolder = Annotated[Path, Option("--store", metavar="DIR", help="The store's folder.")]
@@ -27,24 +29,27 @@ TrackingUri = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
 Engine = Annotated[
-    Literal["auto", "torch", "native"], Option(help="auto: the faster one that fits the run.")
+    Literal["auto", "torch", "native"],
+    Option(help="auto picks the faster engine that supports the run."),
 ]
 Device = Annotated[str, Option(help="cpu, cuda (every GPU), cuda:N or mps.")]
 Workers = Annotated[
     int | None,
-    Option(min=1, help="Processes. Default: one a core, or one a GPU.", show_default=False),
+    Option(min=1, help="Worker processes. Default: one per core or GPU.", show_default=False),
 ]
 Stages = Annotated[
     list[str] | None,
-    Option(
-        "--stage", metavar="NAME", help="Only this stage, and those it comes after. Repeatable."
-    ),
+    Option("--stage", metavar="NAME", help="Run only this stage and those it needs. Repeatable."),
 ]
-Paper = Annotated[bool, Option("--paper", help="Only the paper's winner and the baseline.")]
-Confirm = Annotated[bool, Option("--confirm", help="Also run winner and baseline on fresh seeds.")]
+Paper = Annotated[bool, Option("--paper", help="Run only the paper's winner and the baseline.")]
+Confirm = Annotated[
+    bool, Option("--confirm", help="Also run the winner and the baseline on fresh seeds.")
+]
 
 
 class SettingsCommand(TyperCommand):
+    """A command that answers an unknown flag, such as `--lr`, with the key=value form to use."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         flags = [flag for parameter in self.get_params(ctx) for flag in parameter.opts]
         for word, following in zip(args, [*args[1:], "VALUE"], strict=False):
@@ -57,7 +62,6 @@ class SettingsCommand(TyperCommand):
         return super().parse_args(ctx, args)
 
     def _example(self, name: str, value: str) -> str:
-
         keys = list(keys_of(RunSpec))
         key = name if name in keys else suggestion(name, keys)
         if key is None or value.startswith("--"):

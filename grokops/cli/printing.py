@@ -1,4 +1,4 @@
-"""Each command's result, for a person."""
+"""Formatting each command's result for a person to read."""
 
 import shlex
 from collections.abc import Iterable, Iterator

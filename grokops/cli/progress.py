@@ -1,4 +1,4 @@
-"""Progress on standard error: a live display on a terminal, else plain lines."""
+"""Showing progress on standard error, as a live display on a terminal or else as plain lines."""
 
 import sys
 import time
@@ -63,6 +63,7 @@ def _study_state(study_state: StudyState) -> list[str]:
 
 
 def active_run(run_state: RunState, study_state: StudyState | None) -> str:
+    """Return a line with the run's label, step and latest accuracies."""
     spec, outcome = run_state.spec, run_state.outcome
     baseline = study_state.record.baseline.spec if study_state else None
     label = trial_label(spec, baseline) if baseline else configuration_label(spec)

@@ -22,10 +22,12 @@ class Output:
     def finish(
         self, document: dict[str, Any], view: Iterable[RenderableType], failed: bool = False
     ) -> None:
+        """Print the result as JSON or for a person, then exit with status 1 if `failed`."""
         if self._as_json:
             print(json.dumps(document, indent=2, allow_nan=False), file=self._stream, flush=True)
         else:
-            # Users' names are text, not markup; and a file has no width to squeeze a table into.
+            # Markup is off because users' names are plain text. A file or pipe has no width of its
+            # own, so it gets enough for a whole table.
             width = None if self._stream.isatty() else 200
             console = Console(
                 file=self._stream, width=width, markup=False, highlight=False, emoji=False
@@ -43,7 +45,11 @@ class _Notices(logging.Handler):
 
 @contextmanager
 def command(as_json: bool, resumable: bool = False) -> Iterator[Output]:
-    """Only `Output` reaches standard output, whatever a library or a user's method prints."""
+    """Wrap a command's work: print its notices, and turn errors and signals into exit codes.
+
+    Only `Output` writes to standard output. Whatever a library or a user's plug-in prints goes to
+    standard error.
+    """
     log, notices, received = logging.getLogger("grokops"), _Notices(), []
     log.setLevel(logging.INFO)
     log.propagate = False
@@ -57,7 +63,9 @@ def command(as_json: bool, resumable: bool = False) -> Iterator[Output]:
         raise KeyboardInterrupt
 
     numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+    if (
+        signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    ):  # nohup ignores SIGHUP, which must stay so
         numbers.append(signal.SIGHUP)
     before = {number: signal.signal(number, stop) for number in numbers}
     output = Output(sys.stdout, as_json)
@@ -65,7 +73,7 @@ def command(as_json: bool, resumable: bool = False) -> Iterator[Output]:
         with redirect_stdout(sys.stderr):
             yield output
     except BaseException as error:
-        if received:  # a library may have dressed the interrupt up as an error of its own
+        if received:  # a library may have wrapped the interrupt in an error of its own
             kept = " The work since the last save is lost; run the same command again to resume."
             print(f"Stopped.{kept if resumable else ''}", file=sys.stderr)
             raise Exit(128 + received[0]) from None

@@ -1,4 +1,4 @@
-"""Numbers as the text of a table's cell."""
+"""Formatting numbers as the text of a table's cells."""
 
 from grokops.reports import statistics
 from grokops.reports.inference import Estimate
@@ -14,7 +14,11 @@ def count(value: float) -> str:
 
 
 def mean_and_sd(trial: Trial, event: str = "grok_step") -> str:
-    """No spread while a run counts only as far as it got: that would describe the scheduler."""
+    """Format the mean steps to an event, with their standard deviation.
+
+    The deviation is left out while a run counts only as far as it has got, because it would then
+    reflect the order of scheduling.
+    """
     sample = statistics.steps(trial, event)
     if not sample.values.any() and not sample.exact:
         return NONE
@@ -24,7 +28,7 @@ def mean_and_sd(trial: Trial, event: str = "grok_step") -> str:
 
 
 def grokked(trial: Trial) -> str:
-    """k/n, and what became of any runs that did not simply spend their budget."""
+    """Format how many runs grokked as k/n, noting any that diverged, failed or are unfinished."""
     statuses = [run_state.outcome.status for run_state in trial.runs]
     odd = [
         f"{statuses.count(s)} {s}" for s in ("diverged", "failed", "unfinished") if s in statuses
@@ -34,6 +38,7 @@ def grokked(trial: Trial) -> str:
 
 
 def one_run(run_state: RunState) -> str:
+    """Format a run's grok step, or how far it got without grokking."""
     outcome = run_state.outcome
     if outcome.grok_step is not None:
         return count(outcome.grok_step) + ("†" if outcome.grokked_before_start else "")
@@ -89,7 +94,7 @@ def paper_steps(steps: PaperSteps | None) -> str:
 
 
 def mean_where_known(trial: Trial, outcome: str, digits: int = 0) -> str:
-    """Over the runs that have this outcome, with their k/n."""
+    """Format an outcome's mean over the runs that have it, followed by their number as k/n."""
     known = [
         v for run_state in trial.runs if (v := getattr(run_state.outcome, outcome)) is not None
     ]

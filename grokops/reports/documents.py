@@ -25,7 +25,7 @@ def run_document(run_state: RunState) -> Document:
 
 
 def _train_seconds(run_state: RunState) -> float | None:
-    """Up to its end under this budget, though it may have gone further under another."""
+    """Return the training time up to the run's end under this budget, even if it went further."""
     run, end = run_state.stored, run_state.outcome.steps
     if run is None or run.history.step <= end:
         return run.history.seconds if run else None
@@ -33,7 +33,7 @@ def _train_seconds(run_state: RunState) -> float | None:
 
 
 def steps_summary(trial: Trial) -> Document:
-    """On the test set, whatever the study selects on. A failed trial has no mean."""
+    """Summarise a trial's grok steps, always on the test set. A failed trial has no mean."""
     sample, failed = statistics.steps(trial), trial.state == "FAIL"
     return {
         "mean_steps": None if failed else sample.mean,
@@ -82,7 +82,7 @@ def _stage(stage: Stage) -> Document:
 
 
 def winner_settings(study_state: StudyState) -> Document | None:
-    """Where the winner's spec differs from the baseline's."""
+    """Return the settings in which the winner differs from the baseline, if there is a winner."""
     if study_state.winner is None:
         return None
     base, won = (
@@ -90,7 +90,7 @@ def winner_settings(study_state: StudyState) -> Document | None:
         parameters(study_state.winner.configuration.spec),
     )
     for section in map(method_section, study_state.winner.spec.named_methods):
-        base |= {f"{section}.normalize": False, f"{section}.sample": 1}  # these go without saying
+        base |= {f"{section}.normalize": False, f"{section}.sample": 1}  # omit these defaults
     return {key: value for key, value in won.items() if base.get(key) != value}
 
 

@@ -1,4 +1,4 @@
-"""Keeping users' text as text in LaTeX and spreadsheets. Jinja does it for HTML."""
+"""Escaping users' text for LaTeX and spreadsheets. Jinja escapes it for HTML."""
 
 import re
 
@@ -34,7 +34,7 @@ def latex(text: str) -> str:
 
 
 def spreadsheet_csv(frame: pd.DataFrame) -> bytes:
-    """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+    """Return the frame as CSV, with an apostrophe before any text that looks like a formula."""
 
     def inert(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell

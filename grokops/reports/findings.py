@@ -1,4 +1,4 @@
-"""What follows from a study's numbers, in words."""
+"""The sentences that say what follows from a study's numbers."""
 
 from grokops.outcomes.scoring import CROSSING
 from grokops.reports import cells, inference, statistics
@@ -11,7 +11,7 @@ from grokops.tracking.naming import settings_label
 
 
 def verdict(found: SpeedUp) -> str:
-    """To follow "is"."""
+    """Return the verdict as a phrase that follows "is", such as "faster than the baseline"."""
     if found.verdict != "not told apart":
         return f"{found.verdict} than the baseline"
     if found.interval is None:
@@ -26,14 +26,14 @@ def verdict(found: SpeedUp) -> str:
 
 
 def against(reference: Trial | None, trial: Trial) -> str | None:
-    """A trial's speed-up and verdict, to follow its name."""
+    """Return a clause with the trial's speed-up and verdict, or None if it has no speed-up."""
     if (found := inference.compare(reference, trial)) is None:
         return None
     return f"at {cells.estimate(found)} it is {verdict(found)}"
 
 
 def doubts(winner: Trial, reference: Trial | None) -> list[str]:
-    """Why a winner, which is only the lowest mean of its stage, may be none."""
+    """Return notes on why a winner may not be a real one: it only has its stage's lowest mean."""
     notes = []
     if winner.crossed < len(winner.runs):
         notes.append(
@@ -59,7 +59,7 @@ def _takes(trial: Trial, reference: Trial | None) -> str:
 
 
 def findings(study_state: StudyState) -> list[str]:
-    """The few sentences that a report opens with."""
+    """Return the few sentences that a report opens with."""
     sentences = _about_the_winner(study_state)
     if crossed := sum(run_state.only_crossed for run_state in study_state.runs.values()):
         sentences.append(
@@ -81,7 +81,8 @@ def _about_the_winner(study_state: StudyState) -> list[str]:
         sentences.append(f"{picked}, {judged}.")
     fresh = study_state.confirmation.get(stage.spec.name)
     if fresh and fresh.state == "COMPLETE":
-        # With both sides censored there is no speed-up, but the tuned one must not stand alone.
+        # If both sides are censored there is no speed-up. Give the means then, so that the
+        # speed-up on the tuning seeds does not stand alone.
         other = fresh.plain or study_state.fresh_baseline
         judged = against(other, fresh) or f"it {_takes(fresh, other)}"
         sentences.append(f"On {len(fresh.runs)} fresh seeds, {judged}.")
@@ -104,6 +105,7 @@ def _without_winner(study_state: StudyState, baseline: Trial | None) -> list[str
 
 
 def no_winner(study_state: StudyState) -> str:
+    """Return a sentence that says why the study has no winner."""
     if all(not stage.spec.competes for stage in study_state.stages.values()):
         return "Surveys and controls have no winner."
     if not study_state.contest:

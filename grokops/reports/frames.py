@@ -18,7 +18,7 @@ _WHOLE = ("steps", *COUNTS)
 
 
 def runs_frame(study_state: StudyState) -> pd.DataFrame:
-    """A row for each distinct run; `stages` lists where it serves."""
+    """Return a row for each distinct run. The column `stages` lists the stages that use it."""
     stages: dict[str, dict[str, None]] = defaultdict(dict)
     for group, trial in study_state.groups():
         for run_state in trial.runs:
@@ -47,7 +47,7 @@ def runs_frame(study_state: StudyState) -> pd.DataFrame:
 
 
 def trials_frame(study_state: StudyState) -> pd.DataFrame:
-    """A row for each trial of each stage, and for the baselines."""
+    """Return a row for each trial of each stage, and for each baseline."""
     rows = []
     for group, trial in study_state.groups():
         spec = trial.runs[0].spec
@@ -68,7 +68,7 @@ def trials_frame(study_state: StudyState) -> pd.DataFrame:
 
 
 def curve_frame(run_state: RunState) -> pd.DataFrame:
-    """A row an evaluation, up to the run's end."""
+    """Return a row for each evaluation, up to the run's end."""
     curve = run_state.stored.curve.until(run_state.outcome.steps) if run_state.stored else None
     if not curve:
         return pd.DataFrame({"step": pd.Series(dtype="int64")})
@@ -80,7 +80,7 @@ def curve_frame(run_state: RunState) -> pd.DataFrame:
 
 
 def readings_frame(run_state: RunState) -> pd.DataFrame:
-    """A row for each step at which a probe has measured something, up to the run's end."""
+    """Return a row for each step at which a probe measured something, up to the run's end."""
     frame = pd.DataFrame(probe_metrics(readings_of(run_state.stored)) if run_state.stored else {})
     return frame.sort_index().loc[: run_state.outcome.steps].rename_axis("step").reset_index()
 

@@ -1,4 +1,4 @@
-"""What a few seeds show: 95% intervals, verdicts and ranks."""
+"""Inference from a few seeds: 95% intervals, verdicts and ranks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Estimate:
 @dataclass(frozen=True)
 class SpeedUp(Estimate):
     verdict: Verdict
-    seeds_to_decide: int | None  # in all, if it is not told apart and more seeds could help
+    seeds_to_decide: int | None  # the total needed, if there is no verdict and seeds could help
 
 
 def _log_means_without_each(values: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -47,10 +47,11 @@ def _around(log_value: float, error: float, count: int) -> Interval:
 
 
 def mean_estimate(sample: Sample) -> Estimate:
-    """The interval spans two: a jackknife t on the log of the mean, and Cox's for lognormal times.
+    """Return the mean, with an interval that covers two different 95% intervals.
 
-    Few seeds usually miss a long tail, so the first alone ends too low; the second alone trusts
-    a shape that the times need not have.
+    The first is a jackknife t interval on the log of the mean. Alone it would end too low, because
+    a few seeds usually miss a long tail. The second is Cox's interval for lognormal times. Alone it
+    would assume a distribution that the times may not have.
     """
     values, count, interval = sample.values, len(sample.values), None
     if count >= FEWEST_SEEDS and values.all():
@@ -66,9 +67,10 @@ def mean_estimate(sample: Sample) -> Estimate:
 
 
 def speed_up(baseline: Sample, method: Sample) -> SpeedUp | None:
-    """Mean over mean, with a jackknife t interval on its log, paired by seed.
+    """Return the baseline's mean divided by the method's, with an interval and a verdict.
 
-    None if both sides are censored, since the ratio of two lower bounds bounds nothing.
+    The interval is a jackknife t interval on the log of the ratio, paired by seed. The result is
+    None if both samples are censored, since the ratio of two lower bounds bounds nothing.
     """
     if not (baseline.exact or method.exact) or not method.values.all():
         return None
@@ -88,7 +90,7 @@ def speed_up(baseline: Sample, method: Sample) -> SpeedUp | None:
 
 
 def _seeds_to_decide(ratio: float, error: float, count: int) -> int | None:
-    """The fewest that would decide four times in five, were the ratio and spread as seen."""
+    """Return the fewest seeds that give a verdict with 80% power, at the seen ratio and spread."""
     seeds = np.arange(count + 1, limits.SEEDS + 1)
     quantiles = stdtrit(seeds - 1, _UPPER_QUANTILE) + stdtrit(seeds - 1, _POWER)
     enough = seeds[quantiles * error * np.sqrt(count / seeds) < abs(np.log(ratio))]
@@ -96,7 +98,10 @@ def _seeds_to_decide(ratio: float, error: float, count: int) -> int | None:
 
 
 def compare(reference: Trial | None, trial: Trial) -> SpeedUp | None:
-    """In steps, once both have ended, and only on the same task under the same yardstick."""
+    """Return the trial's speed-up in steps over the reference, or None if they do not compare.
+
+    Both trials must be complete, learn the same task and be measured in the same way.
+    """
     if reference is None or {reference.state, trial.state} != {"COMPLETE"}:
         return None
     if not trial.compares_with(reference):
@@ -105,7 +110,10 @@ def compare(reference: Trial | None, trial: Trial) -> SpeedUp | None:
 
 
 def rank(sample: Sample, others: Sequence[Sample]) -> tuple[int, int]:
-    """The best and the worst place that its mean can have; a lower bound may be any larger."""
+    """Return the best and the worst rank that the sample's mean can have among the others.
+
+    The two can differ because a censored sample's true mean may be anywhere above its lower bound.
+    """
     surely_ahead = sum(other.exact and other.mean < sample.mean for other in others)
     perhaps_ahead = sum(not sample.exact or other.mean < sample.mean for other in others)
     return 1 + surely_ahead, 1 + perhaps_ahead

@@ -1,4 +1,4 @@
-"""A study as MLflow shows it: the comparison, a row for each trial, and its own page."""
+"""A study's pages in MLflow: the comparison of runs, a row for each trial, and its own page."""
 
 from collections.abc import Iterator
 from urllib.parse import quote
@@ -45,6 +45,7 @@ def page_url(store: Store, label: str) -> str | None:
 
 
 def present(home: StudyHome, study_state: StudyState, final: bool) -> None:
+    """Write the study's comparison, trial rows and page. This is the study's `Presenter`."""
     if found := _comparison(study_state):
         found.save(home.store)
     home.show_trials(list(_summaries(study_state)), only=final)
@@ -52,7 +53,10 @@ def present(home: StudyHome, study_state: StudyState, final: bool) -> None:
 
 
 def describe(home: StudyHome, study_state: StudyState, with_report: bool) -> None:
-    """The study's own page. A report from before this command may be out of date."""
+    """Write the study's own page.
+
+    The page shows the report only if `with_report`, since an earlier command's may be out of date.
+    """
     info, label, store = home.run.info, study_state.record.label, home.store
     files = home.artifacts.names("report") if with_report else []
     links = {}
@@ -71,7 +75,8 @@ def describe(home: StudyHome, study_state: StudyState, with_report: bool) -> Non
     table = headline_table(study_state)
     if columns := [name for name in table.columns if name not in DETAILS]:
         rows = [columns, *([row[c] for c in columns] for row in table.rows)]
-        # MLflow leaves no room between cells, and would break a figure before a setting.
+        # MLflow leaves no room between cells, so each gets an em space. Numbers get no-break
+        # spaces, or MLflow would wrap them before it wraps the settings in the first column.
         rows = [[name, *(cell.replace(" ", "\u00a0") for cell in rest)] for name, *rest in rows]
         head, *body = ("".join(f"| {markdown(cell)}&emsp;" for cell in row) + "|" for row in rows)
         parts.append("\n".join([head, "|:--" * len(columns) + "|", *body]))
@@ -82,7 +87,7 @@ def describe(home: StudyHome, study_state: StudyState, with_report: bool) -> Non
 
 
 def _summaries(study_state: StudyState) -> Iterator[TrialSummary]:
-    """Of the trials that have ended, in the report's order."""
+    """Yield a summary of each complete trial, in the report's order."""
     winner = study_state.winner
     entries: list[tuple[str, Trial | None, Trial | None, str]] = []
     groups = [[("baseline", study_state.baseline, None, "")]]
@@ -130,7 +135,7 @@ def _summary(
         stage if reference and stage in study_state.stages else study_state.label(trial)
     )
     found = inference.compare(reference, trial)
-    # The list's default columns show nothing but some 22 characters of the name.
+    # By default, MLflow's list of runs shows only about 22 characters of the name, and no metrics.
     name = [
         _MARKS.get(result, "") + setting,
         f"{'' if sample.exact else '≥'}{_short(sample.mean)}",
@@ -159,4 +164,5 @@ def _summary(
 def _short(steps: float) -> str:
     if steps < 1000:
         return f"{steps:.0f}"
-    return f"{steps / 1000:.{int(steps < 10_000)}f}K"
+    decimals = 1 if steps < 10_000 else 0
+    return f"{steps / 1000:.{decimals}f}K"

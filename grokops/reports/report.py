@@ -1,4 +1,4 @@
-"""A study's report, as files."""
+"""Rendering a study's report as files, and logging them to MLflow."""
 
 import base64
 import io
@@ -34,7 +34,7 @@ _PAGES = ("report.html", "report.md", "tables.tex")
 
 
 def drawn(undrawn: Iterator[Plot]) -> tuple[dict[str, bytes], dict[str, str]]:
-    """Their files, and their captions."""
+    """Render the plots as PNG and PDF, and return the files by path and the captions by name."""
     images, captions = {}, {}
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script the font lacks
@@ -48,7 +48,10 @@ def drawn(undrawn: Iterator[Plot]) -> tuple[dict[str, bytes], dict[str, str]]:
 
 
 def report_files(study_state: StudyState, rescored: Document) -> dict[str, bytes]:
-    """By name, the HTML page first. `rescored` has the changes of criterion, if any."""
+    """Return the report's files by name, with the HTML page first.
+
+    `rescored` holds the changes of grok criterion, if there are any.
+    """
     study_state = study_state.portable()
     images, captions = drawn(plots(study_state))
     figures = [
@@ -139,7 +142,7 @@ def _short_commit(commit: str | None) -> str:
 
 
 def _narrowed(png: bytes) -> bytes:
-    """MLflow shows an image at its own size, and a wider one pushes the text off the page."""
+    """Shrink an image, since MLflow shows it at full size and a wide one pushes the text aside."""
     image = Image.open(io.BytesIO(png))
     image.thumbnail((800, 1600), Image.Resampling.LANCZOS)
     image.save(narrow := io.BytesIO(), "png")

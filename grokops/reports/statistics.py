@@ -1,4 +1,4 @@
-"""Grok times as they are: few, skewed and sometimes censored."""
+"""Descriptive statistics of grok times, which are few, skewed and sometimes censored."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from grokops.tracking.run_state import RunState
 
 @dataclass(frozen=True)
 class Sample:
-    """A time for each seed. Where `grokked` is false, the true time is longer."""
+    """A time for each seed. Where `grokked` is false, the time is censored: a lower bound."""
 
     values: NDArray[np.float64]
     grokked: NDArray[np.bool_]
@@ -34,18 +34,25 @@ class Sample:
 
     @property
     def exact(self) -> bool:
+        """Whether no time is censored. Otherwise the mean is only a lower bound."""
         return bool(self.grokked.all())
 
 
 def steps(trial: Trial, event: str = "grok_step") -> Sample:
-    """Steps to an outcome on the test set, whatever the study selected on."""
+    """Return each run's steps to an event, by default its grok step on the test set.
+
+    The default holds even if the study selects on the validation set.
+    """
     found = [getattr(run_state.outcome, event) for run_state in trial.runs]
     values = [run_state.at_least(step) for run_state, step in zip(trial.runs, found, strict=True)]
     return Sample.of(values, [step is not None for step in found])
 
 
 def seconds_to_grok(run_state: RunState) -> float:
-    """In the engine, a fork's prefix included; without a grok, as far as the run has got."""
+    """Return the seconds spent in the engine up to the grok step, including a fork's prefix.
+
+    For a run that has not grokked, return the seconds so far.
+    """
     run, step = run_state.stored, run_state.outcome.grok_step
     if not (run and run.curve):
         return 0.0
@@ -59,7 +66,7 @@ def seconds(trial: Trial) -> Sample:
 
 
 def clock(*trials: Trial) -> str | None:
-    """The one engine, on one kind of processor, that trained all these runs, if there is one."""
+    """Return the engine's name if one engine on one kind of processor trained all these runs."""
     runs = [run_state.stored for trial in trials for run_state in trial.runs if run_state.stored]
     stretches = (stretch for run in runs for stretch in run.history.stretches)
     used = {(s.engine, s.revision, s.threads, s.hardware) for s in stretches}
@@ -67,8 +74,7 @@ def clock(*trials: Trial) -> str | None:
 
 
 def fraction_grokked(sample: Sample) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """One minus the Kaplan–Meier estimate, at each time when a run grokked."""
-
+    """Return the times at which runs grokked, and one minus the Kaplan–Meier estimate at each."""
     times = np.unique(sample.values[sample.grokked])
     if not len(times):
         return times, times
@@ -77,18 +83,18 @@ def fraction_grokked(sample: Sample) -> tuple[NDArray[np.float64], NDArray[np.fl
 
 
 def median(sample: Sample) -> float | None:
-    """The first time by which half have grokked, if that is reached."""
+    """Return the first time by which half of the runs have grokked, or None if they never have."""
     times, fraction = fraction_grokked(sample)
     reached = times[fraction >= 0.5 - 1e-12]
     return float(reached[0]) if len(reached) else None
 
 
 REGIMES = ("never fitted", "memorised", "grokked late", "generalised at once")
-_AT_ONCE = 2  # it grokked within this many times its memorise step
+_AT_ONCE = 2  # a run generalised at once if it grokked within this many times its memorise step
 
 
 def regime(outcome: Outcome) -> str | None:
-    """None for a run that has failed, or whose regime further steps could still change."""
+    """Return which of `REGIMES` a run is in, or None if it failed or more steps could change it."""
     if outcome.grok_step is not None:
         return REGIMES[3 if outcome.grok_step <= _AT_ONCE * (outcome.memorize_step or 0) else 2]
     if outcome.status in ("unfinished", "failed"):
@@ -102,5 +108,5 @@ def regime_counts(trial: Trial) -> dict[str, int]:
 
 
 def commonest(trial: Trial) -> tuple[str, int]:
-    """With its number of runs. Of two as common, the one that got less far."""
+    """Return the trial's commonest regime and its number of runs. A tie goes to the earlier one."""
     return max(regime_counts(trial).items(), key=lambda entry: entry[1])

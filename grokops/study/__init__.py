@@ -1,1 +1,1 @@
-"""A study: its stages, standing, search, and their mirrors."""
+"""Planning, training and scoring a study's stages, and mirroring them to MLflow and Optuna."""

@@ -1,4 +1,4 @@
-"""The loop that takes a study from what the store has to its end."""
+"""The loop that trains a study to its end, starting from what the store already has."""
 
 import logging
 from collections.abc import Callable
@@ -17,13 +17,15 @@ from grokops.study.work_queue import work_queue
 from grokops.tracking.run_state import RunState
 
 log = logging.getLogger("grokops")
-_LONG_STUDY_STEPS = 100_000  # below this, timing a study would take much of its time
+_LONG_STUDY_STEPS = 100_000  # below this, timing the runs would take much of the study's time
 
 
 @dataclass(frozen=True)
 class Progress:
+    """What the progress display is told while a run or a study trains."""
+
     active: list[RunState]
-    study_state: StudyState | None  # of a study, with its later stages guessed
+    study_state: StudyState | None  # with its later stages guessed; None for a single run
     seconds_left: timing.TimeRange | None
 
 
@@ -33,7 +35,7 @@ Watcher = Callable[[Progress], None]
 def train_study(
     planner: Planner, session: Session, invocation: Invocation, watch: Watcher, present: Presenter
 ) -> StudyState:
-    """Returns the standing of the stages that this command asked for."""
+    """Train the stages that this command asked for, and return their final state."""
     label, find = planner.blank.label, session.runs.find
     session.check_access(planner.study_state(find, guess=True).runs.values(), label)
     announce_edits(planner.blank, session.runs)
@@ -43,7 +45,7 @@ def train_study(
     publisher = Publisher(session.store, label, present)
     publisher.show(planner.study_state(find, also=earlier))
     _announce_duration(planner.study_state(find, guess=True), session)
-    deferred: set[str] = set()  # runs whose weights need a replay, which waits for the end
+    deferred: set[str] = set()  # runs that need a replay, and so are registered at the end
     while True:
         study_state = planner.study_state(find)
         if session.supply_checks(study_state.runs.values()):
@@ -60,7 +62,7 @@ def train_study(
         if not todo and not session.scheduler.active:
             break
         watch(_progress(planner.study_state(find, guess=True), session))
-        # Models are exported while the workers are busy, one between two looks at them.
+        # While the workers are busy, export one model at a time and check on them in between.
         pending = (s for s in publisher.unregistered(study_state) if s.hash not in deferred)
         slots = session.pool.slots
         while not session.collect(0):
@@ -79,6 +81,7 @@ def train_study(
 def _invoked(
     record: StudyRecord, earlier: StudyRecord | None, invocation: Invocation
 ) -> StudyRecord:
+    """Return the record with the earlier commands and this one, each listed once."""
     past = earlier.invocations if earlier else ()
     return record.model_copy(
         update={"invocations": past if invocation in past else (*past, invocation)}
@@ -101,7 +104,7 @@ def _announce_duration(guessed: StudyState, session: Session) -> None:
 
 def _progress(guessed: StudyState, session: Session) -> Progress:
     active = [session.runs.latest(run_state) for run_state in session.scheduler.active]
-    # Until a run has ended, only the budget is known, and that says little.
+    # Until a run has ended, only the budget is known, which says little about the time left.
     if not (ends := forecast.typical_ends(guessed)):
         return Progress(active, guessed, None)
     todo, paces = forecast.remaining(guessed), session.scheduler.paces

@@ -1,4 +1,4 @@
-"""Which of a stored study's plug-ins and tables have been edited since. Runs no user code."""
+"""Finding edits to a stored study's plug-ins and tables, without running any user code."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,7 +14,7 @@ from grokops.tasks.tables.reading import read_table
 
 
 def own_plugins(record: StudyRecord) -> list[Pluggable[Any]]:
-    """Each of the user's, once."""
+    """Return the user's own plug-ins that the study uses, each once."""
     return [*{p.which: p for spec in record.specs for p in spec.plugins if p.own_text}.values()]
 
 
@@ -23,8 +23,11 @@ def short_digest(source: str) -> str:
 
 
 def changed_files(record: StudyRecord, document: Document) -> list[str]:
-    """`document` is the study as it is now, which may name the same files in another folder.
-    A file that has gone is no change: reading a study needs none."""
+    """Return a message for each plug-in or table that was edited since the record was stored.
+
+    `document` is the study as it is now, which may name the same files in another folder. A missing
+    file does not count as an edit, because a study can be read without its files.
+    """
     named = set(_texts(document))
     by_name = {Path(text).name: text for text in named}
 

@@ -1,4 +1,4 @@
-"""How much work a study has left, and how long that takes here."""
+"""Estimating how much work a study has left, and how long it will take on this machine."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -9,13 +9,13 @@ from grokops.execution.timing import Pace, steps_left
 from grokops.study.state import StudyState
 from grokops.tracking.run_state import RunState
 
-# Measured: a metric's row with its index in SQLite, and what a model holds beside its weights.
+# The measured sizes of a metric's row and index in SQLite, and of a model apart from its weights.
 _METRIC_BYTES, _MODEL_BYTES = 280, 150_000
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """Each pair runs from an early grok in every run to no grok in any."""
+    """The work that a study has left. Each pair is (if all runs grok early, if none groks)."""
 
     runs: int
     finished: int
@@ -26,12 +26,13 @@ class Forecast:
 
 
 def remaining(study_state: StudyState) -> list[RunState]:
+    """Return the distinct unfinished runs of the trials that have not been pruned."""
     wanted = (s for _, trial in study_state.groups() if not trial.pruned for s in trial.runs)
     return list({s.hash: s for s in wanted if not s.finished}.values())
 
 
 def with_replays(study_state: StudyState) -> list[RunState]:
-    """Those that remain, and the finished ones that a trace or a probe will have trained again."""
+    """Return the remaining runs, and the finished ones that a trace or a probe must replay."""
     ended = (run_state for run_state in study_state.runs.values() if run_state.finished)
     return remaining(study_state) + [
         run_state for run_state in ended if steps_to_replay(run_state, 0)
@@ -39,8 +40,11 @@ def with_replays(study_state: StudyState) -> list[RunState]:
 
 
 def typical_ends(study_state: StudyState) -> dict[str, float]:
-    """For each regime in which a run has ended, the mean step at which its runs do. The quickest
-    end first, so one that has already gone further counts as well."""
+    """Return the mean step at which runs end, for each cohort in which a run has ended.
+
+    The quickest runs end first, so their mean alone would be too low. An unfinished run that has
+    passed that mean therefore counts too, at its estimated end.
+    """
     started = defaultdict(list)
     for run_state in study_state.runs.values():
         started[run_state.cohort].append(run_state)
@@ -54,9 +58,12 @@ def typical_ends(study_state: StudyState) -> dict[str, float]:
 
 
 def forecast(study_state: StudyState, paces: dict[str, Pace], slots: int) -> Forecast:
-    """`standing` must guess the undecided stages, so that it has all the work to come."""
+    """Estimate the steps, hours and disk space that the study still needs.
+
+    `study_state` must be made with `guess=True`, so that it includes all the work to come.
+    """
     todo, figure = with_replays(study_state), study_state.record.study.paper.best
-    # An early grok: at the paper's best, or at a tenth of the budget.
+    # An early grok comes at the paper's best mean step, or else at a tenth of the budget.
     early = (
         figure and not study_state.record.overrides and figure.mean
     ) or study_state.record.baseline.spec.steps / 10
@@ -71,7 +78,7 @@ def forecast(study_state: StudyState, paces: dict[str, Pace], slots: int) -> For
                 seconds += trained * pace.seconds
                 longest = max(longest, trained * pace.seconds)
                 rows = left // spec.eval_every * pace.metrics
-                # Two states and four checkpoints, each with the curve so far; then the model.
+                # A run stores two states and four checkpoints with the curve so far, and a model.
                 files = 6 * pace.state_bytes + 4 * 8 * rows + pace.state_bytes / 3 + _MODEL_BYTES
                 if every := spec.trace.every:
                     disk += trained // every * pace.state_bytes / 3

@@ -1,4 +1,4 @@
-"""Which stored study a name, a label or a file means."""
+"""Finding the stored study that a name, a label or a file refers to."""
 
 import logging
 from collections.abc import Mapping
@@ -24,10 +24,11 @@ log = logging.getLogger("grokops")
 def find_record(
     store: Store, study: StudySource, overrides: Document
 ) -> tuple[StudyRecord, Document]:
-    """Overrides are those that the study was run with; further `run.grok.*` ones rescore it.
+    """Return a stored study's record, and the changes of grok criterion that rescored it.
 
-    Also returns that change of criterion. What matches is decided by the records alone, since the
-    file may have been edited; it only chooses among them.
+    `overrides` are those that the study was run with. Any further `run.grok.*` override rescores
+    the study. The records alone decide which studies match, because the study file may have been
+    edited since. The file only helps to choose among the matches.
     """
     records, overrides = stored_records(store), flatten(with_names(overrides))
     document = (
@@ -72,7 +73,7 @@ def _label(document: Document, overrides: Document) -> str | None:
 
 
 def _baseline_hash(document: Document | None, overrides: Document) -> str | None:
-    """Of the file as it is now, unless that would run a user's code."""
+    """Return the hash of the file's current baseline, or None if that would run user code."""
     with suppress(InputError):
         run = override(document, overrides).get("run", {}) if document else None
         if isinstance(run, dict) and "regularizer" not in run and not _names_a_class(run):
@@ -86,20 +87,24 @@ def _names_a_class(run: Document) -> bool:
 
 
 def _changes(record: StudyRecord, wanted: Document, files_label: str | None) -> int | None:
-    """How many overrides went into the record's label, if all those are wanted and all that is
-    wanted holds in it. Its criterion may differ."""
+    """Return how many overrides went into the record's label, or None if it does not match.
+
+    A record matches if every override in its label is wanted and every wanted setting holds in its
+    study. Only the grok criterion may differ.
+    """
     if not all(key.startswith(CRITERION) or _holds(record, key, v) for key, v in wanted.items()):
         return None
     label = (record.superseded or record.label).removeprefix(IMPORTED)
     shared = {key: value for key, value in record.overrides.items() if key in wanted}
     if label == label_with(record.study.name, {}).removeprefix(IMPORTED):
         return 0
-    # An override that repeated the file's value was left out of the label, and may be so here.
+    # An override that repeated the file's value is not in the label, so it need not be wanted.
     made = label_with(record.study.name, shared).removeprefix(IMPORTED)
     return len(shared) if shared == record.overrides or label in (made, files_label) else None
 
 
 def _holds(record: StudyRecord, key: str, value: object) -> bool:
+    """Return whether the stored study already has this setting."""
     if key in record.overrides and record.overrides[key] == value:
         return True
     try:

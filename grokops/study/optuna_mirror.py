@@ -1,8 +1,8 @@
-"""Each stage as a study in optuna.db, kept in step with the runs.
+"""Mirroring each stage as an Optuna study in optuna.db.
 
-A trial is added in one transaction when it has ended, so no kill can leave one RUNNING, and no
-two workers can claim one. Optuna cannot change a finished trial: if one no longer holds (the grid
-was edited, a pruned trial completed, a run was deleted), that study is written anew.
+A trial is added in one transaction after it has ended, so a kill cannot leave it RUNNING and two
+workers cannot both claim it. Optuna cannot change a finished trial. If one becomes out of date (the
+grid was edited, a pruned trial completed, a run was deleted), its whole study is rewritten.
 """
 
 import logging
@@ -27,7 +27,7 @@ log = logging.getLogger("grokops")
 
 
 def study_name(record: StudyRecord, stage: Stage) -> str:
-    """Another base, seed list, budget or criterion makes another study."""
+    """Return the stage's name in Optuna, which depends on its base, seeds, budget and criterion."""
     spec = stage.trials[0].configuration.spec
     base = without_added_keys(
         spec.model_dump(mode="json", exclude={"task": {"path"}, "trace": True, "probes": True})
@@ -55,7 +55,7 @@ def _opened(path: Path) -> RDBStorage:
             if database.execute("PRAGMA quick_check").fetchone() != ("ok",):
                 raise _Unusable("it is damaged")
         return RDBStorage(sqlite_uri(path), engine_kwargs={"connect_args": {"timeout": 60}})
-    except sqlite3.OperationalError:  # a lock or the disk, which a new database would not mend
+    except sqlite3.OperationalError:  # a new database would not mend a lock or a disk fault
         raise
     except (sqlite3.DatabaseError, RuntimeError, CommandError) as error:
         raise _Unusable(str(error).partition(". ")[0]) from None

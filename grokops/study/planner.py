@@ -1,4 +1,4 @@
-"""From a study's spec and the results so far to the configurations that each stage tries."""
+"""Choosing the configurations that each stage tries, from the spec and the results so far."""
 
 from grokops.specs.files import first_base
 from grokops.specs.overrides import Document, digest, override
@@ -29,7 +29,7 @@ class Planner:
         )
 
     def recall(self, earlier: StudyRecord | None) -> None:
-        """Go on from an earlier command: from its searches' points, and with its replicas."""
+        """Take over an earlier command's search points and stand-in replicas."""
         self._earlier, self._searches = earlier, {}
         if earlier:
             self.blank = self.blank.model_copy(update={"unscorable": earlier.unscorable})
@@ -43,16 +43,16 @@ class Planner:
     def study_state(
         self, lookup: Lookup, guess: bool = False, also: StudyRecord | None = None
     ) -> StudyState:
-        """Open every stage that can be opened.
+        """Return the study's state, after opening every stage that can be opened.
 
-        With `guess`, an undecided stage is taken to be won by its leader, which shows all the work
-        to come. With `also`, what an earlier command asked for is included.
+        With `guess`, the leader of an undecided stage is assumed to win, so the state includes all
+        the work to come. `also` is an earlier command's record, whose stages are included too.
         """
         record, study = _merged(self.blank, also) if also else self.blank, self.blank.study
         scorer = StudyState(record, lookup)
         bases: dict[str | None, Document] = {None: first_base(study, record.baseline.spec)}
         stages: dict[str, Stage] = {}
-        # `--confirm` holds for the stages that it was given with, not for those of other commands.
+        # `--confirm` applies only to the stages of the command that it was given with.
         to_confirm = set(self.blank.trials if self.blank.confirming else ())
         to_confirm |= set(also.confirmed if also else ())
         to_confirm &= {*study.confirm.stages, PAPER_STAGE} if study.confirm else set()
@@ -80,34 +80,33 @@ class Planner:
         return study_state
 
     def _open(self, spec: StageSpec, base: Document, scorer: StudyState, guess: bool) -> Stage:
-        """The whole grid, or TPE's batches up to the first that has not ended."""
+        """Return a stage with its whole grid, or with TPE's batches up to the current one."""
 
-        def run_state(points: list[Document]) -> list[Trial]:
+        def trials_at(points: list[Document]) -> list[Trial]:
             return scorer.trials(spec, [self._configuration(base, point) for point in points])
 
         if not spec.ranges:
-            return scorer.stage(spec, run_state(list(spec.points())))
+            return scorer.stage(spec, trials_at(list(spec.points())))
         search = self._search(spec, base)
         trials: list[Trial] = []
         values: list[float | None] = []
         while len(trials) < spec.size:
-            trials += (batch := run_state(search.after(values)))
+            trials += (batch := trials_at(search.after(values)))
             if not all(trial.ended for trial in batch):
                 break
             values += [trial.value for trial in batch]
         return scorer.stage(
-            spec, trials + (run_state(search.guesses[len(trials) :]) if guess else [])
+            spec, trials + (trials_at(search.guesses[len(trials) :]) if guess else [])
         )
 
     def _search(self, spec: StageSpec, base: Document) -> Search:
-
         if (key := digest([spec.name, base])) not in self._searches:
             example = self._configuration(base, next(spec.points())).spec
             self._searches[key] = Search(spec, example, self._recorded(spec, base))
         return self._searches[key]
 
     def _recorded(self, spec: StageSpec, base: Document) -> list[Document]:
-        """The points that this very search has proposed before, whatever its number of trials."""
+        """Return the points that this same search proposed before, whatever its size was then."""
         earlier = self._earlier
         if earlier is None or not (tried := earlier.trials.get(spec.name)):
             return []
@@ -135,7 +134,7 @@ def _merged(record: StudyRecord, earlier: StudyRecord) -> StudyRecord:
     update = {
         "trials": dict.fromkeys(names, ()),
         "confirming": record.confirming or (earlier.confirming and bool(record.study.confirm)),
-        # A race stands until a command without one takes up all of its stages.
+        # The study stays raced until a command without `--race` asks for all the earlier stages.
         "raced": record.raced or (earlier.raced and len(names) > len(record.trials)),
     }
     return record.model_copy(update=update)

@@ -1,4 +1,4 @@
-"""Showing a study's standing everywhere that mirrors it: summaries, Optuna and the registry."""
+"""Publishing a study's state to its mirrors: MLflow's pages, Optuna and the registry."""
 
 from collections.abc import Callable, Iterator
 
@@ -10,7 +10,8 @@ from grokops.tracking.registry import RegisteredModel
 from grokops.tracking.run_state import RunState
 from grokops.tracking.store import Store
 
-# Writes the study's pages in MLflow, which takes the reports' statistics. True: for the last time.
+# A presenter writes the study's pages in MLflow. It is passed in because the pages need the
+# reports' statistics. Its last argument is True on the final call.
 Presenter = Callable[[StudyHome, StudyState, bool], None]
 
 
@@ -22,12 +23,13 @@ class Publisher:
         self._shown: dict[str, str] = {}
 
     def _is_news(self, topic: str, content: object) -> bool:
+        """Return whether the topic's content differs from last time, and remember it."""
         news = self._shown.get(topic) != (seen := digest(content))
         self._shown[topic] = seen
         return news
 
     def show(self, study_state: StudyState, final: bool = False) -> None:
-        """Cheap when nothing has ended since the last call."""
+        """Update the stored record, Optuna and the pages. This is cheap if nothing has ended."""
         record = study_state.record
         opened = [
             [id(c) for c in group] for group in (*record.trials.values(), record.confirmed.values())
@@ -43,13 +45,17 @@ class Publisher:
             self._present(self.home, study_state, final)
 
     def unregistered(self, study_state: StudyState) -> Iterator[RunState]:
+        """Yield the finished runs that grokked and are not yet in the registry."""
         for run_state in study_state.runs.values():
             run, step = run_state.stored, run_state.outcome.grok_step
             if run and step is not None and run_state.finished and not self.model.find(run, step):
                 yield run_state
 
     def set_aliases(self, study_state: StudyState) -> None:
-        """An alias moves only when what it names is settled, and goes if nothing there grokked."""
+        """Point the registry's `champion`, `baseline` and `stable` aliases at their versions.
+
+        An alias moves only once its trial is settled, and is removed if no run there grokked.
+        """
         settled = {"champion": study_state.winner} if study_state.contest else {}
         if study_state.baseline and study_state.baseline.state == "COMPLETE":
             settled["baseline"] = study_state.baseline

@@ -1,4 +1,4 @@
-"""What a store remembers of a study: enough to score it with no file and no user code."""
+"""The stored record of a study, which is enough to score it without its file or user code."""
 
 import json
 from collections.abc import Iterable
@@ -25,14 +25,14 @@ CRITERION = "run.grok."
 
 
 class Configuration(Frozen):
-    """A run spec but for its seed, and the swept values that led to it."""
+    """A run spec whose seed is still to be chosen, and the swept values that produced it."""
 
     params: Document
     spec: RunSpec
     _run_states: dict[tuple[int, bool], RunState] = PrivateAttr(default_factory=dict)
 
     def run_states(self, seeds: Iterable[int], plain: bool = False) -> list[RunState]:
-        """A run for each seed; with `plain`, without the regulariser."""
+        """Return a run for each seed. With `plain`, the runs have no methods."""
         known = self._run_states
         for seed in seeds:
             if (seed, plain) not in known:
@@ -54,6 +54,8 @@ class Configuration(Frozen):
 
 
 class Invocation(Frozen):
+    """A command that trained the study, with the commit and library versions that it ran on."""
+
     command: str
     commit: str | None
     versions: dict[str, str]
@@ -74,7 +76,7 @@ class StudyRecord(Frozen):
     # The hashes of runs that lack checks and cannot be replayed. Their next replicas stand in.
     unscorable: tuple[str, ...] = ()
     imported_runs: dict[str, str] | None = None  # spec hash → run id
-    superseded: str | None = None  # the label that it had, until another baseline took that
+    superseded: str | None = None  # the study's former label, if it has been set aside
 
     @property
     def stages(self) -> list[StageSpec]:
@@ -92,13 +94,13 @@ class StudyRecord(Frozen):
         return [configuration.spec for configuration in (self.baseline, *tried)]
 
     def stand_in(self, run_state: RunState) -> RunState:
-        """The run that the study scores for this one, which is nearly always itself."""
+        """Return the run to score: this one, or a later replica if this one is unscorable."""
         while run_state.hash in self.unscorable:
             run_state = run_state.next_replica
         return run_state
 
     def rescored(self, changes: Document) -> StudyRecord:
-        """Under another grok criterion. The stages keep the configurations that they tried."""
+        """Return the record under another grok criterion, with the same configurations."""
         update = {
             "baseline": self.baseline.rescored(changes),
             "trials": {k: tuple(c.rescored(changes) for c in v) for k, v in self.trials.items()},
@@ -107,7 +109,7 @@ class StudyRecord(Frozen):
         return self.model_copy(update=update)
 
     def portable(self) -> StudyRecord:
-        """As archives and reports have it, without the folders of this machine."""
+        """Return the record without this machine's folders, for archives and reports."""
         document = with_bare_names(stored := json.loads(self.encode()))
         for invocation in document["invocations"]:
             invocation["command"] = without_folders(invocation["command"])
@@ -131,7 +133,7 @@ def stored_records(store: Store, label: str | None = None) -> dict[str, StudyRec
         except InputError:
             raise
         except ValueError, KeyError, TypeError:
-            if not store.writable:  # a writer is about to make it anew
+            if not store.writable:  # a writer is about to rebuild the record
                 message = f"the record of {name} is damaged; `grokops study` rebuilds it"
                 raise GrokopsError(message) from None
     return records

@@ -1,4 +1,4 @@
-"""What a study takes over from the one stored under its label, or sets aside."""
+"""Continuing or setting aside the study that is already stored under a study's label."""
 
 import logging
 
@@ -19,28 +19,31 @@ def _stored(runs: Runs, label: str) -> StudyRecord | None:
     return stored_records(runs.store, label).get(label)
 
 
-def _footing(record: StudyRecord) -> str:
-    """A study with another baseline, or another grok criterion, is another study."""
+def _identity(record: StudyRecord) -> str:
+    """Return a digest of what identifies a study: its baseline and its grok criterion."""
     spec = record.baseline.spec
     return digest([spec.spec_hash, spec.grok.criterion], 8)
 
 
 def _own_label(record: StudyRecord) -> str:
-    return f"{record.label}-{_footing(record)}"
+    return f"{record.label}-{_identity(record)}"
 
 
 def is_same_study(one: StudyRecord, other: StudyRecord) -> bool:
-    """Whether they are one study, even if it has since grown, or been imported or set aside."""
+    """Return whether two records are of one study, even one since grown, imported or set aside."""
     labels = {(r.superseded or r.label).removeprefix(IMPORTED) for r in (one, other)}
-    return len(labels) == 1 and _footing(one) == _footing(other)
+    return len(labels) == 1 and _identity(one) == _identity(other)
 
 
 def earlier_record(record: StudyRecord, runs: Runs) -> StudyRecord | None:
-    """The study that this one continues, whose stages and commands become its own: one with the
-    same footing, stored under its label, set aside, or imported and adopted."""
+    """Return the record of the study that this one continues, if there is one.
+
+    The earlier study has the same baseline and grok criterion. It may be stored under this label,
+    set aside, or imported and adopted. This study inherits its stages and commands.
+    """
     for label in (record.label, _own_label(record), IMPORTED + record.label):
         found = _stored(runs, label)
-        if found and _footing(found) == _footing(record):
+        if found and _identity(found) == _identity(record):
             pinned = (runs.by_id.get(i) for i in (found.imported_runs or {}).values())
             if found.imported_runs is None or any(r and r.origin == "adopted" for r in pinned):
                 return found
@@ -54,9 +57,9 @@ def announce_edits(record: StudyRecord, runs: Runs) -> None:
 
 
 def make_way(record: StudyRecord, runs: Runs, present: Presenter) -> None:
-    """If the label is that of a study with another footing, give that one a label of its own."""
+    """Relabel the study stored under this label if it has another baseline or grok criterion."""
     stored = _stored(runs, record.label)
-    if stored is None or _footing(stored) == _footing(record):
+    if stored is None or _identity(stored) == _identity(record):
         return
     kept = stored.model_copy(update={"label": _own_label(stored), "superseded": stored.label})
     changed = settings_label(differences(record.baseline.spec, parameters(stored.baseline.spec)))
@@ -71,7 +74,10 @@ def make_way(record: StudyRecord, runs: Runs, present: Presenter) -> None:
 
 
 def _set_aside(stored: StudyRecord, kept: StudyRecord, runs: Runs, present: Presenter) -> None:
-    """Its versions are copied, not moved, so that `models:/NAME/3` never means other weights."""
+    """Publish the stored study under the label of `kept`.
+
+    Its model versions are copied, not moved, so `models:/NAME/3` always means the same weights.
+    """
     study_state, publisher = StudyState.read(kept, runs), Publisher(runs.store, kept.label, present)
     publisher.show(study_state, final=True)
     RegisteredModel(runs.store, stored.label).hand_over(publisher.model, study_state.stored)
@@ -81,11 +87,12 @@ def _set_aside(stored: StudyRecord, kept: StudyRecord, runs: Runs, present: Pres
 def take_in(record: StudyRecord, runs: Runs, present: Presenter) -> StudyRecord:
     """Return the record to store for an imported one, so that the store loses nothing.
 
-    Of two states of one study, the larger has the label. The smaller gets a label of its own if it
-    has runs that the larger lacks, as after an edit of the grid.
+    If the store already has the same study, the larger of the two copies keeps the label. The
+    smaller gets a label of its own if it has runs that the larger lacks, as after an edit of the
+    grid.
     """
     found = (_stored(runs, label) for label in (record.label, _own_label(record)))
-    if stored := next((r for r in found if r and _footing(r) == _footing(record)), None):
+    if stored := next((r for r in found if r and _identity(r) == _identity(record)), None):
         new, old = (StudyState.read(r, runs) for r in (record, stored))
         if _covers(old, new) and _size(old) > _size(new):
             log.info(f"The store has a larger state of {record.label}, and keeps that.")
@@ -104,7 +111,7 @@ def _budgets(study_state: StudyState) -> dict[str, int]:
 
 
 def _covers(one: StudyState, other: StudyState) -> bool:
-    """Whether `one` has every run of `other`, with at least its budget."""
+    """Return whether `one` has every run of `other`, each with at least the same budget."""
     budgets = _budgets(one)
     return all(budgets.get(run, -1) >= steps for run, steps in _budgets(other).items())
 
@@ -115,6 +122,7 @@ def _size(study_state: StudyState) -> tuple[int, int, int]:
 
 
 def _apart(study_state: StudyState, which: str) -> StudyRecord:
+    """Return the study's record under a label of its own, and tell the user."""
     record = study_state.record
     label = f"{record.label}-{digest(sorted(_budgets(study_state).items()), 8)}"
     log.warning(

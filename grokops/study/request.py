@@ -22,11 +22,11 @@ class StudyRequest:
     study: StudySpec
     label: str
     overrides: Document
-    stages: tuple[str, ...]  # those asked for, with those that they come after
+    stages: tuple[str, ...]  # the stages asked for, and the stages that they come after
     confirm: bool
     race: bool
     flags: tuple[str, ...]
-    files: Files  # its methods and tables, as they were when it was made
+    files: Files  # the study's plug-ins and tables, as they were when the request was made
 
     @classmethod
     def of(
@@ -53,7 +53,7 @@ class StudyRequest:
         return cls(source, spec, label, changes, chosen, confirm, race, tuple(flags), files)
 
     def command(self, compute: Compute) -> str:
-        """As it would be typed, without the store, whose address may hold a password."""
+        """Return the command line, leaving out the store, whose address may hold a password."""
         words = [f"{key}={json.dumps(value, default=str)}" for key, value in self.overrides.items()]
         words += self.flags
         if compute.engine != "auto":

@@ -1,4 +1,4 @@
-"""Optuna's view of a stage's axes, and TPE's proposals within ranges."""
+"""A stage's axes as Optuna distributions, and the points that TPE proposes within ranges."""
 
 import functools
 import json
@@ -18,13 +18,14 @@ from grokops.specs.overrides import Document, flatten
 from grokops.specs.run import RunSpec
 from grokops.specs.study import Range, StageSpec
 
-# After a repeated point TPE is asked again, then chance; a small space may have no point left.
+# If TPE repeats a point, it is asked again, and then points are drawn at random. The tries are
+# limited because a small space may have no new point left.
 _TPE_TRIES, _RANDOM_TRIES = 3, 100
 
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Optuna announces each study that it opens. Its verbosity is the caller's, and is put back."""
+    """Stop Optuna from announcing each study that it opens, then restore the caller's verbosity."""
     before = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
@@ -34,12 +35,12 @@ def quiet() -> Iterator[None]:
 
 
 def as_choice(value: object) -> Any:
-    """Optuna's parameters are scalars."""
+    """Return a scalar unchanged and anything else as JSON, since Optuna takes only scalars."""
     return value if isinstance(value, str | int | float) else json.dumps(value, sort_keys=True)
 
 
 def distributions(stage: StageSpec, example: RunSpec) -> dict[str, BaseDistribution]:
-    """`example`, any run of the stage, tells which keys are whole numbers."""
+    """Return a distribution for each axis. `example`, any run of the stage, shows integer keys."""
     resolved = flatten(example.model_dump(mode="json"))
     found: dict[str, BaseDistribution] = {}
     for key, axis in stage.axes.items():
@@ -62,10 +63,10 @@ def distributions(stage: StageSpec, example: RunSpec) -> dict[str, BaseDistribut
 
 
 class Search:
-    """A stage's points, each proposed once.
+    """A TPE search over a stage's ranges, which proposes each point once.
 
-    A sampler is made anew for each batch and sees whole batches only, so the proposals depend on
-    neither the number of workers nor on interruptions.
+    Each batch gets a new sampler, which sees only whole batches. The proposals therefore depend
+    neither on the number of workers nor on interruptions.
     """
 
     def __init__(self, stage: StageSpec, example: RunSpec, recorded: Sequence[Document]) -> None:
@@ -78,10 +79,13 @@ class Search:
         self._study, self._told = _new_study(), 0
 
     def after(self, values: list[float | None]) -> list[Document]:
-        """The batch that follows those with these values (None: it failed). Ask in order."""
+        """Return the next batch of points, given the values of all the trials so far.
+
+        The value of a failed trial is None. Batches must be asked for in order.
+        """
         count, size = len(values), self._stage.batch
         latest = slice(max(0, count - size), count)
-        if self._values[latest] not in ([], values[latest]):  # a failed trial has been mended
+        if self._values[latest] not in ([], values[latest]):  # a failed trial has since succeeded
             del self._points[count:], self._values[count:]
             self._forget()
         self._values[latest] = values[latest]
@@ -109,7 +113,7 @@ class Search:
                 if (point := self._point(trial)) not in self._points:
                     break
             self._points.append(point)
-        for study, trial in asked:  # the rounded point takes its place, once it has a value
+        for study, trial in asked:  # each is replaced by its rounded point, once that has a value
             study.tell(trial, state=optuna.trial.TrialState.FAIL)
 
     def _point(self, trial: optuna.Trial) -> Document:
@@ -117,7 +121,7 @@ class Search:
 
     @functools.cached_property
     def guesses(self) -> list[Document]:
-        """A random point for each trial, to stand for those not yet proposed in a forecast."""
+        """A random point for each trial, which a forecast uses until the real one is proposed."""
         chance = _new_study()
         return [self._point(chance.ask(self._space)) for _ in range(self._stage.size)]
 
@@ -128,7 +132,7 @@ def _new_study(seed: int = 0) -> optuna.Study:
 
 
 def _rounded(value: Any, space: BaseDistribution) -> Any:
-    """To three digits, so that a reported setting is exactly the one that ran."""
+    """Round a float to three significant digits, so the reported setting is the one that ran."""
     if not isinstance(space, FloatDistribution):
         return value
     return min(max(float(f"{value:.3g}"), space.low), space.high)

@@ -1,4 +1,4 @@
-"""Trials and stages: what each is worth, and which wins."""
+"""Scoring trials and stages, and picking their winners."""
 
 import functools
 from collections.abc import Sequence
@@ -17,12 +17,12 @@ TrialState = Literal["WAITING", "RUNNING", "COMPLETE", "PRUNED", "FAIL"]
 
 @dataclass(frozen=True)
 class Trial:
-    """One configuration on some seeds."""
+    """One configuration, run on several seeds."""
 
     configuration: Configuration
     runs: tuple[RunState, ...]
     pruned: bool = False
-    plain: Trial | None = None  # in a paired stage: the same without the regulariser
+    plain: Trial | None = None  # in a paired stage, the same trial without its methods
 
     @functools.cached_property
     def state(self) -> TrialState:
@@ -41,22 +41,23 @@ class Trial:
 
     @functools.cached_property
     def spec(self) -> RunSpec:
-        """That of its first run, as it was asked for: a later replica may stand in for it."""
+        """The first run's spec as it was asked for, even if a later replica stands in for it."""
         asked = {"replica": self.configuration.spec.replica}
         return self.runs[0].spec.model_copy(update=asked)
 
     def compares_with(self, other: Trial) -> bool:
-        """Whether both learn the same examples, and are measured alike."""
+        """Return whether both trials learn the same examples and are measured in the same way."""
         ours, theirs = ((hashed_settings(t.spec)["task"], yardstick(t.spec)) for t in (self, other))
         return ours == theirs
 
     @functools.cached_property
     def bounds(self) -> list[int]:
+        """Each run's min(grok step, budget), or a lower bound on it while the run is unfinished."""
         return [run_state.at_least(run_state.crossing) for run_state in self.runs]
 
     @property
     def value(self) -> float | None:
-        """The mean of min(grok step, budget); for a pruned trial, a lower bound on it."""
+        """The mean of min(grok step, budget). For a pruned trial, this is a lower bound."""
         return fmean(self.bounds) if self.state in ("COMPLETE", "PRUNED") else None
 
     @property
@@ -65,6 +66,7 @@ class Trial:
 
     @functools.cached_property
     def crossed(self) -> int:
+        """The number of runs that grokked, on the set that the study selects on."""
         return sum(run_state.crossing is not None for run_state in self.runs)
 
     @property
@@ -73,7 +75,7 @@ class Trial:
 
     @property
     def final_accuracy(self) -> float:
-        """On the set that the study selects on."""
+        """The runs' mean final accuracy, on the set that the study selects on."""
         spec, accuracies = self.configuration.spec, []
         key = "val/acc" if spec.task.validation_fraction else "test/acc"
         for run_state in self.runs:
@@ -87,8 +89,10 @@ class Trial:
 
     @property
     def most_accurate(self) -> tuple[RunState, int] | None:
-        """The run and step of its best kept weights, on the set that the study selects on. Of
-        equals, those of a grok step go first, and then the earliest."""
+        """The run and step of the most accurate checkpoint, on the set that the study selects on.
+
+        A tie goes to a checkpoint at a grok step, and then to the earliest.
+        """
         split = "val" if self.spec.task.validation_fraction else "test"
         kept = [
             ((-accuracy, step != run_state.outcome.grok_step, step), run_state, run)
@@ -107,7 +111,7 @@ class Trial:
 
     @property
     def typical(self) -> RunState:
-        """Of those started, the seed with the median grok step."""
+        """The run with the median grok step, among those that have started."""
         ordered = sorted(self.started, key=lambda s: s.at_least(s.outcome.grok_step))
         return ordered[(len(ordered) - 1) // 2]
 
@@ -120,10 +124,11 @@ class Trial:
 
 
 def best(trials: Sequence[Trial]) -> Trial | None:
-    """The lowest value among trials in which a run grokked; then more runs, then the first.
+    """Return the complete trial with the lowest mean steps, among those in which a run grokked.
 
-    Among stages with different budgets, a run that did not grok counts at the largest. Otherwise
-    a trial could win by having been stopped early.
+    A tie goes to the trial in which more runs grokked, and then to the first. If the trials have
+    different budgets, a run that did not grok counts at the largest one. Otherwise a trial could
+    win by having been stopped early.
     """
     budget = max((trial.configuration.spec.steps for trial in trials), default=0)
 
@@ -138,7 +143,7 @@ def best(trials: Sequence[Trial]) -> Trial | None:
 
 
 def race(trials: Sequence[Trial]) -> list[Trial]:
-    """Drop each trial whose bound on its summed steps is strictly above a finished one's sum."""
+    """Return the trials, marking as pruned any whose summed steps already exceed the leader's."""
     leader = best(trials)
     bar = sum(leader.bounds) if leader else float("inf")
     return [Trial(t.configuration, t.runs, sum(t.bounds) > bar, t.plain) for t in trials]
@@ -165,8 +170,10 @@ class Stage:
 
     @property
     def carried(self) -> Trial | None:
-        """What a later stage starts from: if nothing grokked, the best final accuracy. Nothing
-        does while a trial has failed, since that one might have won."""
+        """The trial that a later stage starts from: the winner, or else the most accurate trial.
+
+        No trial is carried while one has failed, because the failed trial might have won.
+        """
         if not self.decided or self.failed or self.spec.survey:
             return None
         complete = [trial for trial in self.trials if trial.state == "COMPLETE"]

@@ -1,4 +1,4 @@
-"""A study's standing, worked out from its record and its runs' curves. Nothing here is stored."""
+"""A study's state, which is derived from its record and its runs' curves and is never stored."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -25,26 +25,27 @@ class StudyState:
         return cls(record, lambda run_state: runs.by_id.get(pinned.get(run_state.hash, "")))
 
     def portable(self) -> StudyState:
-        """The same runs, under a record that names no folder of this machine."""
+        """Return the same runs under a record that names no folder of this machine."""
         record = self.record.portable()
         return self if record is self.record else StudyState(record, self._lookup)
 
     def trial(
         self, configuration: Configuration, seeds: Sequence[int], paired: bool = False
     ) -> Trial:
-        def run_state(plain: bool) -> tuple[RunState, ...]:
+        def runs(plain: bool) -> tuple[RunState, ...]:
             run_states = map(self.record.stand_in, configuration.run_states(seeds, plain))
             return tuple(run_state.found(self._lookup(run_state)) for run_state in run_states)
 
-        plain = Trial(configuration, run_state(True)) if paired else None
-        return Trial(configuration, run_state(False), plain=plain)
+        plain = Trial(configuration, runs(True)) if paired else None
+        return Trial(configuration, runs(False), plain=plain)
 
     def trials(self, spec: StageSpec, configurations: Sequence[Configuration]) -> list[Trial]:
         seeds = self.record.study.seeds_of(spec)
         return [self.trial(configuration, seeds, spec.paired) for configuration in configurations]
 
     def stage(self, spec: StageSpec, trials: Sequence[Trial]) -> Stage:
-        # TPE learns from every value, and a pruned one would depend on the order of the work.
+        # A search is never raced: TPE learns from every value, and a pruned trial's value would
+        # depend on the order of the work.
         raced = self.record.raced and not (spec.ranges or spec.survey)
         seeds = self.record.study.seeds_of(spec)
         baseline = None if spec.survey else self.trial(self.record.baseline, seeds)
@@ -57,13 +58,15 @@ class StudyState:
 
     @functools.cached_property
     def baseline(self) -> Trial | None:
-        """None if every stage is a survey."""
+        """The baseline's trial, or None if every stage is a survey."""
         return self.trial(self.record.baseline, self.record.seeds) if self.record.seeds else None
 
     @functools.cached_property
     def contest(self) -> list[Stage]:
-        """The stages that settle the study's winner, once they are all decided; until then the
-        paper's setting stands in, if that has been run."""
+        """The stages that settle the study's winner, once they are all decided.
+
+        Until then, the stage with the paper's setting stands in, if it has been run.
+        """
         for names in (self.record.study.contenders, (PAPER_STAGE,)):
             if names and all(name in self.stages and self.stages[name].decided for name in names):
                 return [self.stages[name] for name in names]
@@ -75,7 +78,7 @@ class StudyState:
 
     @property
     def compared(self) -> list[Trial]:
-        """The baseline and the winner; while there is none, the leader or any started trial."""
+        """The baseline and the winner. Without a winner, the leader or a started trial is used."""
         stages = [stage for stage in self.stages.values() if not stage.spec.control]
         trials = [trial for stage in stages for trial in stage.trials]
         carried = (stage.carried for stage in reversed(stages) if stage.carried)
@@ -85,7 +88,7 @@ class StudyState:
 
     @property
     def was_picked(self) -> bool:
-        """Whether the winner had rivals, so that its own seeds flatter it."""
+        """Whether the winner was picked among rivals, which makes its own seeds flatter it."""
         rivals = sum(len(stage.trials) for stage in self.stages.values() if stage.spec.competes)
         return rivals > 1 and all(stage.spec.name != PAPER_STAGE for stage in self.contest)
 
@@ -93,7 +96,7 @@ class StudyState:
         return next(s for s in self.stages.values() if any(t is trial for t in s.trials))
 
     def reference(self, trial: Trial) -> Trial | None:
-        """What a stage's trial is measured against, seed for seed."""
+        """Return the baseline that a stage's trial is measured against, seed for seed."""
         return trial.plain or self.stage_of(trial).baseline
 
     def label(self, trial: Trial) -> str:
@@ -101,7 +104,7 @@ class StudyState:
 
     @functools.cached_property
     def confirmation(self) -> dict[str, Trial]:
-        """On the fresh seeds: each confirmed stage's winner."""
+        """Each confirmed stage's winner as a trial on the fresh seeds, by the stage's name."""
         seeds, chosen = self.record.study.fresh_seeds, self.record.confirmed.items()
         paired = {stage.name for stage in self.record.stages if stage.paired}
         return {name: self.trial(c, seeds, name in paired) for name, c in chosen if seeds}
@@ -128,7 +131,10 @@ class StudyState:
         return list(by_runs.values())
 
     def groups(self) -> Iterator[tuple[str, Trial]]:
-        """Every trial, under its stage's name or `baseline`; on fresh seeds, after `confirm`."""
+        """Yield every trial with the name of its group, which is its stage's or `baseline`.
+
+        For a trial on the fresh seeds, the name starts with `confirm`.
+        """
         if self.baseline:
             yield "baseline", self.baseline
         named = [(name, trial) for name, stage in self.stages.items() for trial in stage.trials]
@@ -142,7 +148,7 @@ class StudyState:
 
     @functools.cached_property
     def runs(self) -> dict[str, RunState]:
-        """The distinct runs, by hash. One that serves under two budgets has the longer here."""
+        """The distinct runs, by hash. A run that is used under two budgets has the larger one."""
         found: dict[str, RunState] = {}
         for _, trial in self.groups():
             for run_state in trial.runs:
@@ -153,7 +159,7 @@ class StudyState:
 
     @property
     def stored(self) -> dict[str, StoredRun]:
-        """Those that the store has, by id."""
+        """The study's runs that the store has, by id."""
         return {
             run_state.stored.id: run_state.stored
             for run_state in self.runs.values()

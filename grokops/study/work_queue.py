@@ -1,4 +1,4 @@
-"""Which of a study's runs need more steps, most urgent first."""
+"""Listing the runs of a study that need more steps, most urgent first."""
 
 import math
 import re
@@ -19,12 +19,15 @@ def _open_runs(trial: Trial | None) -> list[RunState]:
 
 
 def work_queue(study_state: StudyState, slots: int) -> list[WorkItem]:
-    """Stages first, since later ones wait for them. Baselines fill the cores left over."""
+    """Return a work item for each unfinished run, most urgent first.
+
+    The stages' runs come first, because later stages wait for them. Baselines fill the spare cores.
+    """
     urgent: list[WorkItem] = []
     rest = _open_runs(study_state.baseline)
     for stage in study_state.stages.values():
         trials = [trial for trial in stage.trials if not trial.pruned]
-        if stage.raced:  # whichever is furthest from being dropped
+        if stage.raced:  # start with the trial that is furthest from being pruned
             for trial in sorted(trials, key=lambda trial: sum(trial.bounds)):
                 by_step = sorted(_open_runs(trial), key=lambda run_state: run_state.outcome.steps)
                 urgent += [WorkItem(run_state, RACE_STEPS) for run_state in by_step]
@@ -40,12 +43,13 @@ def work_queue(study_state: StudyState, slots: int) -> list[WorkItem]:
         distinct.setdefault(item.run_state.hash, item)
     ordered = list(distinct.values())
     if len(ordered) < 2 * slots and all(stage.trials for stage in study_state.stages.values()):
-        ordered.sort(key=lambda item: item.step)  # the last few share the cores, and end together
+        # The last few runs take turns on the cores, so that they end together.
+        ordered.sort(key=lambda item: item.step)
     return _with_fork_points(ordered, study_state)
 
 
 def _with_fork_points(ordered: list[WorkItem], study_state: StudyState) -> list[WorkItem]:
-    """Have runs keep the states that a relative, or a stage not yet open, will start from."""
+    """Have each run keep the states that a related run or an unopened stage will fork from."""
     announced = {
         start
         for stage in study_state.record.study.all_stages

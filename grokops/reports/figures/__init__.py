@@ -1,4 +1,4 @@
-"""A study's figures, for whichever of them it has data."""
+"""A study's figures."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from grokops.study.state import StudyState
 
 
 def plots(study_state: StudyState) -> Iterator[Plot]:
-    """Must be drawn and saved under `style.STYLE`."""
+    """Yield each figure that the study has data for. Draw and save them under `style.STYLE`."""
     arms = arms_of(study_state)
     if arms:
         yield dynamics.curves(arms)
@@ -37,7 +37,7 @@ def plots(study_state: StudyState) -> Iterator[Plot]:
 
 
 def _every_arm(study_state: StudyState) -> list[Arm]:
-    """The baseline and each distinct trial, if there are colours enough for them."""
+    """Return the baseline and each distinct trial, unless a stage is paired or colours run out."""
     tried = (trial for stage in study_state.stages.values() for trial in stage.trials)
     named = {study_state.label(t): t for t in (study_state.baseline, *tried) if t and t.started}
     paired = any(stage.spec.paired for stage in study_state.stages.values())
@@ -45,5 +45,6 @@ def _every_arm(study_state: StudyState) -> list[Arm]:
 
 
 def arms_of(study_state: StudyState) -> list[Arm]:
+    """Return an arm for each of the study's compared trials that has started."""
     arms = (Arm(study_state.label(trial), trial) for trial in study_state.compared)
     return [arm for arm in arms if arm.started]

@@ -1,4 +1,4 @@
-"""What happens during training: accuracy, effective dimension and the spectrum, over steps."""
+"""Figures of accuracy, effective dimension and the spectrum over the steps of training."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,7 +16,7 @@ _DECADES = 6
 def mark_changes(
     axes: Axes, run_state: RunState, colour: str = "black", named: bool = False
 ) -> None:
-    """A dashed line at t_s, and a dotted one where each change fired."""
+    """Draw a dashed line where each method starts (t_s), and a dotted one where a change fired."""
     assert run_state.stored
     spec, end = run_state.spec, run_state.outcome.steps
     for start in {method.start for method in spec.named_methods.values() if method.start <= end}:
@@ -34,7 +34,7 @@ def mark_changes(
 def curves(arms: list[Arm]) -> Plot:
     layered = any(dimension_key(arm.trial.spec) for arm in arms)
     figure = Figure((9, 5.2 if layered else 3.4))
-    grid = figure.subplots(1 + layered, len(arms), sharex=True, sharey="row", squeeze=False)
+    grid = figure.subplots(2 if layered else 1, len(arms), sharex=True, sharey="row", squeeze=False)
     for arm, colour, column in zip(arms, COLOURS, grid.T, strict=False):
         accuracy, dimension = column[0], column[-1]
         for run_state in arm.started:
@@ -84,11 +84,11 @@ def _draw_run(
             color=colour,
             linewidth=width,
             alpha=alpha,
-            zorder=2 + bold,
+            zorder=3 if bold else 2,
         )
         if step is not None:
             face = colour if bold else "white"
-            # The grok step may lie between two rows.
+            # The grok step may lie between two rows of the curve.
             value = (
                 curve.at(step, column) if column == key else curve.accuracy_at(step, "test") or 0
             )

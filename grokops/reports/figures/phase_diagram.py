@@ -1,4 +1,4 @@
-"""A survey's grid of one or two keys, coloured by how its runs ended."""
+"""The phase diagram: a survey's grid of one or two keys, coloured by how its runs ended."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ def _label(key: str) -> str:
 
 
 def phase_diagram(stage: Stage, number: int) -> Plot:
-    """The first key runs across, and the second upwards."""
+    """Draw the grid with its first key on the x axis and its second on the y axis."""
     (across, columns), *rest = ((key, _rising(values)) for key, values in stage.spec.grid.items())
     up, rows = rest[0] if rest else ("", [None])
     figure = Figure((max(6.4, 0.45 * len(columns)), 1.2 + 0.55 * max(len(rows), 1.5)))
@@ -37,7 +37,8 @@ def phase_diagram(stage: Stage, number: int) -> Plot:
         text = f"{count}/{len(trial.runs)}" if count else "–"
         axes.text(x, y, text, ha="center", va="center", c="white" if fill == "#0072B2" else "black")
     axes.set_xticks(range(len(columns)), [wrapped(show(value), 14) for value in columns])
-    axes.set_yticks(range(len(rows) * bool(up)), [wrapped(show(value), 20) for value in rows if up])
+    row_labels = [wrapped(show(value), 20) for value in rows] if up else []
+    axes.set_yticks(range(len(row_labels)), row_labels)
     axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(-0.5, len(rows) - 0.5))
     axes.set(xlabel=_label(across), ylabel=_label(up))
     handles = [Patch(facecolor=fill, label=name) for name, fill in _FILLS.items()]

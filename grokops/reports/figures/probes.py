@@ -36,7 +36,7 @@ class _Probed:
 
 
 def probe_plots(runs: list[tuple[str, RunState]]) -> Iterator[Plot]:
-    """For whichever of these labelled runs has readings."""
+    """Yield the probes' figures for those of the labelled runs that have readings."""
     probed = [
         _Probed(f"{label}, seed {s.spec.seed}", s, s.stored.curve.until(s.outcome.steps), readings)
         for label, s in runs
@@ -146,7 +146,7 @@ _MOST_TRIALS = 6
 
 
 def layer_plots(study_state: StudyState) -> Iterator[Plot]:
-    """For a study with the probe `neighbors`: one of the baseline, and one of each stage."""
+    """Yield a figure for the baseline and for each small stage, if they probe `neighbors`."""
     groups = {"baseline": [study_state.baseline] if study_state.baseline else []}
     for number, stage in enumerate(study_state.stages.values(), start=1):
         groups[str(number)] = list(stage.trials) if len(stage.trials) <= _MOST_TRIALS else []

@@ -1,4 +1,4 @@
-"""What all figures share."""
+"""The style, types and tick formats that all figures share."""
 
 import textwrap
 from dataclasses import dataclass
@@ -38,6 +38,8 @@ class Plot:
 
 @dataclass(frozen=True)
 class Arm:
+    """A trial and its label, as one series or panel of a figure."""
+
     label: str
     trial: Trial
 
@@ -59,7 +61,7 @@ def thousands(value: float) -> str:
 
 
 def plain_ticks(axis: Axis) -> None:
-    """20K, not 2 × 10⁴; on a logarithmic axis, as many as its range has room for."""
+    """Label ticks as 20K, not 2 × 10⁴. A logarithmic axis gets as many as it has room for."""
     if axis.get_scale() == "log":
         low, high = axis.get_view_interval()
         span = high / low

@@ -1,4 +1,6 @@
-"""One stage's trials side by side: a heat map for a grid of two keys, else a point a seed."""
+"""Figures of a stage's trials: a heat map for a grid of two keys, or else a point for each seed."""
+
+import math
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -35,7 +37,7 @@ def sweep(study_state: StudyState, stage: Stage, number: int) -> Plot:
 
 
 def _title(study_state: StudyState, stage: Stage) -> str:
-    """What is swept, and at which setting."""
+    """Return a title that names the swept keys and the settings that are held fixed."""
     spec, swept = stage.trials[0].spec, tuple(stage.spec.axes)
     fixed = differences(spec, parameters(study_state.record.baseline.spec))
     every = [parameters(trial.spec) for trial in stage.trials]  # a default may follow a swept key
@@ -99,7 +101,7 @@ def _points(study_state: StudyState, axes: Axes, stage: Stage) -> None:
             f"{text}\nwinner" if trials[i] is stage.winner else text
             for i, text in enumerate(labels)
         ]
-    every = -(-len(trials) // _MOST_LABELS)
+    every = math.ceil(len(trials) / _MOST_LABELS)
     axes.set_xticks(range(0, len(trials), every), labels[::every])
     axes.set(xlabel=title, ylabel="steps to grok", xlim=(-0.5, len(trials) - 0.5))
     if any(statistics.steps(trial).values.any() for trial in trials):

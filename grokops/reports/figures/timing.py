@@ -1,4 +1,4 @@
-"""When things happen, across seeds: the fraction grokked, and grokking against collapse."""
+"""Figures of timing across seeds: the fraction grokked, and grok step against collapse step."""
 
 import itertools
 

@@ -7,6 +7,6 @@ from grokops.study.state import StudyState
 
 
 def study_tables(study_state: StudyState) -> list[Table]:
-    """The stages in order, then the conclusions."""
+    """Return the stages' tables in order, then the ranking if there is one, then the headline."""
     stages = [stage_table(study_state, stage) for stage in study_state.stages.values()]
     return [t for t in (*stages, ranking_table(study_state), headline_table(study_state)) if t]

@@ -10,7 +10,7 @@ from grokops.tracking.naming import settings_label
 
 
 def headline_table(study_state: StudyState) -> Table:
-    """Baseline against winner against the paper."""
+    """Return the table that compares the baseline, the winner and the paper's figures."""
     paper, winner, label = study_state.record.study.paper, study_state.winner, study_state.label
     reference = study_state.reference(winner) if winner else study_state.baseline
     rows, notes = [], []
@@ -47,7 +47,7 @@ def headline_table(study_state: StudyState) -> Table:
 
 
 def ranking_table(study_state: StudyState) -> Table | None:
-    """Each confirmed method on the fresh seeds, ranked by steps and by seconds."""
+    """Return the table that ranks the confirmed methods on fresh seeds, by steps and seconds."""
     baseline = study_state.fresh_baseline
     if baseline is None or len(study_state.confirmation) < 2:
         return None
@@ -107,7 +107,7 @@ def _ranked(trial: Trial, baseline: Trial, everyone: list[Trial]) -> dict[str, s
 
 
 def unfinished_table(study_state: StudyState) -> Table:
-    """After rescoring: the runs that the new criterion leaves undecided."""
+    """Return the table of runs that a new grok criterion leaves undecided after rescoring."""
     rows = [
         {
             "Run": run_state.stored.name,
@@ -128,8 +128,10 @@ def _need(outcome: Outcome) -> str:
 
 
 def lag_table(study_state: StudyState) -> Table:
-    """From memorising to collapse to grokking, for the baselines, the winners, and every trial
-    whose lag the paper gives."""
+    """Return the table of memorise, collapse and grok steps, and of the lag from collapse to grok.
+
+    It lists the baselines, the winners, and every trial whose lag the paper gives.
+    """
     tried = [trial for stage in study_state.stages.values() for trial in stage.trials]
     paper = {
         id(trial): paper_figure(study_state, trial) for trial in (*study_state.featured, *tried)

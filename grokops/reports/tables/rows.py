@@ -1,4 +1,4 @@
-"""A trial as a row, beside the paper's figure for it."""
+"""A trial as a row of a table, beside the paper's figure for it."""
 
 import re
 
@@ -21,7 +21,7 @@ _EARLY = " † grokked before its regulariser started, and so says nothing about
 
 def legend(study_state: StudyState) -> str:
     early = any(run_state.outcome.grokked_before_start for run_state in study_state.runs.values())
-    return _LEGEND + _EARLY * early
+    return _LEGEND + _EARLY if early else _LEGEND
 
 
 def comparison(reference: Trial | None, trial: Trial) -> dict[str, str]:
@@ -48,7 +48,7 @@ def trial_row(
 
 
 def paper_figure(study_state: StudyState, trial: Trial) -> PaperFigure | None:
-    """What the paper reports for this very configuration, in this trial's stage."""
+    """Return what the paper reports for exactly this configuration, in this trial's stage."""
     paper = study_state.record.study.paper
     stages = [
         name
@@ -61,7 +61,8 @@ def paper_figure(study_state: StudyState, trial: Trial) -> PaperFigure | None:
     swept = flatten(trial.configuration.params)
     for settings, figure in (*figures, (paper.winner, paper.best), ({}, paper.baseline)):
         theirs = flatten(settings)
-        # What a figure does not name is the baseline's, and so may be none of the trial's sweep.
+        # A setting that the figure does not name has the baseline's value, so the trial's sweep
+        # must leave it at that value.
         unnamed = [key for key in swept if key not in theirs and key in baseline]
         same_arm = _method_sections(theirs) == _method_sections(ours)
         plain = theirs or study_state.label(trial) == "baseline"

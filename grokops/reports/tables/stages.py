@@ -1,4 +1,4 @@
-"""A stage's table, and what is worth saying under it."""
+"""A stage's table, and the notes under it."""
 
 from collections.abc import Iterator
 

@@ -40,11 +40,11 @@ class Table:
     title: str
     rows: list[dict[str, str]]
     notes: list[str] = field(default_factory=list)
-    dash: str | None = None  # what it means throughout, in place of each column's own meaning
+    dash: str | None = None  # what a dash means in every column, in place of `_DASHES`
 
     @property
     def columns(self) -> list[str]:
-        """Those that have something in them."""
+        """The names of the columns that hold something other than dashes."""
         names = dict.fromkeys(name for row in self.rows for name in row)
         return [n for n in names if any(row.get(n, cells.NONE) != cells.NONE for row in self.rows)]
 
@@ -55,7 +55,7 @@ class Table:
 
     @property
     def key(self) -> str:
-        """Defines the terms that it uses, and explains its dashes."""
+        """The text under the table, which defines its terms and explains its dashes."""
         parts = [f"{name}: {_MEANINGS[name]}." for name in self.columns if name in _MEANINGS]
         dashed: dict[str, list[str]] = {}
         for name in self.columns:
