@@ -1,4 +1,4 @@
-"""What the segment loop asks of an engine."""
+"""The interface that the segment loop needs from an engine."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,24 +13,24 @@ from grokops.updates.state import State
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Of every run in an engine: each tensor's first dimension is the run."""
+    """The evaluation of every run in an engine. Each tensor's first dimension is the run."""
 
     scores: dict[str, Tensor]  # "train/loss", "test/acc", ...
     covariances: Sequence[Tensor]  # (runs, width, width) for each layer, on the training examples
     weight_norm: Tensor
-    # Of users' own penalties whose λ is above zero, by the method's name.
+    # The value of each user's penalty whose λ is above zero, by the method's name.
     own_penalties: Mapping[str, float] = field(default_factory=dict)
 
 
 class Engine(Protocol):
     hardware: str
-    notices: Sequence[str]  # for the user
+    notices: Sequence[str]  # messages to show to the user
 
     def train(self, steps: int) -> None: ...
 
     def evaluate(self) -> Evaluation: ...
 
     def mistakes(self, split: str, chosen: NDArray[np.int64]) -> list[int]:
-        """For each run, how many of these examples it gets wrong."""
+        """Return, for each run, how many of the chosen examples it gets wrong."""
 
     def state(self, run: int) -> State: ...

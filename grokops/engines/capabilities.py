@@ -1,7 +1,7 @@
-"""What each engine implements: an allow-list over the hashed keys of a spec.
+"""What each engine implements, as an allow-list over the hashed keys of a spec.
 
-An engine declines a run with a key that it does not list. So a new setting can never be ignored
-and then stored under a hash of its own.
+An engine declines a run that has a key which the engine does not list. So an engine can never
+ignore a new setting and then store the result under that setting's hash.
 """
 
 from collections.abc import Callable, Mapping
@@ -16,15 +16,16 @@ from grokops.specs.overrides import flatten
 from grokops.specs.run import RunSpec
 from grokops.updates.periods import changed_numbers, every_period
 
-# Given a key's value and the whole spec: why the engine declines it, or None.
+# A rule takes a key's value and the whole spec. It returns why the engine declines, or None.
 Rule = Callable[[Any, RunSpec], str | None]
 
 
 @dataclass(frozen=True)
 class Capabilities:
-    rules: Mapping[str, Rule]  # a key that holds a table stands for all of it
+    rules: Mapping[str, Rule]  # the rule for a table covers every key in that table
 
     def obstacle(self, spec: RunSpec) -> str | None:
+        """Return why the engine declines any period of this run, or None if it accepts them all."""
         for path, value in flatten(hashed_settings(spec)).items():
             for shown, key in _keys_of(path):
                 if reason := self.rules.get(key, _never)(value, spec):
@@ -37,7 +38,7 @@ class Capabilities:
 
 
 def _keys_of(path: str) -> list[tuple[str, str]]:
-    """The rules that a hashed key must pass, each after the name by which the user knows it."""
+    """Return the rules that a hashed key must pass, as (name shown to the user, rule's key)."""
     section, *rest = path.split(".")
     if section == "changes":
         return [(section, section)]
@@ -94,7 +95,8 @@ def _operation(name: str, spec: RunSpec) -> str | None:
     return "the engine has only the built-in binary operations" if spec.task.data else None
 
 
-# Settled before an engine starts or outside it: the data, the first weights, λ(t), evaluations.
+# These keys are handled before an engine starts or outside it. They decide the data, the initial
+# weights, the schedules and when to evaluate.
 _GIVEN = _any_value(
     *("seed", "replica", "eval_every", "model.init_scale", "model.position_std", "model.loaded"),
     *("task.modulus", "task.degree", "task.table"),
@@ -105,7 +107,8 @@ _GIVEN = _any_value(
 _ADAMW = _any_value("optimizer.lr", "optimizer.weight_decay", "optimizer.betas", "optimizer.eps")
 _GEOMDR = _any_value("regularizer.d_star", "regularizer.normalize", "regularizer.layers")
 _EVERY_ENGINE = _GIVEN | _ADAMW | _GEOMDR | {"loss.dtype": _one_of("float32", "float64")}
-# What comes with the models' own torch code, with updates.Learner, and with autograd.
+# An engine gets _SIZES by using the models' own torch code, _LEARNER by using
+# updates.learner.Learner, and _PLUGINS by using autograd.
 _SIZES = _any_value(
     *("model.width", "model.depth", "model.heads", "model.feedforward"),
     *("model.embedding", "model.input", "model.block"),

@@ -1,4 +1,4 @@
-"""Which engine trains a run, and which runs can share a batch. Decided without loading torch."""
+"""Choosing a run's engine, and deciding which runs can share a batch, without loading torch."""
 
 import dataclasses
 import functools
@@ -26,13 +26,16 @@ EngineName = Literal["auto", "torch", "native"]
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """What decides, beside the processor, how a step rounds, and so where a chaotic run goes."""
+    """Everything apart from the processor that decides how a step rounds.
+
+    Training is chaotic, so a difference in rounding changes where a run ends up.
+    """
 
     engine: str  # `native`, `torch`, `torch-cuda` or `torch-mps`
-    revision: int = 1  # the native engine's
+    revision: int = 1  # the revision of the native engine
     threads: int = 1
-    torch: str | None = None  # its version, if it takes part in a step and that was recorded
-    float64_loss: bool = False  # whatever the spec says, which is how revision 1 rounded
+    torch: str | None = None  # torch's version, if it takes part in a step and was recorded
+    float64_loss: bool = False  # overrides the spec; native revision 1 always had a float64 loss
 
     def __str__(self) -> str:
         details = [f"revision {self.revision}"] if self.engine == "native" else []
@@ -51,7 +54,7 @@ class Compute:
     threads: int = 1
 
 
-# The runs of a batch share every other key.
+# The runs of a batch may differ in these keys, and must agree in all others.
 _OWN_IN_A_BATCH = (
     *("seed", "replica", "eval_every", "model.init_scale", "model.position_std"),
     *("optimizer.lr", "optimizer.weight_decay", "regularizer.", "model.loaded"),
@@ -69,7 +72,7 @@ def check_compute(compute: Compute) -> None:
 
 
 def native_obstacle(spec: RunSpec, compute: Compute) -> str | None:
-    """Why the native engine cannot train this run, if it cannot."""
+    """Return why the native engine cannot train this run, or None if it can."""
     if compute.device != "cpu":
         return "it runs on the CPU only"
     if compute.threads > 1:
@@ -82,7 +85,11 @@ def native_obstacle(spec: RunSpec, compute: Compute) -> str | None:
 
 
 def choose_engine(spec: RunSpec, compute: Compute, begun: Arithmetic | None = None) -> Arithmetic:
-    """A run goes on as it has `begun`, as far as that can be had and `compute` allows."""
+    """Return the arithmetic with which to train this run.
+
+    A run that has started keeps the arithmetic it has `begun` with, as far as that is still
+    available and `compute` allows.
+    """
     stays_on_torch = compute.engine == "auto" and begun and begun.engine != "native"
     float64_loss = bool(begun and begun.float64_loss)
     if compute.engine != "torch" and not stays_on_torch:
@@ -105,7 +112,7 @@ def _torch_version() -> str:
 
 
 def _updates_in_torch(spec: RunSpec, until: int) -> bool:
-    """Whether the native engine leaves any part of the steps before `until` to torch."""
+    """Return whether the native engine leaves any part of the steps before `until` to torch."""
     optimizer = spec.optimizer
     if optimizer.kind != "adamw" or optimizer.clip_norm or optimizer.no_decay:
         return True
@@ -118,14 +125,14 @@ def _updates_in_torch(spec: RunSpec, until: int) -> bool:
 
 
 def rounds_alike(past: Arithmetic, present: Arithmetic, spec: RunSpec, until: int) -> bool:
-    """Whether both take this run to the same state at step `until`, on one kind of processor."""
+    """Return whether, on one kind of processor, both arithmetics give the same state at `until`."""
     if present.engine == "native" and not _updates_in_torch(spec, until):
         past = dataclasses.replace(past, torch=present.torch)
     return past == present
 
 
 def announce_engines(specs: Iterable[RunSpec], compute: Compute) -> None:
-    """Say which engines will train new runs, or refuse one that was demanded and cannot."""
+    """Log which engines will train new runs. Refuse a requested engine that cannot train one."""
     check_compute(compute)
     lines: dict[str, None] = {}
     for spec in specs:
@@ -137,7 +144,7 @@ def announce_engines(specs: Iterable[RunSpec], compute: Compute) -> None:
 
 
 def batch_key(spec: RunSpec) -> str | None:
-    """Equal for runs that can advance in one batch; None for a run that trains alone."""
+    """Return a key shared by runs that can train in one batch, or None if the run trains alone."""
     if not BATCHED.accepts(spec):
         return None
     keys = flatten(hashed_settings(spec))
@@ -145,5 +152,5 @@ def batch_key(spec: RunSpec) -> str | None:
 
 
 def batch_limit(spec: RunSpec) -> int:
-    """As many runs as keep a batch within some 4 GB."""
+    """Return how many such runs fit in a batch of about 4 GB, from 1 to 64."""
     return max(1, min(64, 10**9 // sum(floats_in_a_step(spec).values())))

@@ -17,7 +17,10 @@ log = logging.getLogger("grokops")
 
 
 def working_devices(device: str) -> list[str]:
-    """Those that `device` stands for: `cuda` is every GPU. Refuses one that this machine lacks."""
+    """Return the working devices that `device` names, where `cuda` means every GPU.
+
+    A device is refused if this machine lacks it or cannot compute on it.
+    """
     if device == "cpu":
         return [device]
 
@@ -36,18 +39,21 @@ def working_devices(device: str) -> list[str]:
 
 
 def _fault(device: str) -> str | None:
-    """torch counts a card that its build has no kernels for, or whose driver is too old."""
+    """Return the error that a small computation raises on the device, or None if it works.
 
+    torch counts a card even if its build has no kernels for that card, or the driver is too old.
+    """
     try:
         ones = torch.ones(8, 8, device=device)
         (ones @ ones).sum().item()
-    except (RuntimeError, AssertionError) as error:  # the latter from a build without CUDA
+    except (RuntimeError, AssertionError) as error:  # a build without CUDA raises the second
         return str(error).strip().partition("\n")[0]
     return None
 
 
 @functools.cache
 def processor(device: str = "cpu") -> str:
+    """Return the model name of the GPU for a CUDA device, and otherwise that of the CPU."""
     if device.startswith("cuda"):
         return torch.cuda.get_device_name(device)
     info = Path("/proc/cpuinfo")

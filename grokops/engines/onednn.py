@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    """a bᵀ + bias, in float32, without a derivative."""
+    """Return a bᵀ + bias in float32. The result cannot be differentiated."""
     out: Tensor = torch.ops.mkldnn._linear_pointwise(a, b, bias, "none", [], "")
     return out
 
@@ -25,7 +25,7 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         x, weight = ctx.saved_tensors
-        # A user's penalty may be made of gradients, which then need a derivative of their own.
+        # A user's penalty may be computed from gradients, which must then be differentiable.
         times = F.linear if torch.is_grad_enabled() else product
         bias = upstream.sum(0) if ctx.needs_input_grad[2] else None
         return times(upstream, weight.T), times(upstream.T, x.T), bias
@@ -38,6 +38,8 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class OneDnnLinears(TorchFunctionMode):
+    """A context in which every call of `F.linear` goes through oneDNN."""
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
@@ -46,7 +48,10 @@ class OneDnnLinears(TorchFunctionMode):
 
 
 def fastest_linears(hardware: str) -> AbstractContextManager[object]:
-    """For a forward pass on this processor. MKL keeps its AVX-512 kernels for Intel's."""
+    """Return the context in which a forward pass is fastest on this processor.
+
+    MKL uses its AVX-512 kernels only on Intel's processors, so AMD's get oneDNN instead.
+    """
     suits = "AMD EPYC" in hardware or "AMD Ryzen" in hardware
     if suits and torch.backends.cpu.get_cpu_capability() == "AVX512":
         return OneDnnLinears()

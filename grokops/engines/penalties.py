@@ -1,4 +1,4 @@
-"""A penalty in the torch engine: its call, and the check that it can change anything."""
+"""Calling a penalty in the torch engine, and checking that it has a gradient."""
 
 import copy
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _IDLE_STEPS_ALLOWED = 10
 def penalty_term(
     learner: Learner, method: ActiveMethod, hidden: list[Tensor], logits: Tensor, labels: Tensor
 ) -> Tensor:
-    """For a training step."""
+    """Return the penalty for a training step, before it is multiplied by λ."""
     assert isinstance(method.plugin, Regularizer)
     if not method.is_own_penalty:
         layers = layers_with_a_tail(learner.spec.model, method.spec)
@@ -32,7 +32,7 @@ def penalty_term(
 def penalty_value(
     learner: Learner, method: ActiveMethod, hidden: list[Tensor], logits: Tensor, labels: Tensor
 ) -> float:
-    """For an evaluation, which leaves the method's state as it is."""
+    """Return the penalty for an evaluation, leaving the method's state unchanged."""
     context = Context(learner.step, learner.parameters, logits, labels)
     return _call(learner, method, hidden, context, copy.deepcopy(method.state[""])).item()
 
@@ -54,7 +54,7 @@ def _call(
 
 
 def _check_gradient(learner: Learner, method: ActiveMethod, penalty: Tensor) -> None:
-    """Without one, the baseline would be trained under the method's name."""
+    """Refuse a penalty with no gradient, which would train the baseline under the method's name."""
     if (method.idle_steps < 0 and penalty.requires_grad) or penalty.item() == 0:
         return
     gradients: Sequence[Tensor | None] = ()

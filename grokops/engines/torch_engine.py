@@ -1,4 +1,4 @@
-"""The torch engine: the definition of a training step, for any run on any device."""
+"""The torch engine, which defines a training step and can train any run on any device."""
 
 from collections.abc import Mapping, Sequence
 
@@ -37,7 +37,7 @@ class TorchEngine:
         device: str = "cpu",
         examples: Mapping[str, Examples] | None = None,
     ) -> None:
-        """`examples` stand in for the task's splits."""
+        """If `examples` are given, they are used in place of the task's splits."""
         self.spec = spec
         self.hardware = processor(device)
         self.learner = Learner(spec, state, device)
@@ -61,17 +61,17 @@ class TorchEngine:
     def _sampled_rows(
         self, method: MethodSpec, inputs: Tensor, hidden: list[Tensor]
     ) -> list[Tensor]:
-        """The hidden layers of the examples that GeomDR has drawn for this step."""
+        """Return the hidden layers of the examples that GeomDR has sampled for this step."""
         if method.sample == 1:
             return hidden
         drawn = torch.from_numpy(sampled(self.spec, method, self.learner.step, len(inputs)))
         if all(len(rows) == len(inputs) for rows in hidden):
             return [rows[drawn] for rows in hidden]
-        # Only the model knows which of several rows belong to an example.
+        # An example has several rows, and only the model knows which, so run it on the sample.
         return self._forward(inputs[drawn], with_hidden=True)[1]
 
     def compute_gradient(self) -> Tensor:
-        """Of the mean loss + λ(t) · penalty on the step's examples. Returns that sum."""
+        """Return this step's mean loss + λ(t) · penalty, and store its gradient in the learner."""
         spec, learner = self.spec, self.learner
         chosen = minibatch(spec, learner.step, len(self.data["train"][1]))
         inputs, labels = (column[chosen] for column in self.data["train"])
@@ -126,7 +126,10 @@ class TorchEngine:
     def _score(
         self, inputs: Tensor, labels: Tensor, with_hidden: bool
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """In pieces, so that evaluating takes no more memory than a training step does."""
+        """Return each example's loss, whether it is classified correctly, and the hidden layers.
+
+        The examples go through in pieces, so that evaluating takes no more memory than a step does.
+        """
         count = len(self.data["train"][1])
         size = max(min(count, self.spec.optimizer.batch_size or count), _PIECE)
         losses, right, hidden = [], [], []
@@ -139,10 +142,10 @@ class TorchEngine:
         return torch.cat(losses), torch.cat(right), layers
 
     def _own_penalty(self, method: ActiveMethod) -> float:
-        """On the examples of the coming step. A penalty may differentiate the hidden layers."""
+        """Return the value of a user's penalty on the examples of the next step."""
         chosen = minibatch(self.spec, self.learner.step, len(self.data["train"][1]))
         inputs, labels = (column[chosen] for column in self.data["train"])
-        with torch.enable_grad():
+        with torch.enable_grad():  # a penalty may differentiate the hidden layers
             outputs, hidden = forward(self.spec, self.model, inputs.clone(), with_hidden=True)
             return penalty_value(self.learner, method, hidden, as_logits(outputs), labels)
 

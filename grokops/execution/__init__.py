@@ -1,1 +1,1 @@
-"""Running segments: what a lone run and a study both need."""
+"""Running segments, for a lone run or for a study."""

@@ -1,4 +1,4 @@
-"""Filling in the steps that a run's trace and its probes' readings still lack."""
+"""Filling in the steps that are missing from a run's trace and from its probes' readings."""
 
 import logging
 from collections.abc import Callable, Generator, Iterable
@@ -30,7 +30,7 @@ log = logging.getLogger("grokops")
 
 
 def landmarks(run_state: RunState) -> dict[str, int]:
-    """The steps at which a run is portrayed, of those that it reached."""
+    """Return the step of each landmark that the run reached. Probes keep pictures at these."""
     outcome = run_state.outcome
     steps = {
         "initialisation": 0,
@@ -43,16 +43,18 @@ def landmarks(run_state: RunState) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class Missing:
-    untraced: set[int]
-    probed: set[int]  # where each probe is to be measured
+    """What a stored run still lacks of the trace and the readings that its spec asks for."""
+
+    untraced: set[int]  # the steps that the trace lacks
+    probed: set[int]  # the steps at which every probe should have a reading
     final: int  # the step whose weights stand for what the run has learnt
-    known: dict[str, Readings]
-    own_model: bool
+    known: dict[str, Readings]  # the stored readings, by probe
+    own_model: bool  # whether the model is a user's
 
     @classmethod
     def of(cls, run_state: RunState, run: StoredRun) -> Missing:
         spec, every = run_state.spec, run_state.spec.trace.every
-        # A run that diverged has no sound weights beyond its last evaluation.
+        # If a run diverged, its weights after the last evaluation are unusable.
         sound = int(run.curve["step"][-1]) if run.history.diverged else run.history.step
         end = min(run_state.outcome.steps, sound)
         grid = set(range(0, end + 1, every or spec.eval_every))
@@ -71,13 +73,17 @@ class Missing:
         if readings is None:
             return set(self.probed)
         wanted = (probe.version(self.own_model), final if probe.needs_last_weights else None)
-        if (readings.version, readings.final) != wanted:  # all that is replaced is measured again
+        # Stale, so measure every stored step again.
+        if (readings.version, readings.final) != wanted:
             return self.probed.union(readings.rows)
         return self.probed.difference(readings.rows) | readings.failed
 
 
 def last_outside_a_crash(curve: Curve, grok: GrokSpec, end: int) -> int:
-    """`end`, unless an accuracy that the run had reached has fallen away by then."""
+    """Return `end`, or the last evaluation before the crash if the run is in a crash at `end`.
+
+    A run is in a crash while a training or test accuracy that it had reached has fallen away.
+    """
     curve = curve.until(end)
     sound = np.ones(len(curve), bool)
     for key, threshold in (("train/acc", grok.memorized_at), ("test/acc", grok.test_threshold)):
@@ -87,7 +93,10 @@ def last_outside_a_crash(curve: Curve, grok: GrokSpec, end: int) -> int:
 
 
 def steps_to_replay(run_state: RunState, steps_left: int) -> int:
-    """About how many are trained again to fill its gaps, once it has gone `steps_left` further."""
+    """Estimate how many steps must be replayed to fill in the run's trace and readings.
+
+    The estimate assumes that the run first trains for `steps_left` more steps.
+    """
     spec, run = run_state.spec, run_state.stored
     if not (spec.trace.every or spec.probes):
         return 0
@@ -102,22 +111,25 @@ def steps_to_replay(run_state: RunState, steps_left: int) -> int:
     return min(reached, len(missing) * (spec.trace.every or spec.eval_every))
 
 
-Errand = Generator[Job | Inspection, Results]  # is sent each job's results
+Errand = Generator[Job | Inspection, Results]  # yields jobs, and is sent each job's results
 
 
 def fill_in(run_states: Iterable[RunState], pool: Pool, between: Callable[[], None]) -> None:
-    """Whatever their specs ask for and they lack. `between` is called where it is safe to stop."""
+    """Add the traces and readings that these runs' specs ask for and the runs lack.
+
+    `between` is called whenever it is safe to stop.
+    """
     run_errands(
         [_errand(s, s.stored) for s in run_states if s.stored and s.stored.curve], pool, between
     )
 
 
 def try_probes(run_states: Iterable[RunState], pool: Pool, between: Callable[[], None]) -> None:
-    """Refuses unless some probe works on some checkpoint, so that nothing is replayed in vain."""
-    run_errands([_trial(run_states)], pool, between)
+    """Refuse the probes if all fail on every checkpoint, so that nothing is replayed in vain."""
+    run_errands([_try_on_checkpoints(run_states)], pool, between)
 
 
-def _trial(run_states: Iterable[RunState]) -> Errand:
+def _try_on_checkpoints(run_states: Iterable[RunState]) -> Errand:
     faults: dict[str, str] = {}
     for spec, run in ((s.spec, s.stored) for s in run_states if s.stored):
         for weights in kept_weights(run, set(run.kept_steps())):
@@ -134,7 +146,7 @@ def _trial(run_states: Iterable[RunState]) -> Errand:
 
 
 def run_errands(errands: list[Errand], pool: Pool, between: Callable[[], None]) -> None:
-    """As many at a time as the pool has room for."""
+    """Run the errands to their end, as many at a time as the pool has slots."""
     waiting = errands[::-1]
     flights: dict[Future[Results], Errand] = {}
 
@@ -147,7 +159,7 @@ def run_errands(errands: list[Errand], pool: Pool, between: Callable[[], None]) 
         while waiting and len(flights) < pool.slots:
             go_on(waiting.pop(), None)
         if waiting and not flights:
-            sleep(POLL_SECONDS)  # for a cluster's workers to join
+            sleep(POLL_SECONDS)  # wait for a cluster's workers to join
         for future in wait(flights, POLL_SECONDS, FIRST_COMPLETED).done:
             error = future.exception()
             go_on(
@@ -157,6 +169,7 @@ def run_errands(errands: list[Errand], pool: Pool, between: Callable[[], None]) 
 
 
 def _errand(run_state: RunState, run: StoredRun) -> Errand:
+    """Fill in one run's trace and readings, first from stored weights and then by a replay."""
     spec, every = run_state.spec, run_state.spec.trace.every
     if not (every or spec.probes):
         return
@@ -170,7 +183,8 @@ def _errand(run_state: RunState, run: StoredRun) -> Errand:
         probe: lacking.unread(probe, final[0] if final else lacking.final) for probe in spec.probes
     }
     untraced = lacking.untraced
-    # For each probe, how many steps it measures in a segment's time. They are then stored.
+    # The number of steps that each probe can measure in a segment's time. The readings are stored
+    # after each such portion.
     portions = dict.fromkeys(spec.probes, 1)
 
     def use(weights: dict[int, Arrays]) -> Errand:
@@ -193,7 +207,7 @@ def _errand(run_state: RunState, run: StoredRun) -> Errand:
     for weights in kept_weights(run, missing):
         missing -= weights.keys()
         yield from use(weights)
-    # A probe that has failed on all the weights at hand is not worth a replay.
+    # A probe that has failed on all the stored weights is not worth a replay.
     known = readings_of(run)
     for probe, steps in unread.items():
         if (readings := known.get(probe.short_name)) and readings.fault and not readings.keys:
@@ -214,7 +228,7 @@ def _errand(run_state: RunState, run: StoredRun) -> Errand:
 def _last_weights(
     run: StoredRun, spec: RunSpec, end: int
 ) -> Generator[Job, Results, tuple[int, Arrays] | None]:
-    """Those of step `end`; failing that, the latest kept before it."""
+    """Return step `end` and its weights, or else the latest earlier step with stored weights."""
     found = next(kept_weights(run, {end}), {})
     replay = Replay(run, spec, {end} - found.keys())
     while job := replay.job():

@@ -18,8 +18,9 @@ _WATCH_SECONDS = 5
 
 
 def _checked_work() -> Callable[[str, bytes | None], Results | str]:
-    # Nested, so that it travels as code; and the job travels as bytes. Both then reach a worker
-    # whose grokops is another version, or missing, which can say so in place of crashing.
+    # The function is nested so that Dask sends its code, and the job is sent as bytes. A worker
+    # with another version of grokops, or with none, can then unpickle both and report the mismatch
+    # instead of crashing.
     def grokops_segment(expected: str, job: bytes | None) -> Results | str:
         try:
             from grokops import version
@@ -73,7 +74,8 @@ class DaskPool:
     def _check(self, workers: list[str]) -> None:
         if not workers:
             return
-        # Code from another Python can crash a worker, so the first question carries none.
+        # Code pickled by another version of Python can crash a worker, so the first question calls
+        # only the standard library.
         for address, python in self._ask(workers, platform.python_version).items():
             if python.split(".")[:2] != list(platform.python_version_tuple()[:2]):
                 raise self._unfit(address, f"Python {python}")
@@ -83,7 +85,7 @@ class DaskPool:
             self._checked.add(address)
 
     def _ask(self, workers: list[str], question: Callable[..., Any], *arguments: Any) -> Any:
-        """Return each worker's answer by its address. One that has just left gives none."""
+        """Return each worker's answer by its address, omitting any worker that has just left."""
         answers = self._client.run(question, *arguments, workers=workers, on_error="return")
         for address, answer in answers.items():
             if isinstance(answer, Exception) and not isinstance(answer, OSError):
@@ -98,7 +100,7 @@ class DaskPool:
         )
 
     def _watch_memory(self) -> None:
-        """A worker that is short of memory takes no work, and tells only its own log."""
+        """Warn of a worker that has paused for lack of memory. Dask says so only in its log."""
         if time.monotonic() - self._watched < _WATCH_SECONDS:
             return
         self._watched = time.monotonic()
@@ -124,7 +126,7 @@ class DaskPool:
         def relay(inner: Future[Results | str]) -> None:
             try:
                 result = inner.result()
-                if isinstance(result, str):  # a late worker, which `slots` is about to name
+                if isinstance(result, str):  # an unfit worker joined late; `slots` will name it
                     raise GrokopsError(f"a Dask worker has {result}")
                 outer.set_result(result)
             except BaseException as error:
@@ -134,8 +136,11 @@ class DaskPool:
         return outer
 
     def lost_worker(self, error: BaseException) -> bool:
-        """Dask itself moves a dead worker's job. What is left is worth another try, unless the
-        scheduler has gone or a worker is unfit, for which `slots` raises."""
+        """Return True, since a job is worth another try unless the cluster itself is at fault.
+
+        Dask moves a dead worker's job by itself, so only other errors arrive here. Reading `slots`
+        raises if the scheduler has gone or a worker is unfit.
+        """
         return self.slots >= 0
 
     def close(self) -> None:

@@ -1,4 +1,8 @@
-"""Shared prefixes: until its regulariser starts or a change fires, a run is its relatives."""
+"""Starting a new run from a relative's checkpoint.
+
+A run is identical to its relatives until one of its methods starts or a change fires, so that
+shared prefix needs to be trained only once.
+"""
 
 import dataclasses
 import math
@@ -25,7 +29,7 @@ def _shared_until(run_state: RunState, relative: StoredRun) -> float:
 
 
 def fork_points(run_state: RunState, runs: Runs) -> list[tuple[int, StoredRun]]:
-    """The kept states that `target` would pass through, latest first."""
+    """Return the relatives' kept states that this run would pass through, latest first."""
     points = []
     for relative in runs.relatives(run_state):
         if relative.hash == run_state.hash or not relative.curve:
@@ -33,7 +37,8 @@ def fork_points(run_state: RunState, runs: Runs) -> list[tuple[int, StoredRun]]:
         shared = _shared_until(run_state, relative)
         last = min(shared, end_step(relative.curve, run_state.spec))
         points += [(step, relative) for step in relative.kept_steps() if 0 < step <= last]
-    # The plainest relative first: that is the parent a user expects to see.
+    # At equal steps, the relative with the fewest methods and changes comes first, because that is
+    # the parent a user expects to see.
     return sorted(
         points,
         key=lambda point: (-point[0], len(point[1].spec.every_method) + len(point[1].spec.changes)),
@@ -43,24 +48,24 @@ def fork_points(run_state: RunState, runs: Runs) -> list[tuple[int, StoredRun]]:
 def fork(
     run_state: RunState, runs: Runs, arithmetic: Arithmetic
 ) -> tuple[Snapshot, StoredRun | None]:
-    """Where a new run begins, and from which run; without a relative, at initialisation.
+    """Return the snapshot that a new run starts from, and its parent if it has one.
 
-    Only a prefix trained with the run's own `arithmetic` will do: from any other it would end
-    elsewhere than in an empty store.
+    Without a suitable relative, the run starts at initialisation. The prefix must have been trained
+    with the run's own `arithmetic`, or the result would differ from that in an empty store.
     """
     for step, parent in fork_points(run_state, runs):
         own = parent.history.trained_only_by(arithmetic, run_state.spec, until=step)
         found = parent.checkpoint(step) if own else None
         whole = found and found.state and found.state.optimizer  # an archive may hold weights alone
         if found and whole:
-            # The row at `step` is made again, since λ may already differ there.
+            # The evaluation at `step` is made again, since λ may already differ there.
             begun = dataclasses.replace(
                 found, curve=as_own(found.curve.until(step - 1), run_state.spec)
             )
             kept = tuple(
                 (label, at)
                 for label, at in found.history.checkpoints
-                if label != "fork" and at < step  # the parent kept those for its other relatives
+                if label != "fork" and at < step  # the parent's fork points serve other runs
             )
             return begun.noting(
                 forked_from=parent.id, checkpoints=kept, error=None, traced=()
@@ -69,7 +74,7 @@ def fork(
 
 
 def inherit(run: StoredRun, spec: RunSpec, begun: Snapshot, parent: StoredRun) -> Snapshot:
-    """Copy the parent's checkpoints and trace, so that deleting it takes nothing from the fork."""
+    """Copy the parent's checkpoints and trace, so that the fork survives the parent's deletion."""
     copied = []
     for label, step in begun.history.checkpoints:
         if found := parent.checkpoint(step):

@@ -1,6 +1,6 @@
 """Holding Ctrl-C and other signals back until the coordinator is between two uses of the store.
 
-The store survives an interrupt anywhere. But one that lands inside a query leaves SQLite locked
+The store survives an interrupt at any point. But an interrupt inside a query leaves SQLite locked
 until the process ends, and the runs could then not be marked as stopped.
 """
 
@@ -27,7 +27,7 @@ class Interrupts:
                 signal.signal(number, self._receive)
 
     def _receive(self, number: int, _: FrameType | None) -> None:
-        """A second signal acts at once, and one follows by itself if no safe moment comes."""
+        """Hold the signal back. A second signal acts at once, and a timer sends one if need be."""
         if self._pending:
             self.deliver()
             return
@@ -38,6 +38,7 @@ class Interrupts:
         timer.start()
 
     def deliver(self) -> None:
+        """Pass a held signal to its original handler. Call this wherever it is safe to stop."""
         if self._pending:
             (number, timer), self._pending = self._pending, None
             timer.cancel()

@@ -1,4 +1,4 @@
-"""Where jobs run: local processes, or any `concurrent.futures.Executor`."""
+"""The pools that run jobs: local processes, or any `concurrent.futures.Executor`."""
 
 import dataclasses
 import itertools
@@ -16,33 +16,33 @@ from grokops.errors import GrokopsError
 from grokops.training import worker
 from grokops.training.jobs import Inspection, Job
 
-POLL_SECONDS = 0.25  # between two looks at the workers
+POLL_SECONDS = 0.25  # how often the workers are polled
 Results = list[Any]  # see worker.work
 
 
 class Pool(Protocol):
     @property
     def slots(self) -> int:
-        """How many jobs it can run at once, now."""
+        """The number of jobs that the pool can currently run at once."""
 
     def submit(self, job: Job | Inspection) -> Future[Results]: ...
 
     def lost_worker(self, error: BaseException) -> bool:
-        """Whether a future's exception means only that the job should be tried again."""
+        """Return whether a future's exception means only that the job should be tried again."""
 
     def close(self) -> None: ...
 
 
 def usable_cores() -> int:
-    """Physical cores, within this process's affinity and its container's quota."""
+    """Return the number of physical cores within this process's affinity and container quota."""
     return int(loky.cpu_count(only_physical_cores=True))
 
 
 class LocalPool:
-    """An executor for each process, so that a worker's death costs only its own segment.
+    """A pool with one executor for each process, so that a dead worker loses only its own segment.
 
-    They are loky's, which unlike the standard library's do not run the user's script again.
-    The slots take the `devices` in turn.
+    The executors are loky's, which unlike the standard library's do not run the user's script
+    again. The `devices` are assigned to the slots in turn.
     """
 
     def __init__(self, slots: int, threads: int, devices: Sequence[str] = ("cpu",)) -> None:
@@ -64,7 +64,7 @@ class LocalPool:
     def _submit(
         self, slot: int, executor: loky.ProcessPoolExecutor, job: Job | Inspection
     ) -> Future[Results]:
-        # A new process inherits the mask, so Ctrl-C cannot hit it before it ignores that.
+        # A new process inherits this mask, which shields it from Ctrl-C until it ignores SIGINT.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
             future: Future[Results] = executor.submit(worker.work, job)
@@ -82,7 +82,7 @@ class LocalPool:
 
 
 class ExecutorPool:
-    """The caller's own executor, which stays the caller's to shut down."""
+    """A pool on the caller's own executor. The caller remains responsible for shutting it down."""
 
     def __init__(self, executor: Executor, slots: int) -> None:
         self.slots, self._executor = slots, executor

@@ -1,4 +1,4 @@
-"""Getting back the weights of steps that were not kept, by training up to them again."""
+"""Recovering weights and grok checks that were not stored, by training up to their steps again."""
 
 import bisect
 import dataclasses
@@ -26,38 +26,45 @@ log = logging.getLogger("grokops")
 
 
 def _is_repeatable(arithmetic: Arithmetic | None) -> bool:
-    return bool(arithmetic and arithmetic.engine in ("native", "torch"))  # a GPU's bits are not
+    return bool(arithmetic and arithmetic.engine in ("native", "torch"))  # GPUs are not bit-exact
 
 
 def _still_exists(arithmetic: Arithmetic, spec: RunSpec) -> bool:
-    """Another version of torch may well round alike, so that is left to the replay to show."""
+    """Return whether the same engine, at the same revision, would still train this run.
+
+    torch's version is ignored. Another version may well round alike, and the replay will show it.
+    """
     present = choose_engine(spec, Compute(threads=arithmetic.threads), arithmetic)
     return (present.engine, present.revision) == (arithmetic.engine, arithmetic.revision)
 
 
 def can_replay(run: StoredRun, step: int) -> bool:
+    """Return whether the run is local and repeatable at `step`, with a kept state before it."""
     repeatable = _is_repeatable(run.history.arithmetic_at(step))
     return repeatable and run.origin == "local" and run.kept_steps()[-1] < step
 
 
 class Replay:
-    """Segment by segment, from the nearest kept state. A step's weights are given out only once a
-    stored evaluation or state, at that step or later, has been met to the bit."""
+    """Trains a run again from the nearest kept state, one segment at a time.
+
+    A step's weights are returned only after the replay has matched, bit for bit, a stored
+    evaluation or state at that step or a later one.
+    """
 
     def __init__(self, run: StoredRun, spec: RunSpec, steps: Iterable[int]) -> None:
         self.run, self.missing = run, sorted(set(steps))
-        self.fault: str | None = None  # why it has given up on those missing
+        self.fault: str | None = None  # why the replay gave up on the missing steps
         self.state: State | None = None
-        # It must go as far as the run did, under whatever budget and criterion.
+        # The replay must be able to go as far as the run did, whatever the budget and criterion.
         endless = spec.grok.model_copy(update={"tail": "all"})
         self._spec = spec.model_copy(update={"steps": limits.STEPS, "grok": endless})
         self._unchecked: dict[int, Arrays] = {}
-        self.checked = -1  # the last step at which it has met what is stored
-        self.checks = Checks()  # of the grok criterion, which it has made on its way
-        self.near: dict[int, State] = {}  # the states at which those began to hold
+        self.checked = -1  # the last step at which the replay matched what is stored
+        self.checks = Checks()  # the checks of the grok criterion made during the replay
+        self.near: dict[int, State] = {}  # the states at which the criterion began to hold
 
     def job(self) -> Job | None:
-        """None once it is done, or has given up."""
+        """Return the next job, or None if the replay is done or has given up."""
         if self.fault or not self.missing:
             return None
         run, every = self.run, self._spec.eval_every
@@ -87,7 +94,7 @@ class Replay:
         return Job((segment,), Compute(threads=stretch.threads), SEGMENT_SECONDS)
 
     def _in_reach(self, step: int) -> list[int]:
-        """Those missing up to the next kept state, from which later ones are better replayed."""
+        """Return the missing steps up to the next kept state. Later ones replay from there."""
         ahead = [kept for kept in self.run.kept_steps() if kept > max(step, self.missing[0])]
         return self.missing[: bisect.bisect_right(self.missing, min(ahead, default=limits.STEPS))]
 
@@ -100,7 +107,7 @@ class Replay:
                 return
 
     def accept(self, results: Results) -> dict[int, Arrays]:
-        """The weights that this segment has shown to be the run's."""
+        """Compare a segment with the stored run, and return the weights that it has confirmed."""
         (result,) = results
         if not isinstance(result, Advance):
             self.fault = f"its replay failed: {result.traceback.strip().splitlines()[-1]}"
@@ -109,7 +116,8 @@ class Replay:
         self.state, curve = result.state, self.run.curve
         stored = curve.where(curve["step"] > begun).until(self.state.step)
         kept = self.run.checkpoint(self.state.step)
-        # The other columns are measured by torch, whose rounding may change while training's stays.
+        # Only losses and accuracies are compared. torch measures the other columns, and its
+        # rounding may change even when that of training does not.
         measured = [key for key in stored.columns if key.endswith(("/loss", "/acc"))]
         pairs: list[tuple[Any, Any]] = [(result.curve[key], stored[key]) for key in measured]
         checked = int(stored["step"].max(initial=-1))
@@ -146,7 +154,10 @@ class Replay:
 
 
 def replay_grok_step(run: StoredRun, spec: RunSpec, step: int, pool: Pool) -> bool:
-    """Needed when the checkpoint is damaged, or another criterion has moved the grok step."""
+    """Restore the grok step's checkpoint by a replay, and return whether that worked.
+
+    This is needed when the checkpoint is damaged, or another criterion has moved the grok step.
+    """
 
     def work(job: Job) -> Results:
         future = pool.submit(job)
@@ -163,8 +174,10 @@ def replay_grok_step(run: StoredRun, spec: RunSpec, step: int, pool: Pool) -> bo
 
 
 def replay_checks(run: StoredRun, spec: RunSpec) -> Generator[Job, Results, str | None]:
-    """Make the checks that a run trained under another criterion lacks. Returns why that cannot be
-    done, if it cannot."""
+    """Replay a run that was trained under another grok criterion, to make the checks it lacks.
+
+    Return None on success, and otherwise the reason why some checks are still missing.
+    """
 
     def lacking() -> set[int]:
         sound = run.history.step - 1 if run.history.diverged else run.history.step
@@ -184,7 +197,10 @@ def replay_checks(run: StoredRun, spec: RunSpec) -> Generator[Job, Results, str 
 
 
 def kept_weights(run: StoredRun, steps: set[int]) -> Iterator[dict[int, Arrays]]:
-    """Of those steps, what checkpoints and the trace have, each once and a few at a time."""
+    """Yield the weights that checkpoints and the trace hold for `steps`, a few at a time.
+
+    No step is yielded twice.
+    """
     left = set(steps)
     for step in left.intersection(run.kept_steps()):
         if (found := run.checkpoint(step)) and found.state:

@@ -27,10 +27,13 @@ log = logging.getLogger("grokops")
 
 @dataclass(frozen=True)
 class WorkItem:
+    """A run that needs another segment, and the limits on that segment."""
+
     run_state: RunState
-    steps: int | None = None  # at most so many in one segment
-    keep: frozenset[int] = field(default_factory=frozenset)  # where relatives will fork
-    until: int | None = None  # where a relative is waiting to fork now
+    steps: int | None = None  # the most steps to train in one segment
+    # The steps at which relatives will fork.
+    keep: frozenset[int] = field(default_factory=frozenset)
+    until: int | None = None  # the step at which a waiting relative will fork
 
     @property
     def step(self) -> int:
@@ -38,13 +41,15 @@ class WorkItem:
 
 
 SEGMENT_SECONDS = 10.0  # the most work that a kill can cost each worker
-_DEATHS_ALLOWED = 5  # of workers on one segment, before its run is blamed
+_DEATHS_ALLOWED = 5  # a run fails once this many workers in a row have died on its segment
 
 
 @dataclass(frozen=True)
 class _Flight:
+    """A run whose segment has been handed to a worker and has not come back yet."""
+
     run_state: RunState
-    run: StoredRun | None  # None: it gets created when its first segment is back
+    run: StoredRun | None  # None for a new run, which is created when its first segment is back
     before: Snapshot
     parent: StoredRun | None
 
@@ -61,7 +66,7 @@ class Scheduler:
 
     @property
     def paces(self) -> dict[str, float]:
-        """For each shape, the seconds that a step has taken a worker in this command."""
+        """The seconds that a worker has needed for one step in this command, by shape."""
         return {shape: seconds / steps for shape, (seconds, steps) in self._spent.items() if steps}
 
     @property
@@ -73,10 +78,11 @@ class Scheduler:
         return [flight.run_state for flights in self._flights.values() for flight in flights]
 
     def has_room(self, slots: int) -> bool:
-        """Whether a worker has died or joined since the last dispatch, when there were `slots`."""
+        """Return whether a job has ended since dispatching, or the pool has outgrown `slots`."""
         return len(self._flights) < self._flown or self.pool.slots > slots
 
     def dispatch(self, items: Sequence[WorkItem]) -> None:
+        """Give each free slot a job, taking the items in order."""
         free = self.pool.slots - len(self._flights)
         ready = self._ready(items)
         queue = (
@@ -89,7 +95,7 @@ class Scheduler:
             queue = [item for item in queue if not any(item is taken for taken in group)]
             flights = [self._begin(item) for item in group]
             segments = tuple(map(_segment, group, flights, strict=True))
-            # Short at first, so that there is soon something to show.
+            # The first jobs are short, so that there is soon some progress to show.
             self._jobs += 1
             seconds = SEGMENT_SECONDS / (5 if self._jobs <= self.pool.slots else 1)
             self._flights[self.pool.submit(Job(segments, self.compute, seconds))] = flights
@@ -97,7 +103,10 @@ class Scheduler:
         self._flown = len(self._flights)
 
     def _ready(self, items: Sequence[WorkItem]) -> Iterator[WorkItem]:
-        """In order. A new run whose prefix a relative is still training gives that one its turn."""
+        """Yield the items that can start now, in order.
+
+        A new run gives its turn to a relative that is still training their shared prefix.
+        """
         busy = {run_state.hash for run_state in self.active}
         families = defaultdict(list)
         for item in items:
@@ -118,12 +127,13 @@ class Scheduler:
                 yield item
 
     def _leads(self, relative: WorkItem, item: WorkItem, start: int, busy: set[str]) -> bool:
-        """Whether the relative is on its way to a state at `start` that `want` could fork from."""
+        """Return whether `relative` is heading for a state at `start` that `item` can fork from."""
         run_state, run = relative.run_state, relative.run_state.stored
         theirs, ours = run_state.lineage, item.run_state.lineage
         if relative is item or not relative.step < start <= shared_until(theirs, ours):
             return False
-        # Of two that have not begun, only a plainer one goes first; else each might wait.
+        # If neither run has begun, the relative leads only if its methods and changes are a strict
+        # subset of the item's. Otherwise each run might wait for the other.
         if not theirs.turns < ours.turns and not relative.step and run_state.hash not in busy:
             return False
         spec = item.run_state.spec
@@ -158,7 +168,7 @@ class Scheduler:
         return _Flight(run_state, run, before, parent)
 
     def collect(self, timeout: float) -> list[StoredRun]:
-        """Wait for jobs to end, and store their segments. Returns the runs that changed."""
+        """Wait for jobs to end, store their segments, and return the runs that changed."""
         if not self._flights:
             sleep(timeout)
         changed = []
@@ -210,7 +220,10 @@ class Scheduler:
         return run
 
     def _announce(self, run: StoredRun, before: History, result: Advance) -> None:
-        """Each thing once: a change of engine, and one that a new run would not have got."""
+        """Log a change of engine, or the use of an engine that a new run would not get.
+
+        The engine's own notices are logged too, and each notice appears only once.
+        """
         used, earlier = result.arithmetic, before.arithmetic_at(before.step)
         if earlier and not rounds_alike(earlier, used, run.spec, before.step):
             log.info(
@@ -229,7 +242,10 @@ class Scheduler:
 
 
 def _name_the_grok_step(run: StoredRun, spec: RunSpec) -> None:
-    """If its checks began to hold in an earlier segment, that kept the state as `near`."""
+    """Label the grok step's checkpoint `grok` if it has only the label `near`.
+
+    That happens when the criterion began to hold in one segment and was confirmed in a later one.
+    """
     step, kept = grok_step(run.curve, spec), run.history.checkpoints
     unnamed = step is not None and ("near", step) in kept and ("grok", step) not in kept
     if unnamed and (found := run.checkpoint(step or 0)) and found.state:

@@ -27,7 +27,7 @@ _NAMES_SHOWN = 3
 
 
 class Session:
-    """One command's work on a store. On leaving it, no run of its own shows as running."""
+    """One command's work on a store. When it exits, none of its runs is left marked as running."""
 
     def __init__(
         self,
@@ -37,12 +37,12 @@ class Session:
         study: str | None = None,
         baseline: RunSpec | None = None,
     ) -> None:
-        """For a study: its label, and the baseline by which its runs are named."""
+        """A study passes its label as `study`, and the `baseline` by which its runs are named."""
         self.store, self.pool, self.compute = store, pool, compute
         self.study = study
         self.runs = Runs(store)
         self.scheduler = Scheduler(self.runs, pool, compute, baseline)
-        self.unscorable: set[str] = set()  # by hash; the next replica takes the place of each
+        self.unscorable: set[str] = set()  # hashes of runs that their next replica must replace
         self._interrupts = Interrupts()
         self._met: dict[str, StoredRun] = {}
         self._unmirrored: dict[str, StoredRun] = {}
@@ -56,14 +56,15 @@ class Session:
         try:
             if kind in (None, KeyboardInterrupt):
                 self._stop_runs()
-            else:  # as when the terminal has gone; but the store itself may be what failed
+            else:  # for example, the terminal has closed; but the store itself may have failed
                 with suppress(Exception):
                     self._stop_runs()
         finally:
             self._interrupts.release()
 
     def _stop_runs(self) -> None:
-        # We hold the lock, so no one else is training them. On a server, a colleague may be.
+        # A local store is locked, so no one else is training any of its runs. On a server a
+        # colleague may be, so only the runs that this session has met are stopped.
         for run in (self._met if self.store.location.server else self.runs.by_id).values():
             stop(run)
 
@@ -75,7 +76,7 @@ class Session:
         check_access(self.store, names, model)
 
     def meet(self, run_states: Iterable[RunState]) -> bool:
-        """Take up stored runs not seen before. True if a failed one now gets another try."""
+        """Take charge of stored runs not seen before. Return whether a failed run is retried."""
         retried, foreign = False, Counter[str]()
         for run_state in run_states:
             run, spec = run_state.stored, run_state.spec
@@ -101,8 +102,10 @@ class Session:
         return retried
 
     def supply_checks(self, run_states: Iterable[RunState]) -> bool:
-        """Replay the runs that lack checks which their criterion asks for. Those for which that is
-        refused go into `unscorable`. True if there was any such run."""
+        """Replay runs that lack checks for their grok criterion. Return whether there were any.
+
+        A run whose checks cannot be made is added to `unscorable`.
+        """
         busy = {run_state.hash for run_state in self.scheduler.active}
         errands = [
             self._checks_errand(run_state, run_state.stored)
@@ -124,7 +127,7 @@ class Session:
     def advance(self, queue: Sequence[WorkItem]) -> bool:
         """Hand out work, and only then bring MLflow up to date, so that no worker waits for it.
 
-        False if a run turns out to have been deleted, which makes `wants` out of date.
+        Return False if a run turns out to have been deleted, which makes `queue` out of date.
         """
         self.scheduler.dispatch(queue)
         active = {item.run_state.stored.id for item in queue if item.run_state.stored}
@@ -149,15 +152,15 @@ class Session:
         return changed
 
     def try_probes(self, run_states: Iterable[RunState]) -> None:
-        """Refuses if every probe fails on all the checkpoints of these runs."""
+        """Refuse the probes if they all fail on every checkpoint of these runs."""
         try_probes(run_states, self.pool, self._interrupts.deliver)
 
     def fill_in(self, run_states: Iterable[RunState]) -> None:
-        """The traces and readings that these runs' specs ask for, and they lack."""
+        """Add the traces and readings that these runs' specs ask for and the runs lack."""
         fill_in(run_states, self.pool, self._interrupts.deliver)
 
     def register(self, model: RegisteredModel, run_state: RunState) -> Version | None:
-        """From the stored weights of the run's grok step, if it has both."""
+        """Register the stored weights of the run's grok step, or return None if not possible."""
         run, step = run_state.stored, run_state.outcome.grok_step
         if run is None or step is None:
             return None
@@ -165,7 +168,10 @@ class Session:
         return model.register(run, run_state.spec, step)
 
     def register_all(self, model: RegisteredModel, run_states: Iterable[RunState]) -> list[Version]:
-        """Replays the runs whose weights are missing, and warns once of those where it cannot."""
+        """Register every run that grokked, replaying those whose grok weights are missing.
+
+        One warning covers all the runs that could not be replayed.
+        """
         versions, weightless = [], []
         for run_state in run_states:
             run, step = run_state.stored, run_state.outcome.grok_step

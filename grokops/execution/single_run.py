@@ -1,4 +1,4 @@
-"""The loop that takes a lone run from what the store has to its end."""
+"""The loop that trains a lone run to its end, resuming from whatever the store already has."""
 
 import logging
 from collections.abc import Callable
@@ -19,7 +19,10 @@ log = logging.getLogger("grokops")
 def train_run(
     spec: RunSpec, session: Session, watch: Callable[[RunState, timing.TimeRange | None], None]
 ) -> tuple[RunState, Version | None]:
-    """`watch` is told of the run, and of the time left to its budget."""
+    """Train a run to its end, and return its state and its model version, if it has one.
+
+    Before each wait for a segment, `watch` is called with the run and the time that it has left.
+    """
     run_state, model_name = RunState(spec), f"{experiment_name(spec)}-runs"
     if not (run_state := session.runs.latest(run_state)).finished:
         session.check_access([run_state], model_name)

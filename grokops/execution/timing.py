@@ -1,4 +1,4 @@
-"""How long runs have left, and how long a step takes here."""
+"""Estimating how long runs have left, and measuring how long a step takes."""
 
 import math
 from collections import defaultdict
@@ -14,18 +14,24 @@ from grokops.training.jobs import Advance, Job, Segment
 
 _PROBE_SECONDS = 0.5
 
-TimeRange = tuple[float, float]  # seconds, from and to
+TimeRange = tuple[float, float]  # the low and the high estimate, in seconds
 
 
 @dataclass(frozen=True)
 class Pace:
-    seconds: float  # a step of one run, on one worker
+    """What a run of one shape costs in time and storage."""
+
+    seconds: float  # for one step of one run, on one worker
     state_bytes: int
-    metrics: int
+    metrics: int  # the number of columns in the curve
 
 
 def steps_left(run_state: RunState, typical: float | None) -> int:
-    """If it ends at the `typical` step (or, past that, a little later); None: at its budget."""
+    """Estimate how many more steps the run will train.
+
+    A run that has not grokked is expected to end at the `typical` step, or 20% beyond its current
+    step if that is later. If `typical` is None, it is expected to use its whole budget.
+    """
     spec, outcome = run_state.spec, run_state.outcome
     parts = departure(run_state.lineage)
     inherited = min(parts, spec.steps) if parts < math.inf else 0
@@ -41,9 +47,13 @@ def steps_left(run_state: RunState, typical: float | None) -> int:
 def seconds_left(
     todo: Sequence[RunState], ends: dict[str, float], paces: dict[str, float], slots: int
 ) -> TimeRange | None:
-    """`paces` has the seconds a step of each shape trained so far, which stand in for the others.
-    The regimes' `ends` cannot, as a baseline may take fifty times as long as a method: a regime
-    without one ends between the earliest and its budget."""
+    """Return a low and a high estimate of the time left, or None without a pace or a worker.
+
+    `paces` has the seconds for a step of each shape trained so far, and other shapes take their
+    mean. `ends` has each cohort's typical last step. Those cannot be averaged, as a baseline may
+    take fifty times as long as a method. So a cohort without an entry is taken to end between the
+    earliest known end and its budget.
+    """
     if not (paces and slots):
         return None
     usual = fmean(paces.values())
@@ -58,7 +68,7 @@ def seconds_left(
 
 
 def measure(todo: Sequence[RunState], pool: Pool, compute: Compute) -> dict[str, Pace]:
-    """Time a few steps of each shape, with its method on. Nothing is stored."""
+    """Time a few steps of each shape, with its methods switched on. Nothing is stored."""
     groups = defaultdict(list)
     for run_state in todo:
         groups[run_state.shape].append(run_state.spec)
@@ -70,7 +80,7 @@ def measure(todo: Sequence[RunState], pool: Pool, compute: Compute) -> dict[str,
         spec = spec.model_copy(update={"regularizer": on.pop("", None), "methods": on})
         together = compute.device.startswith("cuda") and batch_key(spec)
         count = min(len(specs), 25, batch_limit(spec)) if together else 1
-        first = pool.submit(Job((Segment(spec, until=2),) * count, compute))  # this warms it up
+        first = pool.submit(Job((Segment(spec, until=2),) * count, compute))  # warms the worker up
         if first.exception() or not isinstance(warm := first.result()[0], Advance):
             continue
         timed = pool.submit(
@@ -84,6 +94,7 @@ def measure(todo: Sequence[RunState], pool: Pool, compute: Compute) -> dict[str,
 
 
 def duration(seconds: float) -> str:
+    """Format a time in seconds, minutes or hours."""
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,1 +1,1 @@
-"""The torch engine for a GPU: many runs of one shape, stacked and advanced as one."""
+"""The batched engine for a GPU, which stacks many runs of one shape and trains them together."""

@@ -1,4 +1,4 @@
-"""The engine: a batch's runs in a stepper that is theirs alone for as long as it lives."""
+"""The batched engine. Each instance has a `Stepper` to itself for as long as it lives."""
 
 import threading
 import weakref
@@ -20,11 +20,11 @@ from grokops.updates.layout import initial_state
 from grokops.updates.schedules import strength
 from grokops.updates.state import State
 
-# Threads take turns: they share each Program's module, whose parameters a call swaps, and neither
-# compiling nor capturing may overlap with other work.
+# Threads take turns for two reasons. They share each Program's module, whose parameters are swapped
+# during a call. And neither compiling nor capturing a graph may overlap with other work.
 _TURN = threading.RLock()
 _programs: dict[tuple[str | None, str], Program] = {}
-# The last stepper given up, which the next segment most likely wants again.
+# The stepper that was released last is kept, because the next segment can probably reuse it.
 _idle: deque[stepper.Stepper] = deque(maxlen=1)
 
 
@@ -46,7 +46,7 @@ class BatchedEngine:
         keys = {batch_key(spec) for spec in specs}
         if len(keys) > 1 or None in keys:
             raise ValueError("these runs cannot share a batch")
-        # A stack of one would need a compilation of its own, so a lone run goes twice.
+        # A batch of one would need its own compilation, so a lone run is stacked twice.
         if len(specs) == 1:
             specs, states = [*specs] * 2, [*states] * 2
         self.specs = specs
@@ -76,7 +76,7 @@ class BatchedEngine:
         self.stepper.normalised.copy_(torch.tensor([[bool(m and m.normalize)] for m in methods]))
 
     def train(self, steps: int) -> None:
-        # All that changes from step to step goes to the device in one copy.
+        # Everything that varies from step to step is sent to the device in one copy.
         schedule = torch.tensor(
             [
                 [

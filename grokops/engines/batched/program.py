@@ -18,13 +18,14 @@ from grokops.tasks import splits
 from grokops.updates.adamw import adamw
 from grokops.updates.layout import FlatLayout
 
-# A weight's gradient is a long, thin product that one block of GPU threads would sum alone. So
-# the examples are cut into shards, each stacked like a run of its own, and their gradients added.
+# A weight's gradient is a long, thin matrix product, which a single block of GPU threads would have
+# to sum. So the examples are cut into shards, each shard is stacked as if it were a run, and the
+# shards' gradients are added.
 SHARD_EXAMPLES = 352
 
 
 class _Shards:
-    """A split as (shards, size) examples; `real` is 0 for those that pad the last shard."""
+    """Examples arranged as (shards, size). `real` is 0 for the padding in the last shard."""
 
     def __init__(self, pairs: Tensor, labels: Tensor, device: str) -> None:
         self.count = len(labels)
@@ -63,21 +64,24 @@ class Program:
         self.use(None)
 
     def use(self, compiler: Callable[[Any], Any] | None) -> None:
-        """Put the step's parts through `compiler`, or with None leave them as they are."""
+        """Compile the parts of a step with `compiler`, or leave them uncompiled if it is None."""
         self.compiled = compiler is not None
         jit: Callable[[Any], Any] = compiler or (lambda function: function)
         self.losses, self.forward = jit(self._losses), jit(self._forward)
         self.purify, self.update = jit(purify), jit(self._update)
 
     def shards_of(self, split: str, chosen: NDArray[np.int64]) -> _Shards:
-        """Some of a split's examples. The same few are asked for again and again."""
+        """Return the chosen examples as shards. They are cached, as the same few choices recur."""
         if (key := (split, chosen.tobytes())) not in self._chosen:
             pairs, labels = (column[chosen] for column in splits(self.spec.task)[split])
             self._chosen[key] = _Shards(torch.tensor(pairs), torch.tensor(labels), self.device)
         return self._chosen[key]
 
     def run_shards(self, weights: Tensor, shards: _Shards) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """Summed losses and right answers (runs, shards); layers as (runs, shards, rows, width)."""
+        """Return the summed losses, the numbers of right answers, and the hidden layers.
+
+        The first two are (runs, shards), and each layer is (runs, shards, rows, width).
+        """
         runs, count = weights.shape[0], shards.pairs.shape[0]
         copies = weights[:, None].expand(-1, count, -1).flatten(0, 1)
         named = {f"model.{name}": view for name, view in self.layout.views(copies).items()}
@@ -89,7 +93,7 @@ class Program:
         return losses.sum(-1), right.sum(-1), [rows.unflatten(0, (runs, count)) for rows in hidden]
 
     def centred(self, hidden: list[Tensor]) -> Tensor:
-        """(runs, layers, shards, rows, width), zero in the padding."""
+        """Return the centred layers as (runs, layers, shards, rows, width), with zero padding."""
         real = self.real_rows
         means = [
             (h.detach() * real).sum(2, keepdim=True).sum(1, keepdim=True) / self.rows
@@ -113,7 +117,7 @@ class Program:
         return losses.sum(1) / train.count, centred, self.covariances(centred.detach())
 
     def plain_gradient(self, weights: Tensor) -> Tensor:
-        """(runs, parameters), of the loss alone."""
+        """Return the gradient of the loss without a penalty, as (runs, parameters)."""
         weights = weights.detach().requires_grad_()
         losses = self.losses(self._any_count(weights))
         return torch.autograd.grad(losses, weights, torch.ones_like(losses))[0]
@@ -121,13 +125,17 @@ class Program:
     def penalised_gradient(
         self, weights: Tensor, ranks: Tensor, strengths: Tensor, normalised: Tensor
     ) -> Tensor:
-        """Given each run's d*, λ and `normalize` for each layer, (runs, layers)."""
+        """Return the gradient of the loss plus GeomDR, as (runs, parameters).
+
+        `ranks`, `strengths` and `normalised` hold d*, λ and `normalize`, each as (runs, layers).
+        """
         weights, any_count = weights.detach().requires_grad_(), self._any_count
         losses, centred, covariances = self.forward(any_count(weights))
         flat, rank = covariances.flatten(0, 1), any_count(ranks.flatten())
         leading = leading_projector(flat, rank, lambda x, r: self.purify(any_count(x), r))
         leading = leading.view_as(covariances)
-        # The gradients of methods/geomdr.py enter at the centred layers.
+        # GeomDR's gradient (see methods/geomdr.py) is computed directly, and passed to autograd as
+        # the upstream gradient of the centred layers.
         variance = covariances.diagonal(dim1=-2, dim2=-1).sum(-1)
         inverse = torch.where(variance > 0, 1 / variance, 0)
         kept = torch.where(normalised, (covariances * leading).sum((-2, -1)) * inverse, 1)
@@ -139,6 +147,7 @@ class Program:
         return torch.autograd.grad([losses, centred], weights, upstream)[0]
 
     def apply(self, packed: Tensor, gradient: Tensor, factors: Tensor) -> None:
+        """Take an AdamW step in place. A run's `factors` are λ and then its `adamw_factors`."""
         self.update(self._any_count(packed, 1), self._any_count(gradient), self._any_count(factors))
 
     def _update(self, packed: Tensor, gradient: Tensor, factors: Tensor) -> None:
@@ -147,7 +156,7 @@ class Program:
         )
 
     def _any_count(self, tensor: Tensor, dim: int = 0) -> Tensor:
-        """Have one compilation serve every number of runs."""
+        """Mark a dimension as dynamic, so that one compilation serves any number of runs."""
         if self.compiled:
             torch._dynamo.maybe_mark_dynamic(tensor, dim)
         return tensor

@@ -1,4 +1,4 @@
-"""A step over fixed buffers. On a GPU it is compiled, and replayed as one CUDA graph."""
+"""A training step over fixed buffers. On a GPU it is compiled, and replayed as one CUDA graph."""
 
 import functools
 from collections.abc import Callable
@@ -16,14 +16,14 @@ def compiler(device: str) -> Callable[[Any], Any] | None:
 
 
 def capture(step: Step, device: str) -> Step:
-    """One launch for the whole step, and no round trip to the host."""
+    """Return the step as a CUDA graph, which needs one launch and no round trip to the host."""
     if not device.startswith("cuda"):
         return step
     stream, graph = torch.cuda.Stream(device), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream(device))
     # The outer block restores the caller's stream even if the capture fails.
     with torch.cuda.stream(stream):
-        step()  # libraries set themselves up for each stream, which a capture would refuse
+        step()  # libraries set themselves up for each stream, which a capture does not allow
         with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
             step()
     torch.cuda.current_stream(device).wait_stream(stream)
@@ -41,18 +41,21 @@ class Stepper:
         self._steps: dict[bool, Step] = {}
 
     def step(self, penalised: bool) -> Step:
-        """While no run is penalised, a step needs no covariance and no projector."""
+        """Return the function that takes a step, and prepare it first if necessary.
+
+        While no run is penalised, a step needs no covariance and no projector.
+        """
         if penalised not in self._steps:
             self._steps.clear()  # each graph holds a step's activations
             weights = self.packed.clone()
-            # Each shape in a study gets code of its own, general only in the number of runs.
+            # Each shape in a study is compiled separately, and only the number of runs may vary.
             with torch._dynamo.config.patch(automatic_dynamic_shapes=False, recompile_limit=256):
                 self._steps[penalised] = self._prepare(functools.partial(self._step, penalised))
             self.packed.copy_(weights)
         return self._steps[penalised]
 
     def _prepare(self, step: Step) -> Step:
-        """As fast as this machine allows. Takes trial steps."""
+        """Return the fastest form of `step` that works here. Trying it changes the weights."""
         program = self.program
         try:
             step()  # nothing can be compiled during a capture

@@ -1,4 +1,4 @@
-"""The native engine: C++ supplies the gradient and AdamW, and torch any other kind of update."""
+"""The native engine. C++ computes the gradient and AdamW, and torch makes any other update."""
 
 from collections.abc import Sequence
 from typing import NoReturn
@@ -38,7 +38,7 @@ class NativeEngine:
         self.kernel = Kernel(spec.model, spec.task.vocabulary, spec.loss, library)
         self.data = splits(spec.task, spec.seed)
         self._geomdr = next((m for m in spec.named_methods.values() if m.is_geomdr), None)
-        # The learner's own memory.
+        # These arrays share their memory with the learner's tensors.
         self.packed, self.gradient = self.learner.packed.numpy(), self.learner.gradient.numpy()
 
     def compute_gradient(self) -> None:

@@ -1,4 +1,4 @@
-"""The compiled libraries, behind an interface that checks every buffer before C++ sees it."""
+"""Loading the compiled libraries, and calling them with buffers that have been checked first."""
 
 import ctypes
 import functools
@@ -17,7 +17,7 @@ from grokops.tasks import Examples
 from grokops.updates.schedules import learning_rate
 
 Floats = NDArray[np.float32]
-# Raised whenever a step rounds differently, so that no run forks or replays across the change.
+# Raise this whenever a step's rounding changes, so that no run forks or replays across the change.
 REVISION = 2
 _BY_CPU_LEVEL = ("baseline", "avx2", "avx512")
 
@@ -27,20 +27,20 @@ class _Examples(ctypes.Structure):
 
 
 class Penalty(NamedTuple):
-    """GeomDR, as it weighs on one step."""
+    """GeomDR's settings for one step."""
 
     strength: float = 0.0
     d_star: int = 0
     layers: tuple[int, ...] = ()
     normalize: bool = False
-    sample: int | None = None  # it acts on so many of the examples, from the first; None: on all
+    sample: int | None = None  # GeomDR acts on the first `sample` examples, or on all if None
 
 
 class _Penalty(ctypes.Structure):
     _fields_ = (
         ("strength", c_float),
         ("d_star", c_int32),
-        ("layers", c_uint32),  # a bit each
+        ("layers", c_uint32),  # one bit for each layer
         ("normalize", c_int32),
         ("sample", c_int64),
     )
@@ -53,7 +53,7 @@ def _path(instruction_set: str) -> str | None:
 
 @functools.cache
 def instruction_sets() -> tuple[str, ...]:
-    """The builds that this CPU can run, fastest first; none if grokops was not compiled."""
+    """Return the builds that this CPU can run, fastest first, or none if nothing was compiled."""
     if not _path("baseline"):
         return ()
     level = load("baseline").grokops_cpu_level()
@@ -90,7 +90,7 @@ def _address(array: NDArray[np.generic], dtype: type, shape: tuple[int, ...]) ->
 
 
 class Kernel:
-    """The working memory for one shape of network."""
+    """A network of one shape in the C++ library, together with its working memory."""
 
     def __init__(
         self,
@@ -126,7 +126,7 @@ class Kernel:
         count = len(examples.labels)
         pairs = _address(examples.inputs, np.int64, (count, 2))
         labels = _address(examples.labels, np.int64, (count,))
-        # As unsigned, a negative token is a huge one.
+        # Viewed as unsigned, a negative token is huge, so one comparison checks both bounds.
         if count == 0 or max(array.view(np.uint64).max() for array in examples) >= self._vocabulary:
             raise ValueError(f"expected one or more examples, with tokens below {self._vocabulary}")
         return _Examples(pairs, labels, count)
@@ -134,7 +134,7 @@ class Kernel:
     def gradient(
         self, weights: Floats, examples: Examples, out: Floats, penalty: Penalty | None = None
     ) -> None:
-        """Of the mean cross-entropy + the penalty."""
+        """Write the gradient of the mean cross-entropy plus the penalty to `out`."""
         strength, d_star, layers, normalize, sample = penalty or Penalty()
         sample = len(examples.labels) if sample is None else sample
         if not 0 <= sample <= len(examples.labels):
@@ -160,7 +160,7 @@ class Kernel:
     def evaluate(
         self, weights: Floats, examples: Examples, covariances: NDArray[np.float64] | None = None
     ) -> tuple[float, float]:
-        """Mean loss and accuracy. Fills `covariances`, (layers, width, width), if given."""
+        """Return mean loss and accuracy. Fill `covariances`, (layers, width, width), if given."""
         shape = (self._model.hidden_layers, self._model.width, self._model.width)
         out = None if covariances is None else _address(covariances, np.float64, shape)
         score = (c_double * 2)()

@@ -6,7 +6,10 @@ from grokops.specs.run import RunSpec
 
 
 def _known_network(kind: str, spec: RunSpec) -> str | None:
-    """A hash leaves out `input` and `block` at some values, so they are read off the spec."""
+    """Decline a model that the C++ code does not implement.
+
+    The hashed keys leave out `input` and `block` at some values, so both are read from the spec.
+    """
     if kind == "mlp" and (spec.model.input, spec.model.block) != ("gelu-norm", "post-single"):
         return 'its MLP has input = "gelu-norm" and block = "post-single"'
     return None if kind in ("transformer", "mlp") else "the engine has only transformer, mlp"
@@ -24,7 +27,7 @@ def _up_to(**limits: int) -> Callable[[int, RunSpec], str | None]:
 
 MODEL_RULES: dict[str, Callable[..., str | None]] = {
     "model.kind": _known_network,
-    # Beyond these a tile leaves the cache, and a library's blocked product is faster.
+    # Above these sizes a tile does not fit in the cache, and torch's blocked product is faster.
     "model.width": _up_to(transformer=128, mlp=256),
     "model.feedforward": _up_to(transformer=512),
     "model.embedding": _up_to(mlp=64),

@@ -5,7 +5,7 @@
 
 struct AdamW { double lr, weight_decay, beta1, beta2, eps; };
 
-// The update that takes the parameters to step t.
+// Updates the parameters p and the moments m and v to step t, given the gradient g.
 inline void adamw(const AdamW& o, int64_t t, size_t count, float* __restrict p,
                   const float* __restrict g, float* __restrict m, float* __restrict v) {
     const float decay = float(1 - o.lr * o.weight_decay), eps = float(o.eps);

@@ -8,7 +8,8 @@
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
-// 2: AVX-512, 1: AVX2, 0: neither. Only the baseline build is safe to ask.
+// Returns 2 for AVX-512, 1 for AVX2 and 0 for neither. Call this only in the baseline build, since
+// the others may use instructions that the CPU lacks.
 EXPORT int grokops_cpu_level() {
 #if defined(__x86_64__)
     __builtin_cpu_init();
@@ -19,7 +20,7 @@ EXPORT int grokops_cpu_level() {
 #endif
 }
 
-// Null if memory ran out.
+// Returns null if memory ran out.
 EXPORT Network* grokops_create(const Shape* shape) try {
     if (shape->mlp) return new Mlp(*shape);
     return new Transformer(*shape);
@@ -31,7 +32,7 @@ EXPORT void grokops_destroy(Network* model) { delete model; }
 
 EXPORT int64_t grokops_parameters(const Network* model) { return model->parameters(); }
 
-// False if memory ran out.
+// Returns false if memory ran out.
 EXPORT bool grokops_gradient(Network* model, const float* weights, const Examples* data,
                              const Penalty* penalty, float* gradient) try {
     [[maybe_unused]] FlushDenormals flush;

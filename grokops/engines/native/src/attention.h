@@ -6,7 +6,7 @@
 // q and v are [width][BOTH]; k is the difference k0 − k1, [width][HALF].
 struct Projections { Vec *q, *k, *v; };
 
-// `weights` [heads][BOTH] gets the σ, `mixed` [width][BOTH] the result.
+// Writes each head's σ to `weights`, [heads][BOTH], and the result to `mixed`, [width][BOTH].
 inline void attend(Projections in, int width, int heads, Vec* weights, Vec* mixed) {
     const int size = width / heads;
     const float scale = LOG2_E / std::sqrt(float(size));

@@ -1,4 +1,5 @@
-// The leading eigenvectors alone: their values by bisection, then inverse iteration.
+// Finds only the leading eigenvectors: first their eigenvalues by bisection, and then the vectors
+// by inverse iteration.
 #pragma once
 
 #include <numeric>
@@ -6,8 +7,9 @@
 #include "tridiagonal.h"
 
 class LeadingEigen {
-    // With the spectrum scaled into [−1, 1]. A float32 covariance resolves gaps of 1e-7, and each
-    // solve shrinks a neighbour's share by the value's error, 3e-11, over its gap.
+    // These constants assume a spectrum scaled into [−1, 1]. A float32 covariance resolves gaps of
+    // 1e-7 between eigenvalues. Each solve multiplies a neighbouring eigenvector's share by the
+    // eigenvalue's error, 3e-11, divided by the gap.
     static constexpr int BISECTIONS = 36, SOLVES = 3;
     static constexpr double CLOSE = 1e-6, TINY = 1e-18;
 
@@ -21,7 +23,8 @@ class LeadingEigen {
 
     static double nonzero(double x) { return std::abs(x) < TINY ? -TINY : x; }
 
-    // T − x has as many positive pivots as there are eigenvalues above x. All values go at once.
+    // Finds the `count` largest eigenvalues together. T − x has as many positive pivots as there
+    // are eigenvalues above x.
     void bisect(int count) {
         const auto &diagonal = reduced.diagonal, &below = reduced.below;
         double *__restrict x = values.data(), *__restrict q = pivots.data(), *__restrict above = counts.data();
@@ -66,7 +69,8 @@ class LeadingEigen {
         }
     }
 
-    // The k-th eigenvector of T, orthogonal to those before it.
+    // Finds the k-th eigenvector of T, keeping it orthogonal to earlier ones with close
+    // eigenvalues.
     void iterate(int k, uint32_t& random) {
         double* x = vectors[k];
         Doubles* whole = vectors.vectors(k);
@@ -86,12 +90,13 @@ public:
     explicit LeadingEigen(int n)
         : n(n), reduced(n), values(n), pivots(n), counts(n), vectors(n, n), factors(n) {}
 
-    // Writes the eigenvectors of the `count` largest eigenvalues as rows, and returns the sum of those.
+    // Writes the eigenvectors of the `count` largest eigenvalues to `rows`, and returns the sum of
+    // those eigenvalues.
     double leading(const double* matrix, int count, float* rows) {
         if (count == 0) return 0;
         reduced.reduce(matrix);
         auto &diagonal = reduced.diagonal, &below = reduced.below;
-        double bound = 1e-300;  // Gershgorin's
+        double bound = 1e-300;  // Gershgorin's bound on the eigenvalues
         for (int i = 0; i < n; i++)
             bound = std::max(bound, std::abs(diagonal[i]) + std::abs(below[i]) + (i ? std::abs(below[i - 1]) : 0));
         for (int i = 0; i < n; i++) diagonal[i] /= bound, below[i] /= bound;

@@ -3,8 +3,9 @@
 
 #include "simd.h"
 
-// Φ comes from Abramowitz and Stegun's 7.1.26 (error under 1e-7), which shares its exponential
-// with φ. `x` becomes the value. Several vectors go together, as each is one long dependent chain.
+// Overwrites `x` with GELU's value, and writes the derivative to `slope`. Φ comes from Abramowitz
+// and Stegun's 7.1.26 (error under 1e-7), which shares its exponential with φ. The loop is unrolled
+// because each vector's work is one long chain of dependent operations.
 inline void gelu(Vec* x, Vec* slope, int count) {
     _Pragma("GCC unroll 4") for (int i = 0; i < count; i++) {
         Vec u = x[i], bell = exp2_negative(u * u * (-0.5f * LOG2_E));

@@ -7,7 +7,7 @@
 #include "matmul.h"
 #include "transpose.h"
 
-// It acts on the first `sample` examples.
+// The penalty acts on the first `sample` examples. `layers` has one bit for each hidden layer.
 struct Penalty { float strength; int32_t d_star; uint32_t layers; int32_t normalize; int64_t sample; };
 
 // A block of the layer has COLUMNS vectors for each of an example's TOKENS rows.
@@ -18,8 +18,8 @@ class Geometry {
     int width, stride, rank = 0, tiles = 0;
     double rows = 0;
     float scale = 0, kept = 1;  // the gradient is scale · (H − mean)(kept · I − U Uᵀ)
-    // Moments are taken about `centre`, at first the first tile's mean, so that float32 sums do
-    // not cancel; every few tiles they move on into float64.
+    // Moments are taken about `centre`, which starts as the first tile's mean, so that float32 sums
+    // do not cancel. Every few tiles, `flush` moves those sums into the float64 totals.
     std::vector<float> centre, leading, onto, back;  // [width], Uᵀ [rank][width], Uᵀ and U packed
     Buffer sums, products;
     std::vector<double> all_sums, all_products;
@@ -34,7 +34,8 @@ class Geometry {
         sums.clear(), products.clear();
     }
 
-    // (h − centre) · weight; the weight is zero in the lanes that pad the last tile.
+    // Writes (h − centre) · weight to `out`. The weight is zero in the lanes that pad the last
+    // tile.
     void deviations(const Vec* __restrict h, const Vec* __restrict weight, Vec* __restrict out) const {
         const float* mean = centre.data();
         for (int i = 0, end = width; i < end; i++)
@@ -53,6 +54,8 @@ public:
         std::fill(all_products.begin(), all_products.end(), 0.0);
     }
 
+    // Adds a tile to the moments. The scratch buffer `block` receives h − centre, and `as_rows`
+    // receives its transpose.
     void observe(const Vec* h, const Vec* real, int examples, Vec* block, Vec* as_rows, Prefetch& ahead) {
         for (int i = 0; tiles == 0 && i < width; i++) {
             Vec sum = {};
@@ -72,7 +75,8 @@ public:
         if (++tiles % 16 == 0) flush();
     }
 
-    // Once after the last tile: the covariance, [width][width].
+    // Returns the covariance, [width][width], which overwrites `all_products`. `centre` becomes the
+    // true mean. Call this once, after the last tile.
     double* finish() {
         flush();
         const double freedom = std::max(rows - 1, 1.0);
@@ -85,7 +89,7 @@ public:
         return all_products.data();
     }
 
-    // In place of `finish`, ahead of `add_gradient`.
+    // Finds U, `scale` and `kept`. Call this instead of `finish`, before `add_gradient`.
     void find_leading(const Penalty& penalty) {
         double *covariance = finish(), variance = 0;
         for (int i = 0; i < width; i++) variance += covariance[i * width + i];
@@ -99,6 +103,8 @@ public:
         else scale = float(plain / variance), kept = float(spared / variance);
     }
 
+    // Adds the penalty's gradient to dh. The scratch buffer `block` receives scale · (h − mean),
+    // and `along` receives its coordinates along U, [rank][C].
     void add_gradient(const Vec* h, const Vec* real, Vec* dh, Vec* block, Vec* along, Prefetch& ahead) const {
         Vec weight[COLUMNS];
         for (int c = 0; c < COLUMNS; c++) weight[c] = real[c] * scale;

@@ -1,5 +1,5 @@
-// y = (x − mean) / √(variance + ε). Scale and shift belong to the Linear that follows, or else
-// to a ScaleShift.
+// y = (x − mean) / √(variance + ε). The scale and shift are applied by the Linear that follows, or
+// else by a ScaleShift.
 #pragma once
 
 #include "parameters.h"
@@ -35,7 +35,7 @@ void layernorm(const Vec* x, int width, Vec* y) {
         UNROLL for (int c = 0; c < C; c++) y[i * C + c] = (x[i * C + c] - mean[c]) * scale[c];
 }
 
-// finish(index, (dy − mean(dy) − y · mean(dy · y)) / √(variance + ε))
+// Calls finish(index, dx), with dx = (dy − mean(dy) − y · mean(dy · y)) / √(variance + ε).
 template <int C, class Finish>
 void layernorm_backward(const Vec* y, const Vec* dy, int width, Finish finish) {
     const float share = 1.0f / width;
@@ -48,12 +48,12 @@ void layernorm_backward(const Vec* y, const Vec* dy, int width, Finish finish) {
             finish(i * C + c, (dy[i * C + c] - mean[c] - y[i * C + c] * along[c]) * scale[c]);
 }
 
-// h = γ y + β, for a LayerNorm whose output is wanted itself.
+// h = γ y + β, for a LayerNorm whose output is needed and so cannot be folded into a Linear.
 template <int C>
 class ScaleShift {
     int width;
     Affine at;
-    Buffer scale_gradient, shift_gradient;  // [width], over lanes
+    Buffer scale_gradient, shift_gradient;  // [width], with a partial sum in each lane
 
 public:
     ScaleShift(int width, Affine at) : width(width), at(at), scale_gradient(width), shift_gradient(width) {}

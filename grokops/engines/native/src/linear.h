@@ -15,26 +15,26 @@ class Linear {
     bool normed() const { return norm.weight != NO_NORM.weight; }
 
 public:
-    // `columns` is the C of every later call.
+    // `columns` must equal the template argument C of every later call.
     Linear(int in, int out, int columns, Affine at, Affine norm = NO_NORM)
         : in(in), out(out), columns(columns), at(at), norm(norm), weight(in * out), transposed(in * out), bias(out),
           weight_gradient(out * vectors_for(in)), bias_gradient(out) {}
 
-    // W' = W diag(γ), b' = b + W β.
+    // Computes W' = W diag(γ) and b' = b + W β, and clears the gradients.
     void load(const float* p) {
         const float *w = p + at.weight, *scale = normed() ? p + norm.weight : nullptr;
         auto folded = [=, in = in](int o, int i) LAMBDA { return w[o * in + i] * (scale ? scale[i] : 1); };
         pack(out, in, columns, weight.data(), folded);
         pack(in, out, columns, transposed.data(), [=](int i, int o) LAMBDA { return folded(o, i); });
         for (int o = 0; o < out; o++) {
-            double shift = p[at.bias + o];  // every example would share its rounding errors
+            double shift = p[at.bias + o];  // float64, as all examples would share its error
             for (int i = 0; normed() && i < in; i++) shift += double(w[o * in + i]) * p[norm.bias + i];
             bias[o] = float(shift);
         }
         weight_gradient.clear(), bias_gradient.clear();
     }
 
-    // Adds the gradients of W, b, γ and β, from those gathered for W' and b'.
+    // Adds the gradients of W, b, γ and β to g, deriving them from the gradients of W' and b'.
     void unload(const float* p, float* g) const {
         for (int o = 0; o < out; o++) {
             const float *row = p + at.weight + o * in;
@@ -51,7 +51,7 @@ public:
         }
     }
 
-    // y = W' x + b' (+ residual). A difference of two inputs has no bias.
+    // y = W' x + b' (+ residual). BIAS is false for a difference of two inputs, where b' cancels.
     template <int C, bool BIAS = true, bool RESIDUAL = false>
     void forward(const Vec* x, Vec* y, Prefetch& ahead, const Vec* residual = nullptr) const {
         const float* b = bias.data();
@@ -61,7 +61,8 @@ public:
             [=](int o, int c, Vec sum) LAMBDA { y[o * C + c] = RESIDUAL ? sum + residual[o * C + c] : sum; });
     }
 
-    // Gathers the parameters' gradients, from dy and x as rows; then finish(index, W'ᵀ dy).
+    // Accumulates the gradients of W' and b' from dy and the transposed input `x_rows`, and then
+    // calls finish(index, dx) with dx = W'ᵀ dy.
     template <int C, bool BIAS = true, class Finish>
     void backward(const Vec* dy, const Vec* x_rows, Prefetch& ahead, Finish finish) {
         add_outer_products<C>(dy, out, x_rows, vectors_for(in), weight_gradient, ahead);

@@ -3,30 +3,31 @@
 
 #include "simd.h"
 
-// Activations saved between the two passes outgrow the cache, and fetching them takes as long as
-// the arithmetic. So products, which leave the memory bus idle, pull in the next tile as they go.
+// The activations saved for the backward pass outgrow the cache, and fetching them takes as long as
+// the arithmetic. Matrix products leave the memory bus idle, so they prefetch the next tile.
 struct Prefetch {
     uintptr_t next = 0, end = 0;
     int pace = 0;  // bytes for each step of a product's inner loop
     size_t steps = 0;
 
-    // Spread the range over as many steps as were counted since the last call.
+    // Sets the range to prefetch, spread over as many steps as were counted since the last call.
     void aim(const void* start, size_t bytes) {
         pace = int(std::min<size_t>(64, bytes / (steps + 1) + 1));
         next = reinterpret_cast<uintptr_t>(start), end = next + bytes, steps = 0;
     }
 };
 
-// A product takes its left matrix in panels of rows, as high as the registers allow and then lower.
+// A product reads its left matrix in panels of rows. Panels are as high as the registers allow, and
+// lower for the rows that are left over.
 constexpr int panel_height(int columns) { return std::min(ACCUMULATORS / columns, 12); }
 constexpr int lower_panel(int height) { return height > 8 ? 8 : height > 4 ? 4 : height > 2 ? 2 : 1; }
 
-// A panel of 2 rows leaves the multipliers waiting, so the last 8 go as 4 + 4 and not as 6 + 2.
+// A panel of 2 rows leaves the multipliers idle, so the last 8 rows are split 4 + 4, not 6 + 2.
 constexpr bool panel_fits(int height, int rows_left) {
     return rows_left >= height && !(height % 3 == 0 && rows_left == 2 * lower_panel(height));
 }
 
-// A left matrix laid out in the order in which a product with `columns` vectors reads it.
+// Lays out a left matrix in the order in which a product with `columns` vectors reads it.
 template <class Element>
 void pack(int rows, int depth, int columns, float* __restrict out, Element element) {
     for (int first = 0, height = panel_height(columns); first < rows; first += height) {
@@ -72,8 +73,8 @@ INLINE void product(int first, int rows, int depth, const float* a, const Vec* b
     if constexpr (M > 1) product<N, STRIDE, lower_panel(M)>(first, rows, depth, a, b, bk, ahead, start, finish);
 }
 
-// out[i][j] += Σ_example block[i][example] · rows[example][j], for vectors j of `stride` from
-// `from` on. With `lower`, only what covers the lower triangle.
+// out[i][j] += Σ_example block[i][example] · rows[example][j], for the vectors j in [from, stride).
+// With `lower`, only the blocks that cover the lower triangle are computed.
 template <int COLUMNS, int N = (ACCUMULATORS >= 16 ? 4 : 2)>
 void add_outer_products(const Vec* block, int height, const Vec* rows, int stride, Vec* out,
                         Prefetch& ahead, bool lower = false, int from = 0) {

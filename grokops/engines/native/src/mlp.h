@@ -22,10 +22,10 @@ class Mlp final : public TiledNetwork<MLP_COLUMNS, 1> {
     std::vector<Layer> layers;  // the input layer, then the blocks
     Linear classifier;
     std::vector<double> embedding_gradient;
-    const float* weights = nullptr;  // from `load` on
+    const float* weights = nullptr;  // set by `load`
     Buffer embedded, hidden, stream, scratch, rows;
 
-    // A tile's memory has these for each layer. The layer's output is quickly made from `normed`.
+    // A tile saves these for each layer. The layer's output is cheap to recompute from `normed`.
     struct Saved { Vec *slope, *normed; };
     size_t layer_size() const { return (2 * d + 1) * C; }
     size_t saved_size() const override { return layers.size() * layer_size(); }
@@ -59,7 +59,7 @@ class Mlp final : public TiledNetwork<MLP_COLUMNS, 1> {
         std::copy(embedding_gradient.begin(), embedding_gradient.end(), g + embedding);
     }
 
-    // visit(its place in the embedding table, its place in a [joined][C] block), for each value of e.
+    // For each value of e, calls visit(index in the embedding table, index in a [joined][C] block).
     template <class Visit>
     void each_embedded(const Tile& tile, Visit visit) const {
         const int size = shape.embedding;
@@ -87,7 +87,7 @@ class Mlp final : public TiledNetwork<MLP_COLUMNS, 1> {
         for (int i = 0; i <= shape.depth; i++) {
             const Saved s = saved_in(memory, i);
             layers[i].linear.forward<C>(i ? hidden : embedded, sum, ahead);
-            gelu(sum, s.slope, d * C);
+            gelu(sum, s.slope, d * C);  // `sum` held W h + b, and now holds its GELU
             for (int j = 0, end = i ? d * C : 0; j < end; j++) sum[j] += h[j];
             layernorm<C>(sum, d, s.normed);
             output_of(i, memory);
@@ -100,7 +100,8 @@ class Mlp final : public TiledNetwork<MLP_COLUMNS, 1> {
         classifier.forward<C>(hidden, logits, ahead);
     }
 
-    // `stream` carries the gradient of each layer's output down, while `hidden` holds that output.
+    // `stream` carries the gradient of each layer's output down through the layers. Each iteration
+    // starts with that output in `hidden`. `rows` holds the transposed input of the next Linear.
     void backward(const Tile& tile, Vec* memory, uint32_t penalised) override {
         Vec* dh = stream;
         transpose_block<C>(hidden, d, rows);
@@ -109,13 +110,15 @@ class Mlp final : public TiledNetwork<MLP_COLUMNS, 1> {
             Layer& layer = layers[i];
             const Saved s = saved_in(memory, i);
             if (penalised >> i & 1) penalise(i, tile, hidden, dh);
+            // The output is no longer needed, so `hidden` is reused for the gradient of `normed`.
+            // `scratch` receives the gradient of W h + b.
             Vec *dnormed = hidden, *dlinear = scratch;
             layer.norm.backward(weights, s.normed, dh, dnormed);
             layernorm_backward<C>(s.normed, dnormed, d, [=](int j, Vec dsum) LAMBDA {
                 dh[j] = dsum, dlinear[j] = dsum * s.slope[j];
             });
             if (i > 0) {
-                output_of(i - 1, memory);
+                output_of(i - 1, memory);  // `hidden` now holds this layer's input
                 transpose_block<C>(hidden, d, rows);
                 layer.linear.backward<C>(dlinear, rows, ahead, AddTo{dh});
             } else {
@@ -127,7 +130,7 @@ class Mlp final : public TiledNetwork<MLP_COLUMNS, 1> {
     void embedding_backward(const Tile& tile, const Vec* dlinear) {
         embed(tile);
         transpose_block<C>(embedded, joined, rows);
-        Vec* de = embedded;
+        Vec* de = embedded;  // `rows` has a copy of e, so `embedded` is reused for e's gradient
         layers[0].linear.backward<C>(dlinear, rows, ahead, StoreIn{de});
         each_embedded(tile, [de = floats(de), table = embedding_gradient.data()](int to, int from) LAMBDA {
             table[to] += de[from];

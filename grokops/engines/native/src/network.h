@@ -1,11 +1,12 @@
-// What the two networks share: a pass over the examples, a tile at a time, with loss and penalty.
+// The pass that both networks share. It takes the examples through the network, the loss and the
+// penalty, one tile at a time.
 #pragma once
 
 #include "geomdr.h"
 #include "loss.h"
 #include "parameters.h"
 
-// As in library.py.
+// These layouts must match those in library.py.
 struct Shape {
     int32_t mlp, vocabulary, width, feedforward, depth, heads, embedding;
     int32_t stablemax, float64_loss;
@@ -20,14 +21,15 @@ public:
     virtual ~Network() = default;
     size_t parameters() const { return cursor.next; }
 
-    // The gradient of mean cross-entropy + the penalty.
+    // Writes the gradient of the mean cross-entropy plus the penalty to g.
     virtual void gradient(const float* p, const Examples& data, Penalty penalty, float* g) = 0;
 
-    // score = {mean loss, accuracy}; covariances, if wanted, is [hidden layer][width][width].
+    // Writes {mean loss, accuracy} to `score`. Unless `covariances` is null, it is filled as
+    // [hidden layer][width][width].
     virtual void evaluate(const float* p, const Examples& data, double* score, double* covariances) = 0;
 };
 
-// A tile is COLUMNS vectors of examples, each of which has TOKENS rows in a hidden layer.
+// A tile is COLUMNS vectors of examples. Each example has TOKENS rows in a hidden layer.
 template <int COLUMNS, int TOKENS>
 class TiledNetwork : public Network {
 protected:
@@ -61,13 +63,15 @@ protected:
         for (int i = 0; i < hidden_layers; i++) geometry.emplace_back(s.width);
     }
 
-    // A step is `load`; for each tile `forward`, `classify`, the loss and `backward`; then `unload`.
-    virtual size_t saved_size() const = 0;  // the vectors of a tile's `memory`
+    // A step calls `load`, then `forward`, `classify`, the loss and `backward` for each tile, and
+    // finally `unload`.
+    virtual size_t saved_size() const = 0;  // the size of a tile's `memory`, in vectors
     virtual void load(const float* p) = 0;
     // Calls `observe` for the hidden layers whose bit is set.
     virtual void forward(const Tile& tile, Vec* memory, uint32_t observed) = 0;
     virtual void classify(Vec* memory) = 0;  // fills `logits`
-    // From the gradient in `logits`. Calls `penalise` for the hidden layers whose bit is set.
+    // Starts from the loss's gradient, which has overwritten `logits`. Calls `penalise` for the
+    // hidden layers whose bit is set.
     virtual void backward(const Tile& tile, Vec* memory, uint32_t penalised) = 0;
     virtual void unload(const float* p, float* g) = 0;  // `g` starts at zero
 
@@ -81,7 +85,9 @@ protected:
 
 private:
     std::vector<Geometry<COLUMNS, TOKENS>> geometry;
-    Buffer saved, deviations, spare;  // `saved` is the `memory` of each tile in flight
+    // `saved` holds the `memory` of each tile that awaits its backward pass. `deviations` and
+    // `spare` are scratch for Geometry's `observe` and `add_gradient`.
+    Buffer saved, deviations, spare;
 
     void begin(const float* p, uint32_t observed, size_t tiles_in_flight) {
         if (saved.size() < tiles_in_flight * saved_size()) saved = Buffer(tiles_in_flight * saved_size());
@@ -118,7 +124,8 @@ public:
         const float weight = 1.0f / data.count;
         const size_t size = saved_size();
         begin(p, penalised, std::max<int64_t>(tiles, 1));
-        // These wait for no covariance, so each tile's backward pass finds it still in cache.
+        // Examples outside the sample need no covariance, so each tile's backward pass follows its
+        // forward pass at once, while the tile is still in cache.
         for (int64_t t = 0; t * EXAMPLES < rest.count; t++) {
             const Tile tile(rest, t);
             forward(tile, saved, 0);
@@ -130,7 +137,7 @@ public:
         }
         for (size_t i = 0; i < geometry.size(); i++)
             if (penalised >> i & 1) geometry[i].find_leading(penalty);
-        for (int64_t t = tiles - 1; t >= 0; t--) {  // the last tiles are still in cache
+        for (int64_t t = tiles - 1; t >= 0; t--) {  // backwards, as the last tiles are still cached
             ahead.aim(saved + std::max<int64_t>(t - 1, 0) * size, size * sizeof(Vec));
             from_the_loss(Tile(sample, t), saved + t * size, weight, penalised);
         }

@@ -6,7 +6,7 @@
 
 struct Affine { size_t weight, bias; };
 
-// Hands out consecutive places, in the order of `named_parameters`.
+// Hands out consecutive offsets, in the order of torch's `named_parameters`.
 struct Cursor {
     size_t next = 0;
     size_t take(size_t count) { return std::exchange(next, next + count); }

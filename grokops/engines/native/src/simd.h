@@ -27,9 +27,9 @@ constexpr int LANES = 4, HALF = 1, MLP_COLUMNS = 2, ACCUMULATORS = 12;
 typedef float Vec __attribute__((vector_size(4 * LANES), may_alias));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES), may_alias));
 
-// Lanes hold examples, so that every reduction over features is a plain sum of vectors. A block of
-// activations is [feature][column]. The MLP has MLP_COLUMNS vectors a feature; the Transformer
-// has HALF vectors of the first token, then HALF of the second.
+// Each lane holds one example, so every reduction over features is a plain sum of vectors. A block
+// of activations is [feature][column]. For each feature, the MLP has MLP_COLUMNS vectors, and the
+// Transformer has HALF vectors for the first token and then HALF for the second.
 constexpr int BOTH = 2 * HALF, TILE = HALF * LANES;
 
 // Zeroed, aligned vectors. (As a template argument, Vec itself would lose its attributes.)
@@ -64,7 +64,7 @@ INLINE Vec inverse_sqrt(Vec x) {
     return 1.0f / x;
 }
 
-// 2^x for x <= 0, to 2e-7. NaN passes through, so a diverged run stays visible.
+// Returns 2^x for x <= 0, to 2e-7. NaN passes through, so a diverged run stays visible.
 INLINE Vec exp2_negative(Vec x) {
     x = maximum(splat(-126.0f), x);
     const float round = 12583039.0f;  // 1.5 * 2^23 + 127: the sum's low bits are a float's exponent
@@ -80,7 +80,8 @@ INLINE Vec exp2_negative(Vec x) {
 
 constexpr float LOG2_E = 1.44269504089f;
 
-// Late in training gradients go denormal, which costs a hundred cycles an operation on x86.
+// Flushes denormals to zero while it is in scope. Late in training gradients become denormal, which
+// costs a hundred cycles for each operation on x86.
 class FlushDenormals {
 #if defined(__SSE2__)
     unsigned saved = _mm_getcsr();

@@ -19,7 +19,8 @@ public:
 
     void clear() { rows.clear(); }
 
-    // Between part 0 to 3 of the rows of tokens [first, first + TILE) and a [width][BOTH] block.
+    // `write` copies a [width][BOTH] block into the rows of the tokens [first, first + TILE), and
+    // `read` copies it back. `part` is 0 for x, 1 for q, 2 for k and 3 for v.
     void write(int first, int part, const Vec* block) {
         for (int c = 0; c < BOTH; c++)
             to_rows<BOTH>(block + c, width, [&](int lane, int chunk, Vec v) LAMBDA {
@@ -34,7 +35,7 @@ public:
             });
     }
 
-    // `tokens` is [position][TILE]. Without `x`, only the projections are gathered.
+    // Gathers the rows of `tokens`, [position][TILE]. If `x` is null, only q, k and v are gathered.
     void gather(const int32_t* tokens, Vec* x, Projections out) {
         const int n = stride;
         const Vec* at[2 * TILE];
@@ -54,6 +55,7 @@ public:
         }
     }
 
+    // The backward pass of `gather`: adds each example's gradients to the rows of its tokens.
     void scatter_add(const int32_t* tokens, Vec* x, Projections in) {
         const int n = stride;
         Vec* at[2 * TILE];

@@ -13,7 +13,7 @@ struct Layer {
     Affine feedforward_norm;
     Linear up, down;
 
-    // The first layer projects each token's key; a later one only the keys' difference.
+    // The first layer projects each token's key. Later layers project only the keys' difference.
     Layer(int d, int f, Cursor& at, bool first)
         : norm(at.norm(d)), qkv(at.linear(d, 3 * d)), q(d, d, BOTH, qkv, norm),
           k(d, d, first ? BOTH : HALF, {qkv.weight + d * d, qkv.bias + d}, norm),
@@ -29,9 +29,11 @@ class Transformer final : public TiledNetwork<HALF, 2> {
     const Affine norm;
     Linear classifier;
     TokenTable table, table_gradient;
+    // These buffers are reused throughout a step. `weights` holds attention's σ, and q, k and v
+    // belong to the first layer. `rows` holds the transposed input of a Linear's backward pass.
     Buffer stream, normed, scratch, weights, q, k, v, inner, rows;
 
-    // What the backward pass needs of a layer and cannot recompute cheaply.
+    // The activations of a layer that the backward pass needs and cannot recompute cheaply.
     struct Saved { Vec *normed, *gelu, *slope, *output; Projections qkv; };
     size_t feedforward_size() const { return (2 * d + 1 + 2 * f) * BOTH; }
     size_t projections_size() const { return d * (2 * BOTH + HALF); }
@@ -59,7 +61,8 @@ class Transformer final : public TiledNetwork<HALF, 2> {
         visit(classifier);
     }
 
-    // `stream` and `normed` for the tokens [first, first + TILE), at both positions.
+    // Writes the embeddings of the tokens [first, first + TILE), at both positions, to `stream`,
+    // and their LayerNorm to `normed`.
     void embed(const float* p, int first) {
         for (int i = 0; i < d; i++)
             for (int t = 0; t < TILE; t++) {
@@ -77,7 +80,7 @@ class Transformer final : public TiledNetwork<HALF, 2> {
             table.write(first, 0, stream);
             int part = 1;
             for (Linear* linear : {&layers[0].q, &layers[0].k, &layers[0].v}) {
-                linear->forward<BOTH>(normed, scratch, ahead);
+                linear->forward<BOTH>(normed, scratch, ahead);  // `scratch`: q, k and v in turn
                 table.write(first, part++, scratch);
             }
         }
@@ -88,15 +91,15 @@ class Transformer final : public TiledNetwork<HALF, 2> {
         for (int first = 0; first < shape.vocabulary; first += TILE) {
             embed(p, first);
             transpose_block<BOTH>(normed, d, rows);
-            scratch.clear();
+            scratch.clear();  // `scratch` now sums the gradient of `normed`
             int part = 1;
             for (Linear* linear : {&layers[0].q, &layers[0].k, &layers[0].v}) {
-                table_gradient.read(first, part++, q);
+                table_gradient.read(first, part++, q);  // `q`: the gradients of q, k and v in turn
                 // A key's bias cancels in k0 − k1; its gradient would be rounding noise.
                 if (linear == &layers[0].k) linear->backward<BOTH, false>(q, rows, ahead, AddTo{scratch});
                 else linear->backward<BOTH>(q, rows, ahead, AddTo{scratch});
             }
-            table_gradient.read(first, 0, stream);
+            table_gradient.read(first, 0, stream);  // `stream`: the gradient of the embeddings
             layernorm_backward<BOTH>(normed, scratch, d, AddTo{stream});
             for (int i = 0; i < d; i++)
                 for (int t = 0; t < std::min(TILE, shape.vocabulary - first); t++) {
@@ -108,7 +111,8 @@ class Transformer final : public TiledNetwork<HALF, 2> {
         each_linear([&](Linear& linear) { linear.unload(p, g); });
     }
 
-    // `normed` from a later layer's input, and in `inner` its first token minus its second.
+    // Writes the LayerNorm of a later layer's input to `normed`, and the difference between its
+    // first and second token to `inner`.
     void normalise_input(const Vec* x) {
         layernorm<BOTH>(x, d, normed);
         for (int i = 0; i < d; i++)
@@ -129,11 +133,11 @@ class Transformer final : public TiledNetwork<HALF, 2> {
                 layer.q.forward<BOTH>(normed, s.qkv.q, ahead);
                 layer.v.forward<BOTH>(normed, s.qkv.v, ahead);
             }
-            attend(s.qkv, d, shape.heads, weights, scratch);
+            attend(s.qkv, d, shape.heads, weights, scratch);  // `scratch`: the mixed values
             layer.out.forward<BOTH, true, true>(scratch, stream, ahead, x);
-            layernorm<BOTH>(stream, d, s.normed);
+            layernorm<BOTH>(stream, d, s.normed);  // `stream` holds x + attention's output
             layer.up.forward<BOTH>(s.normed, s.gelu, ahead);
-            gelu(s.gelu, s.slope, f * BOTH);
+            gelu(s.gelu, s.slope, f * BOTH);  // in place: `s.gelu` held GELU's input
             layer.down.forward<BOTH, true, true>(s.gelu, s.output, ahead, stream);
             if (observed >> i & 1) observe(i, tile, s.output);
             x = s.output;
@@ -145,15 +149,17 @@ class Transformer final : public TiledNetwork<HALF, 2> {
         for (int i = 0; i < d; i++)
             UNROLL for (int c = 0; c < HALF; c++)
                 scratch[i * HALF + c] = (h[i * BOTH + c] + h[i * BOTH + HALF + c]) * 0.5f;
-        layernorm<HALF>(scratch, d, normed);
+        layernorm<HALF>(scratch, d, normed);  // `scratch` holds the mean of the two tokens
         classifier.forward<HALF>(normed, logits, ahead);
     }
 
-    // `stream` carries the residual stream's gradient down through the layers.
+    // `stream` carries the residual stream's gradient down through the layers. On entry, `normed`
+    // still holds the classifier's input. `inner` is reused for the gradient of GELU's input.
     void backward(const Tile& tile, Vec* memory, uint32_t penalised) override {
         Vec *dh = stream, *dinner = inner;
         transpose_block<HALF>(normed, d, rows);
         classifier.backward<HALF>(logits, rows, ahead, StoreIn{scratch});
+        // `scratch` holds the gradient of the classifier's input.
         layernorm_backward<HALF>(normed, scratch, d, [=](int i, Vec dx) LAMBDA {
             dh[i / HALF * BOTH + i % HALF] = dh[i / HALF * BOTH + HALF + i % HALF] = dx * 0.5f;
         });
@@ -165,18 +171,23 @@ class Transformer final : public TiledNetwork<HALF, 2> {
             layer.down.backward<BOTH>(dh, rows, ahead, [=](int j, Vec dg) LAMBDA { dinner[j] = dg * s.slope[j]; });
             transpose_block<BOTH>(s.normed, d, rows);
             layer.up.backward<BOTH>(dinner, rows, ahead, StoreIn{scratch});
+            // `scratch` holds the gradient of `s.normed`.
             layernorm_backward<BOTH>(s.normed, scratch, d, AddTo{dh});
 
-            if (i == 0 && penalised) table.gather(tile.tokens, nullptr, s.qkv);  // else still there
-            attend(s.qkv, d, shape.heads, weights, scratch);
+            // In a penalised pass, other tiles have overwritten the first layer's q, k and v.
+            if (i == 0 && penalised) table.gather(tile.tokens, nullptr, s.qkv);
+            attend(s.qkv, d, shape.heads, weights, scratch);  // `scratch`: the mixed values again
             transpose_block<BOTH>(scratch, d, rows);
             layer.out.backward<BOTH>(dh, rows, ahead, StoreIn{scratch});
+            // `scratch` holds the mixed values' gradient. `s.qkv` is overwritten with its gradient.
             attend_backward(s.qkv, d, shape.heads, weights, scratch);
             if (i == 0) table_gradient.scatter_add(tile.tokens, dh, s.qkv);
             else projections_backward(layer, saved_in(memory, i - 1).output, s.qkv);
         }
     }
 
+    // Backpropagates through a later layer's q, k and v into `stream`. `normed` is recomputed from
+    // the layer's input x, and `scratch` sums its gradient.
     void projections_backward(Layer& layer, const Vec* x, Projections dy) {
         Vec* dnormed = scratch;
         layernorm<BOTH>(x, d, normed);
@@ -184,6 +195,7 @@ class Transformer final : public TiledNetwork<HALF, 2> {
         layer.q.backward<BOTH>(dy.q, rows, ahead, StoreIn{dnormed});
         layer.v.backward<BOTH>(dy.v, rows, ahead, AddTo{dnormed});
         const int token = TILE * vectors_for(d);
+        // The first half of `rows` becomes the first token minus the second, which is k's input.
         for (int i = 0; i < token; i++) rows[i] -= rows[token + i];
         layer.k.backward<HALF, false>(dy.k, rows, ahead, [=](int i, Vec dx) LAMBDA {
             dnormed[i / HALF * BOTH + i % HALF] += dx, dnormed[i / HALF * BOTH + HALF + i % HALF] -= dx;

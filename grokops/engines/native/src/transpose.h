@@ -1,9 +1,9 @@
-// Between examples in lanes, [feature][column], and examples as rows, [example][feature].
+// Converts between examples in lanes, [feature][column], and examples as rows, [example][feature].
 #pragma once
 
 #include "simd.h"
 
-// Of each pair of STEP-wide groups, take the first (or, with UPPER, the second) from a and from b.
+// From each pair of STEP-wide groups, takes the first group (with UPPER, the second) of a and of b.
 template <int STEP, bool UPPER, int... I>
 INLINE Vec interleave(Vec a, Vec b, std::integer_sequence<int, I...>) {
 #define SOURCE (I + (I & STEP ? LANES - STEP : 0) + (UPPER ? STEP : 0))
@@ -44,7 +44,7 @@ INLINE void to_rows(const Vec* column, int width, Store store) {
     }
 }
 
-// The reverse: fills one column of a block from load(lane, chunk).
+// The reverse of `to_rows`: fills one column of a block from load(lane, chunk).
 template <int COLUMNS, class Load>
 INLINE void to_lanes(Vec* column, int width, Load load) {
     for (int chunk = 0; chunk < vectors_for(width); chunk++, column += LANES * COLUMNS) {
@@ -60,7 +60,7 @@ INLINE void to_lanes(Vec* column, int width, Load load) {
     }
 }
 
-// A whole block as rows[COLUMNS * LANES][vectors_for(width)].
+// Writes a whole block to `rows`, [COLUMNS * LANES][vectors_for(width)].
 template <int COLUMNS>
 void transpose_block(const Vec* block, int width, Vec* rows) {
     const int stride = vectors_for(width);

@@ -18,7 +18,7 @@ public:
     Doubles* vectors(int row) { return reinterpret_cast<Doubles*>(buffer + row * stride); }
 };
 
-// Over the vectors [first, end).
+// Returns the dot product over the vectors [first, end).
 INLINE double dot(const Doubles* x, const Doubles* y, int first, int end) {
     Doubles partial = {};
     for (int j = first; j < end; j++) partial += x[j] * y[j];
@@ -36,9 +36,10 @@ INLINE void subtract_along(const Doubles* u, Doubles* x, int first, int end) {
 class Tridiagonal {
     const int n;
     Rows a;  // once reduced, row k is the u of the k-th reflection I − u uᵀ, zero up to column k
-    Rows w;  // two rows, used in turn
+    Rows w;  // row k % 2 holds reflection k's w, while the other sums the next reflection's A u
 
-    // Turns row k, which is up to date, into its reflection.
+    // Overwrites row k with the u of its reflection. All earlier reflections must have been
+    // applied.
     void find_reflection(int k) {
         double* u = a[k];
         diagonal[k] = u[k], below[k] = 0;
@@ -51,8 +52,8 @@ class Tridiagonal {
         for (int j = k / DOUBLES; j < a.stride; j++) a.vectors(k)[j] *= scale;
     }
 
-    // Reflection k on COUNT rows from `row` on: A − u wᵀ − w uᵀ. With NEXT, each row also adds its
-    // part of the next reflection's A u while it is in a register.
+    // Applies reflection k, A − u wᵀ − w uᵀ, to COUNT rows starting at `row`. With NEXT, each row
+    // also adds its part of the next reflection's A u while it is in a register.
     template <int COUNT, bool NEXT>
     INLINE void reflect_rows(int k, int row) {
         const Doubles *u = a.vectors(k), *now = w.vectors(k % 2);
@@ -86,7 +87,7 @@ public:
         for (int i = 1; i < n; i++)
             for (int j = 0; j < a.stride; j++) w.vectors(0)[j] += a[0][i] * a.vectors(i)[j];
         for (int k = 0; k + 1 < n; k++) {
-            // From A u to w = A u − (uᵀ A u / 2) u.
+            // `now` holds A u, and is overwritten with w = A u − (uᵀ A u / 2) u.
             Doubles *u = a.vectors(k), *now = w.vectors(k % 2);
             const double half = dot(u, now, k / DOUBLES, a.stride) / 2;
             for (int j = k / DOUBLES; j < a.stride; j++) now[j] -= half * u[j];
@@ -99,7 +100,7 @@ public:
         }
     }
 
-    // x ← Q x for the first `count` rows x: from eigenvectors of T to those of A.
+    // Sets x ← Q x for the first `count` rows, which turns eigenvectors of T into those of A.
     void restore(Rows& x, int count) {
         for (int k = n - 2; k >= 0; k--)
             for (int i = 0; i < count; i++) subtract_along(a.vectors(k), x.vectors(i), k / DOUBLES, a.stride);
