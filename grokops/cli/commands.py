@@ -311,7 +311,7 @@ def models(
         out.finish(document, printing.models(document))
 
 
-@app.command()
+@app.command(cls=SettingsCommand)
 def ui(
     study: Annotated[
         str | None, Argument(help="The study to open. Default: the latest.", show_default=False)

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from rich import box
 from rich.console import RenderableType
@@ -10,6 +9,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from grokops.api.mlflow_ui import Links
+from grokops.cli.options import DEFAULT_STORE
 from grokops.cli.progress import active_run
 from grokops.execution.timing import duration
 from grokops.reports.findings import findings
@@ -69,7 +69,7 @@ def study(study_state: StudyState, links: Links, location: Location) -> View:
 
 
 def _link(url: str, location: Location) -> str:
-    elsewhere = location.folder != Path("mlruns").resolve()
+    elsewhere = location.folder != DEFAULT_STORE.resolve()
     start = f"grokops ui --store {shlex.quote(str(location.folder))}" if elsewhere else "grokops ui"
     served = location.web_address or port_in_use(location)
     return f"Compare the runs{'' if served else f' (after `{start}`)'}: {url}"

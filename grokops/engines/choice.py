@@ -103,7 +103,9 @@ def choose_engine(spec: RunSpec, compute: Compute, begun: Arithmetic | None = No
         raise InputError(f"the torch engine cannot train this run: {obstacle}")
     if compute.device == "cpu":
         return Arithmetic("torch", 1, compute.threads, _torch_version(), float64_loss)
-    return Arithmetic(f"torch-{compute.device.partition(':')[0]}", torch=_torch_version())
+    kind = compute.device.partition(":")[0]
+    has_float64 = kind != "mps"
+    return Arithmetic(f"torch-{kind}", 1, 1, _torch_version(), float64_loss and has_float64)
 
 
 @functools.cache

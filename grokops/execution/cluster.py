@@ -141,7 +141,8 @@ class DaskPool:
         Dask moves a dead worker's job by itself, so only other errors arrive here. Reading `slots`
         raises if the scheduler has gone or a worker is unfit.
         """
-        return self.slots >= 0
+        _ = self.slots
+        return True
 
     def close(self) -> None:
         self._client.close(timeout=2)

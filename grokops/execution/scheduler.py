@@ -23,6 +23,8 @@ from grokops.tracking.stored_run import StoredRun
 from grokops.training.jobs import Advance, Failure, Job, Segment, Watch
 
 log = logging.getLogger("grokops")
+SEGMENT_SECONDS = 10.0  # the most work that a kill can cost each worker
+_DEATHS_ALLOWED = 5  # a run fails once this many workers in a row have died on its segment
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,11 @@ class WorkItem:
     def step(self) -> int:
         return self.run_state.outcome.steps
 
-
-SEGMENT_SECONDS = 10.0  # the most work that a kill can cost each worker
-_DEATHS_ALLOWED = 5  # a run fails once this many workers in a row have died on its segment
+    @property
+    def has_float64_loss(self) -> bool:
+        """Whether its arithmetic overrides the spec's `loss.dtype`, which a batch must share."""
+        stored = self.run_state.stored
+        return any(s.float64_loss for s in stored.history.stretches[-1:]) if stored else False
 
 
 @dataclass(frozen=True)
@@ -147,7 +151,12 @@ class Scheduler:
         spec = queue[0].run_state.spec
         if not self.batched or (key := batch_key(spec)) is None:
             return queue[:1]
-        alike = [item for item in queue if batch_key(item.run_state.spec) == key]
+        alike = [
+            item
+            for item in queue
+            if batch_key(item.run_state.spec) == key
+            and item.has_float64_loss == queue[0].has_float64_loss
+        ]
         size = min(batch_limit(spec), -(-len(alike) // free))
         # A batch whose worker died is halved, until the run at fault is alone.
         return alike[: max(1, size >> self._batch_deaths[key])]

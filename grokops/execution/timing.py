@@ -8,6 +8,7 @@ from statistics import fmean
 
 from grokops.engines.choice import Compute, batch_key, batch_limit
 from grokops.execution.pools import Pool
+from grokops.specs import limits
 from grokops.specs.lineage import departure
 from grokops.tracking.run_state import RunState
 from grokops.training.jobs import Advance, Job, Segment
@@ -74,7 +75,7 @@ def measure(todo: Sequence[RunState], pool: Pool, compute: Compute) -> dict[str,
         groups[run_state.shape].append(run_state.spec)
     paces = {}
     for key, specs in groups.items():
-        spec = specs[0].model_copy(update={"steps": 10**9, "changes": {}, "probes": ()})
+        spec = specs[0].model_copy(update={"steps": limits.STEPS, "changes": {}, "probes": ()})
         methods = specs[0].named_methods or dict(zip([""], specs[0].every_method, strict=False))
         on = {name: m.model_copy(update={"start": 0, "ramp": 0}) for name, m in methods.items()}
         spec = spec.model_copy(update={"regularizer": on.pop("", None), "methods": on})

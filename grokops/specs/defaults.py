@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from grokops.plugins.registries import MODELS, TASKS
+from grokops.plugins.registries import MODELS, OPTIMIZERS, TASKS
 from grokops.specs.method import GEOMDR
 from grokops.specs.model import ModelTraits, traits_of
 from grokops.specs.optimizer import DECOUPLED
@@ -22,9 +22,9 @@ def _traits(data: Mapping[str, Any]) -> ModelTraits:
 
 def dependent_defaults(data: Mapping[str, Any]) -> Document:
     task = str(_section(data, "task").get("name"))
-    permutes = task in TASKS.built_in and task.startswith("perm")
+    permutes = task in TASKS.built_in and "degree" in TASKS.built_in[task].keys
     defaults = _traits(data).run_defaults(_section(data, "model"), permutes)
-    if (optimizer := _section(data, "optimizer").get("kind", "adamw")) not in DECOUPLED:
+    if (optimizer := _section(data, "optimizer").get("kind", OPTIMIZERS.default)) not in DECOUPLED:
         plain = {"weight_decay": 0, "momentum": 0} if optimizer == "sgd" else {"weight_decay": 0}
         defaults["optimizer"] = defaults.get("optimizer", {}) | plain
     if isinstance(data.get("regularizer"), Mapping):

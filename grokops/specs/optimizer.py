@@ -77,7 +77,7 @@ class OptimizerSpec(Pluggable[None]):
         if self.built_in or self.source is not None:
             return super().is_trusted(is_own=is_own)
         return (
-            module.startswith("torch.optim")
+            f"{module}.".startswith("torch.optim.")
             or module in sys.modules
             or is_trusted(self.kind, self.kind, is_own=False)
         )

@@ -164,7 +164,7 @@ def _check_method(spec: RunSpec, section: str, method: MethodSpec, is_new: bool)
     if not model.hidden_layers and is_new and _needs_layers(method):
         reason = "a penalty acts on hidden layers; name their submodules in model.hidden"
         raise Refusal(f"{section}.kind", method.kind, reason)
-    known_width = model.built_in and model.hidden is None
+    known_width = "width" not in model.unused() and model.hidden is None
     if method.is_geomdr and known_width and method.d_star >= model.width:
         reason = f"must be below model.width = {model.width}"
         raise Refusal(f"{section}.d_star", method.d_star, reason)

@@ -1,7 +1,7 @@
 """The stored record of a study, which is enough to score it without its file or user code."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from pydantic import PrivateAttr
 
@@ -31,7 +31,7 @@ class Configuration(Frozen):
     spec: RunSpec
     _run_states: dict[tuple[int, bool], RunState] = PrivateAttr(default_factory=dict)
 
-    def run_states(self, seeds: Iterable[int], plain: bool = False) -> list[RunState]:
+    def run_states(self, seeds: Sequence[int], plain: bool = False) -> list[RunState]:
         """Return a run for each seed. With `plain`, the runs have no methods."""
         known = self._run_states
         for seed in seeds:

@@ -91,8 +91,8 @@ def _traced(spec: RunSpec, weights: Arrays) -> tuple[dict[str, bytes], nn.Module
         return files, module
     files, program, module = _template(spec.task, spec.model)
     with torch.no_grad(), tempfile.TemporaryDirectory() as folder:
-        for name, parameter in program.named_parameters():
-            parameter.copy_(torch.tensor(weights[name.removeprefix("model.")]))
+        for name, tensor in (*program.named_parameters(), *program.named_buffers()):
+            tensor.copy_(torch.tensor(weights[name.removeprefix("model.")]))
         torch.export.save(program, Path(folder, "model.pt2"))
         return files | {_PROGRAM: Path(folder, "model.pt2").read_bytes()}, module
 

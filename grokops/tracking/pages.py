@@ -8,10 +8,18 @@ from mlflow.entities import Experiment, Metric, Run, RunTag
 from grokops.specs.overrides import digest
 from grokops.storage.files import Artifacts
 from grokops.tracking.store import Store
-from grokops.tracking.tags import RECORD, ROLE, TRIAL, as_params, may_replace, protected, signature
+from grokops.tracking.tags import (
+    RECORD,
+    ROLE,
+    SUMMARY_SUFFIX,
+    TRIAL,
+    as_params,
+    may_replace,
+    protected,
+    signature,
+)
 from grokops.tracking.views import route
 
-_SUFFIX = "-summary"
 _NOTE, _NAME = "mlflow.note.content", "mlflow.runName"
 _NOTE_LENGTH = 5000  # the longest tag that every database takes
 
@@ -34,12 +42,12 @@ class TrialSummary:
 
 
 def summary_experiment(label: str) -> str:
-    return label + _SUFFIX
+    return label + SUMMARY_SUFFIX
 
 
 def _experiments(store: Store, label: str | None) -> list[tuple[str, Experiment]]:
-    ours = (pair for pair in store.experiments() if pair[0].endswith(_SUFFIX))
-    return [pair for pair in ours if label in (None, pair[0].removesuffix(_SUFFIX))]
+    ours = (pair for pair in store.experiments() if pair[0].endswith(SUMMARY_SUFFIX))
+    return [pair for pair in ours if label in (None, pair[0].removesuffix(SUMMARY_SUFFIX))]
 
 
 def homes(store: Store, label: str | None = None) -> dict[str, Run]:
@@ -49,7 +57,9 @@ def homes(store: Store, label: str | None = None) -> dict[str, Run]:
     # A server's studies get their hidden tags only once a command has written to that server.
     older = [pair for pair in experiments if pair[1].experiment_id not in found]
     found |= {r.info.experiment_id: r for r, known in store.search(older) if known[ROLE] == "study"}
-    named = ((name.removesuffix(_SUFFIX), found.get(e.experiment_id)) for name, e in experiments)
+    named = (
+        (name.removesuffix(SUMMARY_SUFFIX), found.get(e.experiment_id)) for name, e in experiments
+    )
     pairs = [(name, run) for name, run in named if run]
     return dict(sorted(pairs, key=lambda pair: pair[1].info.start_time))
 

@@ -1,6 +1,5 @@
 """All the runs in a store: finding one, and creating one."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Literal
@@ -10,9 +9,7 @@ from grokops.tracking.naming import arm, configuration_label, experiment_name, r
 from grokops.tracking.run_state import RunState
 from grokops.tracking.store import Store
 from grokops.tracking.stored_run import StoredRun
-from grokops.tracking.tags import FAMILY, ROLE, protected, version_tags
-
-log = logging.getLogger("grokops")
+from grokops.tracking.tags import FAMILY, ROLE, SUMMARY_SUFFIX, protected, version_tags
 
 Origin = Literal["local", "imported", "adopted"]
 
@@ -26,7 +23,7 @@ class Runs:
         self._by_hash: dict[str, list[StoredRun]] = defaultdict(list)
         self._by_family: dict[str, list[StoredRun]] = defaultdict(list)
         self._names: set[tuple[str, str]] = set()
-        experiments = [pair for pair in store.experiments() if not pair[0].endswith("-summary")]
+        experiments = [pair for pair in store.experiments() if not pair[0].endswith(SUMMARY_SUFFIX)]
         for entity, known in store.search(experiments):
             self._index(StoredRun(store, entity, known))
 

@@ -27,6 +27,7 @@ ROLE, FAMILY, TRIAL, EXPERIMENT = (
     "grokops.experiment",
 )
 RECORD = "study.json"
+SUMMARY_SUFFIX = "-summary"  # ends the name of a study's own experiment
 _FORMS = {
     ROLE: "run|study|trial",
     FAMILY: "[0-9a-f]{16}",

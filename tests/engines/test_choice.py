@@ -207,6 +207,7 @@ def test_a_run_of_the_first_revision_goes_on_with_a_float64_loss():
         return lab.as_bytes(result.state.weights)
 
     first_revision = Arithmetic("native", 1, float64_loss=True)
+    assert choice.choose_engine(RunSpec(), Compute(device="cuda"), first_revision).float64_loss
     assert weights("float32", first_revision) == weights("float64") != weights("float32")
 
 

@@ -39,7 +39,7 @@ def headline_table(study_state: StudyState) -> Table:
     study = study_state.record.study
     used = sorted({*study.confirm.seeds} - {*study.fresh_seeds}) if study.confirm else []
     if used and study_state.record.confirming:
-        notes.append(f"The stages now use the seeds {used}, which so confirm nothing.")
+        notes.append(f"The stages now use the seeds {used}, so those confirm nothing.")
     if study_state.record.overrides and (paper.baseline or paper.best or paper.figures):
         changed = " ".join(f"{key}={value}" for key, value in study_state.record.overrides.items())
         notes.append(f"Run with {changed}; the paper's figures are for the study as written.")

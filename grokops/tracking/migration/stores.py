@@ -33,6 +33,7 @@ from grokops.tracking.tags import (
     FAMILY,
     RECORD,
     ROLE,
+    SUMMARY_SUFFIX,
     TRIAL,
     hidden,
     identity,
@@ -108,7 +109,7 @@ def _identity(tags: dict[str, str], experiment: str, files: Artifacts) -> dict[s
     """Work out a run's identity tags. The result is empty for a run that grokops did not make."""
     if is_whole(known := identity(tags)):
         return known
-    if experiment.endswith("-summary"):
+    if experiment.endswith(SUMMARY_SUFFIX):
         if TRIAL in known:
             return known | {ROLE: "trial"}
         return {ROLE: "study"} if files.read(RECORD) else {}
