@@ -6,14 +6,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from grokops.api.mlflow_ui import log_reports
-from grokops.api.reading import read_study_state
-from grokops.archive.exporting import write_archive
+from grokops.api.reading import read_stored
+from grokops.archive.exporting import Size, write_archive
 from grokops.archive.importing import import_archive
 from grokops.archive.reading import open_archive
 from grokops.reports.mlflow_pages import comparison_url, present
 from grokops.specs.overrides import Document
-from grokops.storage.location import Location
+from grokops.storage.location import Location, folder_name
 from grokops.study.edits import own_plugins
+from grokops.study.state import StudyState
 from grokops.tracking.opening import reading, writing
 from grokops.tracking.ui import note_latest
 
@@ -28,12 +29,30 @@ def export_study(
     slim: bool,
     minimal: bool = False,
 ) -> Document:
+    """Write a study to an archive. With `[across]`, each setting gets an archive of its own."""
+    size: Size = "minimal" if minimal else "slim" if slim else "whole"
+
+    def export(study_state: StudyState, where: str) -> Document:
+        runs, written = write_archive(study_state, where, size)
+        return {"file": where, "runs": runs, "bytes": written}
+
     with reading(location) as store:
-        study_state, _ = read_study_state(store, study, overrides)
-        runs, size = write_archive(
-            study_state, str(path), "minimal" if minimal else "slim" if slim else "whole"
-        )
-        return {"file": str(path), "runs": runs, "bytes": size}
+        stored, _ = read_stored(store, study, overrides)
+        if isinstance(stored, StudyState):
+            return export(stored, str(path))
+        across = {name: export(s, _path_of(name, str(path))) for name, s in stored.started.items()}
+    if waiting := [name for name in stored.settings if name not in across]:
+        log.warning(f"Not started, and so not exported: {', '.join(waiting)}.")
+    totals = {key: sum(done[key] for done in across.values()) for key in ("runs", "bytes")}
+    return totals | {"across": across}
+
+
+def _path_of(setting: str, where: str) -> str:
+    """Return `FOLDER/SETTING/` for a folder, and `FILE-SETTING.zip` for a zip file."""
+    path, name = Path(where), folder_name(setting)
+    if path.is_dir() or where.endswith("/"):
+        return f"{path / name}/"
+    return str(path.with_name(f"{path.stem}-{name}{path.suffix}"))
 
 
 def import_studies(

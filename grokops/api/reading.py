@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from grokops.api.results import RunResult, StudyResult
+from grokops.api.results import JointResult, RunResult, StudyResult
 from grokops.errors import InputError
 from grokops.outcomes.scoring import spec_reaching
 from grokops.plugins.isolation import undisturbed
+from grokops.reports.joint import JointStudy
 from grokops.reports.mlflow_pages import comparison_url
 from grokops.specs.files import StudySource
 from grokops.specs.overrides import Document
 from grokops.storage.location import Location
-from grokops.study.lookup import find_record
+from grokops.study.lookup import find_record, find_settings
 from grokops.study.state import StudyState
 from grokops.tracking.opening import reading
 from grokops.tracking.registry import list_versions
@@ -49,8 +50,25 @@ def load_study(
     A new `run.grok.*` override rescores the study under that grok criterion.
     """
     with reading(Location.of(store, tracking_uri)) as opened:
-        study_state, _ = read_study_state(opened, study, dict(overrides or {}))
-        return StudyResult(study_state, comparison_url(opened, study_state))
+        return result_of(opened, read_stored(opened, study, dict(overrides or {}))[0])
+
+
+def result_of(store: Store, stored: StudyState | JointStudy) -> StudyResult:
+    if isinstance(stored, StudyState):
+        return StudyResult(stored, comparison_url(store, stored))
+    return JointResult(stored, {n: comparison_url(store, s) for n, s in stored.started.items()})
+
+
+def read_stored(
+    store: Store, study: StudySource, overrides: Document
+) -> tuple[StudyState | JointStudy, Document]:
+    """Return a stored study, with or without `[across]`, and any changes that rescored it."""
+    if not (split := find_settings(store, study, overrides)):
+        return read_study_state(store, study, overrides)
+    (name, settings), runs = split, Runs(store)
+    states = {key: found and StudyState.read(found[0], runs) for key, found in settings.items()}
+    rescored = {k: v for found in settings.values() if found for k, v in found[1].items()}
+    return JointStudy(name, states), rescored
 
 
 def read_study_state(

@@ -1,43 +1,88 @@
 """Writing a report or an analysis to a folder, without overwriting the user's files."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, get_args
 
-from grokops.api.reading import read_study_state
-from grokops.api.results import StudyResult
+from grokops.api.reading import read_stored, result_of
 from grokops.errors import InputError
-from grokops.reports.findings import findings
-from grokops.reports.mlflow_pages import comparison_url
+from grokops.reports.findings import findings, joint_findings
+from grokops.reports.joint import JointStudy
 from grokops.reports.tables.conclusions import headline_table, unfinished_table
+from grokops.reports.tables.joint import joint_table
 from grokops.reports.tables.table import Table
+from grokops.specs.files import label_with
 from grokops.specs.overrides import Document
 from grokops.storage.location import Location, folder_name, write_atomically
 from grokops.storage.migration import unlisted_files
+from grokops.study.state import StudyState
 from grokops.tracking.opening import reading
-lazy from grokops.reports.report import report_files
+from grokops.tracking.store import Store
+lazy from grokops.reports.report import joint_report_files, report_files
 
 
 def write_report(
-    location: Location, study: str, overrides: Document, folder: Path | None
+    location: Location,
+    study: str,
+    overrides: Document,
+    folder: Path | None,
+    others: Sequence[str] = (),
 ) -> tuple[Document, list[Table | str]]:
-    """Write the report, and return what `--json` prints and what the terminal shows."""
+    """Write the report, and return what `--json` prints and what the terminal shows.
+
+    With `others`, it is the joint report on all these studies.
+    """
+    shown: list[Table | str]
     with reading(location) as store:
-        study_state, rescored = read_study_state(store, study, overrides)
-        files = report_files(study_state, rescored)
-        document = StudyResult(study_state, comparison_url(store, study_state)).to_dict()
-    folder = folder or Path(
-        "reports", folder_name(study_state.record.label + ("-rescored" if rescored else ""))
-    )
+        if others:
+            stored, rescored = _side_by_side(store, [study, *others], overrides)
+        else:
+            stored, rescored = read_stored(store, study, overrides)
+        if isinstance(stored, JointStudy):
+            files, states = joint_report_files(stored, rescored), [*stored.started.values()]
+            shown = [joint_table(stored), " ".join(joint_findings(stored))]
+            label = label_with(stored.name, overrides) if overrides else stored.name
+        else:
+            files, states, label = report_files(stored, rescored), [stored], stored.record.label
+            shown = [headline_table(stored), " ".join(findings(stored))]
+            if stored.record.study.reference:
+                shown.append(joint_table(JointStudy.of(stored)))
+        document = result_of(store, stored).to_dict()
+    folder = folder or Path("reports", folder_name(label + ("-rescored" if rescored else "")))
     write_files(folder, files, "report")
     waiting = [
         s.stored.id
+        for study_state in states
         for s in study_state.runs.values()
         if s.stored and s.outcome.status == "unfinished"
     ]
     document |= {"files": [str(folder / name) for name in files], "need_more_steps": waiting}
-    shown: list[Table | str] = [headline_table(study_state), " ".join(findings(study_state))]
-    return document, [*shown, unfinished_table(study_state)] if rescored else shown
+    return document, [*shown, *map(unfinished_table, states)] if rescored else shown
+
+
+def _side_by_side(
+    store: Store, studies: Sequence[str], overrides: Document
+) -> tuple[StudyState | JointStudy, Document]:
+    """Return the studies as the settings of one, and any changes that rescored them."""
+    settings: dict[str, StudyState | None] = {}
+    names, rescored = [], {}
+    for study in studies:
+        stored, changes = read_stored(store, study, overrides)
+        if isinstance(stored, JointStudy):
+            names.append(stored.name)
+            parts = {
+                s.record.label if s else f"{stored.name}-{name}": s
+                for name, s in stored.settings.items()
+            }
+        else:
+            names.append(stored.record.label)
+            parts = {stored.record.label: stored}
+        for label in parts.keys() & settings.keys():
+            raise InputError(f"the study {label} is named twice")
+        settings |= parts
+        rescored |= changes
+    return JointStudy("+".join(names), settings), rescored
 
 
 Kind = Literal["report", "analysis"]

@@ -10,7 +10,13 @@ lazy from torch import Tensor, nn
 from grokops.errors import InputError
 from grokops.execution.replay import Replay, can_replay, kept_weights
 from grokops.plugins.isolation import undisturbed
-from grokops.reports.documents import run_document, study_document, winner_settings
+from grokops.reports.documents import (
+    ranking_document,
+    run_document,
+    study_document,
+    winner_settings,
+)
+from grokops.reports.joint import JointStudy
 from grokops.specs.overrides import Document
 from grokops.specs.pluggable import check_trust
 from grokops.study.state import StudyState
@@ -18,7 +24,13 @@ from grokops.tasks import splits
 from grokops.tracking.run_state import RunState
 from grokops.updates.state import Arrays
 lazy from grokops.models.building import load_model
-lazy from grokops.reports.frames import curve_frame, curves_frame, runs_frame, trials_frame
+lazy from grokops.reports.frames import (
+    curve_frame,
+    curves_frame,
+    joint_frame,
+    runs_frame,
+    trials_frame,
+)
 lazy from grokops.training.segments import advance
 
 log = logging.getLogger("grokops")
@@ -127,6 +139,7 @@ class StudyResult:
         self.model_name = study_state.record.label
         self.winner = winner_settings(study_state)
         self.comparison_url = comparison_url
+        self.across: dict[str, StudyResult] = {}
 
     def to_dict(self) -> Document:
         """Return the study's results, as `grokops study --json` prints them."""
@@ -149,3 +162,41 @@ class StudyResult:
 
     def __repr__(self) -> str:
         return f"<StudyResult {self.model_name}: winner {self.winner}>"
+
+
+class JointResult(StudyResult):
+    """The result of a study with `[across]`.
+
+    `across` holds the result of each setting that has started, and `winner` holds their winners.
+    The tables have the rows of all settings, and a column `setting`.
+    """
+
+    def __init__(self, joint: JointStudy, comparison_urls: dict[str, str | None]) -> None:
+        self._joint = joint
+        self.across = {
+            name: StudyResult(s, comparison_urls[name]) for name, s in joint.started.items()
+        }
+        self.model_name, self.comparison_url = joint.name, None
+        self.winner = {name: result.winner for name, result in self.across.items()}
+
+    def to_dict(self) -> Document:
+        """Return the study's results, as `grokops study --json` prints them."""
+        documents = {name: result.to_dict() for name, result in self.across.items()}
+        return {
+            "name": self._joint.name,
+            "finished": self._joint.finished,
+            "across": dict.fromkeys(self._joint.settings) | documents,
+            **ranking_document(self._joint),
+        }
+
+    @functools.cached_property
+    def runs(self) -> pd.DataFrame:
+        return joint_frame(self._joint, runs_frame)
+
+    @functools.cached_property
+    def trials(self) -> pd.DataFrame:
+        return joint_frame(self._joint, trials_frame)
+
+    @functools.cached_property
+    def curves(self) -> pd.DataFrame:
+        return joint_frame(self._joint, lambda study_state: curves_frame(study_state.runs.values()))

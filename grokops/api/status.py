@@ -1,17 +1,18 @@
 """What a store holds and what a study has left to do, as `status`, `models` and `plan` print it."""
 
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import get_args
 
 from grokops.api.mlflow_ui import Links
-from grokops.api.reading import read_study_state
-from grokops.api.results import StudyResult
+from grokops.api.reading import read_stored, result_of
 from grokops.api.training import open_pool, plan_for
 from grokops.engines.choice import Compute
 from grokops.execution import timing
 from grokops.outcomes.scoring import Status
+from grokops.reports.joint import JointStudy
 from grokops.specs.overrides import Document
 from grokops.storage.location import Location
 from grokops.storage.lock import writer
@@ -25,8 +26,8 @@ from grokops.tracking.registry import list_versions
 from grokops.tracking.runs import Runs
 
 
-def _counts(study_state: StudyState) -> dict[str, int]:
-    counted = Counter(run_state.outcome.status for run_state in study_state.runs.values())
+def _counts(*study_states: StudyState) -> dict[str, int]:
+    counted = Counter(run.outcome.status for s in study_states for run in s.runs.values())
     return {status: counted[status] for status in get_args(Status)}
 
 
@@ -49,16 +50,15 @@ def store_status(location: Location) -> Document:
 
 def study_status(
     location: Location, study: str, overrides: Document
-) -> tuple[Document, StudyState, Links]:
+) -> tuple[Document, StudyState | JointStudy, Links]:
     with reading(location) as store:
-        study_state, _ = read_study_state(store, study, overrides)
-        links = Links.of(store, study_state)
-        document = StudyResult(study_state, links.comparison).to_dict()
-        return (
-            document | {"runs": _counts(study_state), "writer": writer(location)},
-            study_state,
-            links,
-        )
+        stored, _ = read_stored(store, study, overrides)
+        if isinstance(stored, JointStudy):
+            links, counts = Links(None, None), _counts(*stored.started.values())
+        else:
+            links, counts = Links.of(store, stored), _counts(stored)
+        document = result_of(store, stored).to_dict()
+        return document | {"runs": counts, "writer": writer(location)}, stored, links
 
 
 def list_models(location: Location) -> Document:
@@ -68,6 +68,20 @@ def list_models(location: Location) -> Document:
         return {
             "models": [asdict(version) | {"uri": version.uri} for version in list_versions(store)]
         }
+
+
+def plan_settings(
+    requests: Sequence[StudyRequest], location: Location, compute: Compute, workers: int | None
+) -> Document:
+    """Return a study's plan. With `[across]`, it has the totals and each setting's own plan."""
+    plans = [plan_study(request, location, compute, workers) for request in requests]
+    if not (setting := requests[0].setting):
+        return plans[0]
+    total = {key: sum(plan[key] for plan in plans) for key in ("runs", "finished", "started")}
+    for key in ("steps", "hours", "disk_bytes"):
+        total[key] = [sum(plan[key][case] for plan in plans) for case in (0, 1)]
+    across = {r.setting.name: plan for r, plan in zip(requests, plans, strict=True) if r.setting}
+    return {"model_name": setting.study, "workers": plans[0]["workers"], **total, "across": across}
 
 
 def plan_study(

@@ -1,5 +1,6 @@
 """Training a run or a study."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
@@ -8,7 +9,7 @@ from typing import Any
 
 from grokops.api.before_training import announce
 from grokops.api.mlflow_ui import Links, log_analysis, log_reports
-from grokops.api.results import RunResult, StudyResult
+from grokops.api.results import JointResult, RunResult, StudyResult
 from grokops.engines.choice import Compute, EngineName
 from grokops.engines.devices import working_devices
 from grokops.errors import InputError
@@ -16,6 +17,7 @@ from grokops.execution.pools import ExecutorPool, LocalPool, Pool, usable_cores
 from grokops.execution.session import Session
 from grokops.execution.single_run import train_run
 from grokops.plugins.isolation import undisturbed
+from grokops.reports.joint import JointStudy
 from grokops.reports.mlflow_pages import present
 from grokops.specs.files import StudySource, resolve_run
 from grokops.specs.run import RunSpec
@@ -29,6 +31,8 @@ from grokops.tracking.opening import writing
 from grokops.tracking.tags import commit, version_tags
 from grokops.tracking.ui import note_latest
 lazy from grokops.execution.cluster import DaskPool
+
+log = logging.getLogger("grokops")
 
 
 @undisturbed()
@@ -78,12 +82,10 @@ def run_study(
     `workers` jobs at a time and is left open afterwards.
     """
     stages = [stage] if isinstance(stage, str) else list(stage)
-    request = StudyRequest.of(study, overrides, stages, paper, confirm, race)
+    requests = StudyRequest.each(study, overrides, stages, paper, confirm, race)
     location, compute = Location.of(store, tracking_uri), Compute(engine, device)
-    study_state, links = watched_study(
-        request, location, compute, workers, scheduler or executor, lambda _: None
-    )
-    return StudyResult(study_state, links.comparison)
+    remote = scheduler or executor
+    return watched_study(requests, location, compute, workers, remote, lambda _: None)[0]
 
 
 def open_pool(compute: Compute, workers: int | None, remote: str | Executor | None) -> Pool:
@@ -124,15 +126,38 @@ def plan_for(request: StudyRequest, compute: Compute) -> Planner:
 
 
 def watched_study(
+    requests: Sequence[StudyRequest],
+    location: Location,
+    compute: Compute,
+    workers: int | None,
+    remote: str | Executor | None,
+    watch: Watcher,
+) -> tuple[StudyResult, StudyState | JointStudy, Links]:
+    """Train a study, or its settings in turn, and report the progress to `watch`."""
+    planners = [plan_for(request, compute) for request in requests]  # check all before training
+    states: dict[str, StudyState | None] = {}
+    urls = {}
+    for number, (request, planner) in enumerate(zip(requests, planners, strict=True), start=1):
+        if request.setting:
+            log.info(f"Setting {number} of {len(requests)}: the study {request.label}.")
+        study_state, links = _train(request, planner, location, compute, workers, remote, watch)
+        if not (setting := request.setting):
+            return StudyResult(study_state, links.comparison), study_state, links
+        states[setting.name], urls[setting.name] = study_state, links.comparison
+    joint = JointStudy(setting.study, states)
+    return JointResult(joint, urls), joint, Links(None, None)
+
+
+def _train(
     request: StudyRequest,
+    planner: Planner,
     location: Location,
     compute: Compute,
     workers: int | None,
     remote: str | Executor | None,
     watch: Watcher,
 ) -> tuple[StudyState, Links]:
-    """Train a study, reporting its progress to `watch`, and log its report."""
-    planner = plan_for(request, compute)
+    """Train an ordinary study, and log its report."""
     versions = {
         key.removeprefix("version."): v
         for key, v in version_tags().items()

@@ -10,15 +10,16 @@ from grokops.cli import options as o
 from grokops.cli.options import SettingsCommand
 from grokops.cli.terminal import command
 from grokops.version import VERSION
-lazy from grokops.api import StudyResult, analysis
+lazy from grokops.api import analysis
 lazy from grokops.api.archives import export_study, import_studies
 lazy from grokops.api.mlflow_ui import arrival
 lazy from grokops.api.reporting import write_report
-lazy from grokops.api.status import list_models, plan_study, store_status, study_status
+lazy from grokops.api.status import list_models, plan_settings, store_status, study_status
 lazy from grokops.api.training import watched_run, watched_study
 lazy from grokops.cli import printing, progress
 lazy from grokops.engines.choice import Compute
 lazy from grokops.errors import InputError
+lazy from grokops.reports.joint import JointStudy
 lazy from grokops.specs.files import resolve_run
 lazy from grokops.specs.overrides import parse_overrides
 lazy from grokops.storage.location import Location
@@ -106,18 +107,16 @@ def study(
     """Train a study. Repeat the command to resume it."""
     with command(json, resumable=True) as out:
         changes = parse_overrides(overrides or ())
-        request = StudyRequest.of(study, changes, stages or (), paper, confirm, race)
+        requests = StudyRequest.each(study, changes, stages or (), paper, confirm, race)
 
         location = Location.of(store, tracking_uri)
         with progress.display() as watch:
-            study_state, links = watched_study(
-                request, location, Compute(engine, device), workers, scheduler, watch
+            result, trained, links = watched_study(
+                requests, location, Compute(engine, device), workers, scheduler, watch
             )
-        failed = any(
-            run_state.outcome.status == "failed" for run_state in study_state.runs.values()
-        )
-        document = StudyResult(study_state, links.comparison).to_dict()
-        out.finish(document, printing.study(study_state, links, location), failed)
+        states = trained.started.values() if isinstance(trained, JointStudy) else [trained]
+        failed = any(run.outcome.status == "failed" for s in states for run in s.runs.values())
+        out.finish(result.to_dict(), printing.study(trained, links, location), failed)
 
 
 @app.command(cls=SettingsCommand)
@@ -136,12 +135,12 @@ def plan(
 ) -> None:
     """Estimate a study's runs, hours and disk space, without training it."""
     with command(json) as out:
-        request = StudyRequest.of(
+        requests = StudyRequest.each(
             study, parse_overrides(overrides or ()), stages or (), paper, confirm
         )
 
-        document = plan_study(
-            request, Location.of(store, tracking_uri), Compute(engine, device), workers
+        document = plan_settings(
+            requests, Location.of(store, tracking_uri), Compute(engine, device), workers
         )
         out.finish(document, printing.plan(document))
 
@@ -172,7 +171,14 @@ def status(
 @app.command(cls=SettingsCommand)
 def report(
     study: o.Study,
-    overrides: o.Overrides = None,
+    words: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[STUDY]... [KEY=VALUE]...",
+            help="More studies to compare in one table, and the overrides that all were run with.",
+            show_default=False,
+        ),
+    ] = None,
     folder: Annotated[
         Path | None,
         Option(
@@ -188,11 +194,14 @@ def report(
 ) -> None:
     """Write a study's tables and figures.
 
-    A new run.grok.* setting rescores the study under that grok criterion.
+    A new run.grok.* setting rescores the study under that grok criterion, and
+    reference=STAGE gives the speed-ups against that stage's winner.
     """
     with command(json) as out:
-        location, changes = Location.of(store, tracking_uri), parse_overrides(overrides or ())
-        document, tables = write_report(location, study, changes, folder)
+        others = [word for word in words or () if "=" not in word]
+        changes = parse_overrides(word for word in words or () if "=" in word)
+        location = Location.of(store, tracking_uri)
+        document, tables = write_report(location, study, changes, folder, others)
         out.finish(document, printing.report(document, tables))
 
 
@@ -266,10 +275,7 @@ def export(
         changes = parse_overrides(word for word in words if word != files[0])
         location = Location.of(store, tracking_uri)
         document = export_study(location, study, changes, files[0], slim, minimal)
-        out.finish(
-            document,
-            [f"Wrote {document['runs']} runs to {files[0]} ({document['bytes'] / 1e6:.1f} MB)."],
-        )
+        out.finish(document, printing.exported(document))
 
 
 @app.command("import")

@@ -12,8 +12,10 @@ from grokops.api.mlflow_ui import Links
 from grokops.cli.options import DEFAULT_STORE
 from grokops.cli.progress import active_run
 from grokops.execution.timing import duration
-from grokops.reports.findings import findings
+from grokops.reports.findings import findings, joint_findings
+from grokops.reports.joint import JointStudy
 from grokops.reports.tables import study_tables
+from grokops.reports.tables.joint import joint_table, settings_table
 from grokops.reports.tables.rows import DETAILS
 from grokops.reports.tables.table import Table
 from grokops.specs.overrides import Document
@@ -52,7 +54,20 @@ def run(document: Document) -> View:
             yield f"{key:22} {f'{value:.4g}' if isinstance(value, float) else value}"
 
 
-def study(study_state: StudyState, links: Links, location: Location) -> View:
+def study(stored: StudyState | JointStudy, links: Links, location: Location) -> View:
+    return _joint(stored) if isinstance(stored, JointStudy) else _study(stored, links, location)
+
+
+def _joint(joint: JointStudy) -> View:
+    yield Text(f"\n{joint.name}", style="bold")
+    if joint.description:
+        yield joint.description
+    yield from _tables([settings_table(joint), joint_table(joint), " ".join(joint_findings(joint))])
+    labels = ", ".join(study_state.record.label for study_state in joint.started.values())
+    yield f"\nEach setting is a study for `grokops status`, `report` and `ui`: {labels}"
+
+
+def _study(study_state: StudyState, links: Links, location: Location) -> View:
     record = study_state.record
     yield Text(f"\n{record.label}", style="bold")
     if record.study.description:
@@ -85,6 +100,8 @@ def arrival(document: Document, location: Location) -> View:
 
 
 def plan(document: Document) -> View:
+    for setting in document.get("across", {}).values():
+        yield from (*plan(setting), "")
     yield (
         f"{document['model_name']}: {document['runs']} distinct runs; the store has "
         f"{document['finished']} finished and {document['started']} started."
@@ -121,14 +138,14 @@ def store_status(document: Document) -> View:
 
 
 def study_status(
-    document: Document, study_state: StudyState, links: Links, location: Location
+    document: Document, stored: StudyState | JointStudy, links: Links, location: Location
 ) -> View:
-    yield from study(study_state, links, location)
+    yield from study(stored, links, location)
     counts = ", ".join(f"{count} {status}" for status, count in document["runs"].items() if count)
     yield f"\nRuns so far: {counts}. {_writer(document)}"
-    yield from (
-        active_run(s, study_state) for s in study_state.runs.values() if s.stored and not s.finished
-    )
+    for study_state in stored.started.values() if isinstance(stored, JointStudy) else [stored]:
+        runs = study_state.runs.values()
+        yield from (active_run(s, study_state) for s in runs if s.stored and not s.finished)
 
 
 def report(document: Document, tables: list[Table | str]) -> View:
@@ -143,6 +160,11 @@ def analysis(document: Document) -> View:
         yield Text(f"{entry['name']}: measured at {len(entry['curve']):,} steps{found}.")
         yield from (Text(f"  {name}: {fault}") for name, fault in entry["faults"].items())
     yield Text(f"Wrote {', '.join(document['files']) or 'nothing'}")
+
+
+def exported(document: Document) -> View:
+    for entry in document["across"].values() if "across" in document else [document]:
+        yield f"Wrote {entry['runs']} runs to {entry['file']} ({entry['bytes'] / 1e6:.1f} MB)."
 
 
 def imported(document: Document, location: Location, adopted: bool) -> View:

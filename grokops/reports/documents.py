@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 from grokops.reports import statistics
 from grokops.reports.inference import SpeedUp, compare
+from grokops.reports.joint import JointStudy
 from grokops.reports.statistics import regime_counts
 from grokops.specs.method import method_section
 from grokops.specs.overrides import Document
@@ -94,9 +95,27 @@ def winner_settings(study_state: StudyState) -> Document | None:
     return {key: value for key, value in won.items() if base.get(key) != value}
 
 
+def ranking_document(joint: JointStudy) -> Document:
+    """Return the keys that rank the confirmed stages. Without fresh seeds, none is ranked."""
+
+    def speed_up(found: SpeedUp | None) -> Document | None:
+        return _speed_up(found) if found else None
+
+    ranking = [
+        {
+            "stage": row.stage,
+            "speed_up": speed_up(joint.speed_up(row)),
+            "across": {name: speed_up(joint.speed_up(row, name)) for name in joint.settings},
+        }
+        for row in joint.rows
+        if joint.fresh and row.stage
+    ]
+    return {"reference": joint.reference.stage, "ranking": ranking}
+
+
 def study_document(study_state: StudyState) -> Document:
     fresh = study_state.fresh_baseline
-    return {
+    document = {
         "name": study_state.record.study.name,
         "model_name": study_state.record.label,
         "finished": study_state.finished,
@@ -112,3 +131,6 @@ def study_document(study_state: StudyState) -> Document:
             ],
         },
     }
+    if study_state.record.study.reference:
+        return document | ranking_document(JointStudy.of(study_state))
+    return document

@@ -18,7 +18,6 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "–": "--",
     "“": "``",
     "”": "''",
-    "λ": r"$\lambda$",
     "±": r"$\pm$",
     "×": r"$\times$",
     "≥": r"$\geq$",
@@ -27,6 +26,15 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "→": r"$\to$",
     "⊥": r"$\perp$",
 }
+_GREEK = (
+    "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega"
+)
+_LATEX |= {
+    letter: f"$\\{name}$"
+    for letter, name in zip("αβγδεζηθικλμνξπρστυφχψω", _GREEK.split(), strict=True)
+}
+_LATEX |= {digit: f"$_{number}$" for number, digit in enumerate("₀₁₂₃₄₅₆₇₈₉")}
 
 
 def latex(text: str) -> str:

@@ -3,6 +3,7 @@
 from grokops.outcomes.scoring import CROSSING
 from grokops.reports import cells, inference, statistics
 from grokops.reports.inference import SpeedUp
+from grokops.reports.joint import JointStudy
 from grokops.specs import limits
 from grokops.specs.study import PAPER_STAGE
 from grokops.study.stages import Trial
@@ -66,6 +67,23 @@ def findings(study_state: StudyState) -> list[str]:
             f"{crossed} run(s) crossed {CROSSING} but missed the grok criterion; to score the "
             f"crossing, run `grokops report` with run.grok.threshold={CROSSING}."
         )
+    return sentences
+
+
+def joint_findings(joint: JointStudy) -> list[str]:
+    """Return the sentences that a report on several settings opens with."""
+    sentences = []
+    if waiting := [name for name, s in joint.settings.items() if not (s and s.finished)]:
+        sentences.append(f"Unfinished: {', '.join(waiting)}.")
+    verdicts: dict[str, list[str]] = {}
+    for row in joint.rows:
+        if row is not joint.reference and (found := joint.speed_up(row)):
+            verdicts.setdefault(found.verdict, []).append(row.title)
+    for verdict, titles in verdicts.items():
+        word = "from" if verdict == "not told apart" else "than"
+        sentences.append(f"{verdict.capitalize()} {word} {joint.over}: {', '.join(titles)}.")
+    if not joint.fresh:
+        sentences.append("`grokops study --confirm` tests the winners on fresh seeds.")
     return sentences
 
 

@@ -1,7 +1,7 @@
 """Runs, trials and curves as tidy DataFrames."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import pandas as pd
 
@@ -9,6 +9,7 @@ from grokops.outcomes.scoring import COUNTS
 from grokops.probes.readings import probe_metrics
 from grokops.reports import statistics
 from grokops.reports.documents import run_document, steps_summary
+from grokops.reports.joint import JointStudy
 from grokops.study.state import StudyState
 from grokops.tracking.naming import arm, configuration_label, parameters
 from grokops.tracking.readings import readings_of
@@ -65,6 +66,12 @@ def trials_frame(study_state: StudyState) -> pd.DataFrame:
             }
         )
     return pd.DataFrame(rows)
+
+
+def joint_frame(joint: JointStudy, frame_of: Callable[[StudyState], pd.DataFrame]) -> pd.DataFrame:
+    """Return the settings' frames one below another, with the first column `setting`."""
+    frames = {name: frame_of(study_state) for name, study_state in joint.started.items()}
+    return pd.concat(frames, names=["setting"]).reset_index(level=0).reset_index(drop=True)
 
 
 def curve_frame(run_state: RunState) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Literal
 
 import numpy as np
@@ -74,15 +75,50 @@ def speed_up(baseline: Sample, method: Sample) -> SpeedUp | None:
     """
     if not (baseline.exact or method.exact) or not method.values.all():
         return None
-    ratio, count = baseline.mean / method.mean, len(method.values)
-    bound = "≥" if not baseline.exact else "≤" if not method.exact else ""
-    if count < FEWEST_SEEDS or not baseline.values.all():
+    ratio, count, error = baseline.mean / method.mean, len(method.values), None
+    if count >= FEWEST_SEEDS and baseline.values.all():
+        above, below = (_log_means_without_each(sample.values) for sample in (baseline, method))
+        error = _jackknife_error(above - below)
+    return _judged(ratio, error, count, baseline.exact, method.exact)
+
+
+def mean_speed_up(pairs: Sequence[tuple[Trial, Trial]]) -> SpeedUp | None:
+    """Return the geometric mean of the speed-ups of (reference, trial) pairs, one a setting.
+
+    The jackknife leaves out one seed at a time, from every trial that has it. For one pair on the
+    same seeds, the result is that of `speed_up`. It is None if both a reference and a trial are
+    censored, even in different settings, since the mean is then no bound in either direction.
+    """
+    references, trials = zip(*pairs, strict=True)
+    everyone = (*references, *trials)
+    exact = [all(statistics.steps(t).exact for t in side) for side in (references, trials)]
+    if not any(exact) or not all(statistics.steps(trial).values.all() for trial in everyone):
+        return None
+
+    def log_mean(trial: Trial, without: int | None) -> float:
+        kept = [run_state.spec.seed != without for run_state in trial.runs]
+        return float(np.log(statistics.steps(trial).values[kept].mean()))
+
+    def log_ratio(without: int | None = None) -> float:
+        return fmean(log_mean(above, without) - log_mean(below, without) for above, below in pairs)
+
+    count, error = min(len(trial.runs) for trial in everyone), None
+    if count >= FEWEST_SEEDS:
+        seeds = sorted({run_state.spec.seed for trial in everyone for run_state in trial.runs})
+        error = _jackknife_error(np.array([log_ratio(seed) for seed in seeds]))
+    return _judged(float(np.exp(log_ratio())), error, count, *exact)
+
+
+def _judged(
+    ratio: float, error: float | None, count: int, baseline_exact: bool, method_exact: bool
+) -> SpeedUp:
+    """Return a ratio with its interval and verdict, given the standard error of its log."""
+    bound = "≥" if not baseline_exact else "≤" if not method_exact else ""
+    if error is None:
         return SpeedUp(ratio, None, bound, "not told apart", None)
-    above, below = (_log_means_without_each(sample.values) for sample in (baseline, method))
-    error = _jackknife_error(above - below)
     low, high = interval = _around(np.log(ratio), error, count)
     # A censored side is slower than it looks, so it can be shown to lose but never to win.
-    if not (method.exact if ratio > 1 else baseline.exact):
+    if not (method_exact if ratio > 1 else baseline_exact):
         return SpeedUp(ratio, interval, bound, "not told apart", None)
     if low > 1 or high < 1:
         return SpeedUp(ratio, interval, bound, "faster" if low > 1 else "slower", None)

@@ -91,7 +91,8 @@ def _summaries(study_state: StudyState) -> Iterator[TrialSummary]:
     winner = study_state.winner
     entries: list[tuple[str, Trial | None, Trial | None, str]] = []
     groups = [[("baseline", study_state.baseline, None, "")]]
-    for name, stage in study_state.stages.items():
+    for stage in study_state.stages.values():
+        name = stage.spec.title
         groups.append(entries := [])
         for trial in stage.trials:
             result = "" if stage.spec.competes else "survey" if stage.spec.survey else "control"
@@ -103,10 +104,9 @@ def _summaries(study_state: StudyState) -> Iterator[TrialSummary]:
         entries := [("confirm baseline", study_state.fresh_baseline, None, "fresh seeds")]
     )
     for name, trial in study_state.confirmation.items():
-        entries += [
-            (f"confirm {name}", trial, trial.plain or study_state.fresh_baseline, "fresh seeds")
-        ]
-        entries += [(f"confirm {name}", trial.plain, None, "fresh seeds")]
+        title = f"confirm {study_state.stages[name].spec.title}"
+        entries += [(title, trial, trial.plain or study_state.fresh_baseline, "fresh seeds")]
+        entries += [(title, trial.plain, None, "fresh seeds")]
     for number, group in enumerate(groups):
         for place, (name, shown, reference, result) in enumerate(
             group, 2 * limits.STAGE_TRIALS * number
@@ -131,9 +131,8 @@ def _summary(
         "runs": count,
     }
     setting = settings_label(trial.configuration.params) if reference or result == "survey" else ""
-    setting = setting or (
-        stage if reference and stage in study_state.stages else study_state.label(trial)
-    )
+    titles = [spec.title for spec in study_state.record.stages]
+    setting = setting or (stage if reference and stage in titles else study_state.label(trial))
     found = inference.compare(reference, trial)
     # By default, MLflow's list of runs shows only about 22 characters of the name, and no metrics.
     name = [

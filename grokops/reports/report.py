@@ -8,17 +8,21 @@ from pathlib import Path
 
 import jinja2
 import matplotlib
+import pandas as pd
 from PIL import Image
 
 from grokops.reports import escaping
 from grokops.reports.documents import study_document
 from grokops.reports.figures import plots
+from grokops.reports.figures.joint import speed_up_plots
 from grokops.reports.figures.style import STYLE, Plot
-from grokops.reports.findings import findings
-from grokops.reports.frames import runs_frame, trials_frame
+from grokops.reports.findings import findings, joint_findings
+from grokops.reports.frames import joint_frame, runs_frame, trials_frame
+from grokops.reports.joint import JointStudy
 from grokops.reports.mlflow_pages import PAGE_FIGURE, describe
 from grokops.reports.tables import study_tables
 from grokops.reports.tables.conclusions import lag_table, unfinished_table
+from grokops.reports.tables.joint import joint_table, settings_table
 from grokops.reports.tables.rows import legend
 from grokops.specs.overrides import Document, digest
 from grokops.study.edits import own_plugins, short_digest
@@ -53,15 +57,6 @@ def report_files(study_state: StudyState, rescored: Document) -> dict[str, bytes
     `rescored` holds the changes of grok criterion, if there are any.
     """
     study_state = study_state.portable()
-    images, captions = drawn(plots(study_state))
-    figures = [
-        {
-            "name": name,
-            "caption": caption,
-            "png": base64.b64encode(images[f"figures/{name}.png"]).decode(),
-        }
-        for name, caption in captions.items()
-    ]
     *details, headline = study_tables(study_state)
     extra = [unfinished_table(study_state)] if rescored else []
     tables = [
@@ -77,9 +72,48 @@ def report_files(study_state: StudyState, rescored: Document) -> dict[str, bytes
         "summary": _summary(study_state, rescored),
         "tables": [table for table in tables if table.rows or table is not headline],
         "legend": legend(study_state),
-        "figures": figures,
         "provenance": _provenance(study_state),
     }
+    frames = {"runs.csv": runs_frame(study_state), "trials.csv": trials_frame(study_state)}
+    return _files(context, plots(study_state), frames)
+
+
+def joint_report_files(joint: JointStudy, rescored: Document) -> dict[str, bytes]:
+    """Return the files of the report on several settings, with the HTML page first."""
+    joint = JointStudy(joint.name, {name: s and s.portable() for name, s in joint.settings.items()})
+    alike: dict[str, list[str]] = {}
+    for name, study_state in joint.started.items():
+        alike.setdefault(_summary(study_state, rescored), []).append(name)
+    lines = (line for study_state in joint.started.values() for line in _provenance(study_state))
+    context = {
+        "study": joint,
+        "label": joint.name,
+        "findings": " ".join(joint_findings(joint)),
+        "summary": " ".join(f"({', '.join(names)}) {text}" for text, names in alike.items()),
+        "tables": [joint_table(joint), settings_table(joint)],
+        "legend": "",
+        "provenance": list(dict.fromkeys(lines)),
+    }
+    frames = {
+        "runs.csv": joint_frame(joint, runs_frame),
+        "trials.csv": joint_frame(joint, trials_frame),
+    }
+    return _files(context, speed_up_plots(joint), frames)
+
+
+def _files(
+    context: Document, undrawn: Iterator[Plot], frames: dict[str, pd.DataFrame]
+) -> dict[str, bytes]:
+    images, captions = drawn(undrawn)
+    figures = [
+        {
+            "name": name,
+            "caption": caption,
+            "png": base64.b64encode(images[f"figures/{name}.png"]).decode(),
+        }
+        for name, caption in captions.items()
+    ]
+    context = context | {"figures": figures}
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("grokops.reports"),
         autoescape=jinja2.select_autoescape(["html.j2"]),
@@ -90,7 +124,6 @@ def report_files(study_state: StudyState, rescored: Document) -> dict[str, bytes
     )
     templates.filters |= {"tex": escaping.latex, "md": markdown}
     pages = {name: templates.get_template(f"{name}.j2").render(context).encode() for name in _PAGES}
-    frames = {"runs.csv": runs_frame(study_state), "trials.csv": trials_frame(study_state)}
     return pages | {name: escaping.spreadsheet_csv(f) for name, f in frames.items()} | images
 
 
@@ -103,9 +136,9 @@ def _summary(study_state: StudyState, rescored: Document) -> str:
         + (f", and {failed} failed." if failed else "."),
         f"A run has grokked once it has {spec.grok.in_words}; its budget is {spec.steps:,} steps.",
     ]
-    for name, stage in study_state.stages.items():
+    for stage in study_state.stages.values():
         if stage.trials and (budget := stage.trials[0].spec.steps) != spec.steps:
-            parts.append(f"In stage {name} the budget is {budget:,} steps.")
+            parts.append(f"In stage {stage.spec.title} the budget is {budget:,} steps.")
     if spec.task.validation_fraction:
         parts.append("Winners are picked on the validation set, and reported on the test set.")
     if rescored:

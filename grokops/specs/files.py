@@ -14,6 +14,7 @@ from grokops.errors import InputError
 from grokops.plugins.script_classes import with_names
 from grokops.specs import limits
 from grokops.specs.base import Files
+from grokops.specs.hashing import hashed_settings
 from grokops.specs.overrides import Document, digest, flatten, override
 from grokops.specs.paths import with_paths
 from grokops.specs.run import RunSpec, yardstick
@@ -110,7 +111,8 @@ def study_label(document: Document, overrides: Document) -> str:
 def label_with(name: str, changes: Document) -> str:
     """Return the name, with a digest as a suffix if there are changes or if the name has characters
     that MLflow's URIs and filters would misread. Such characters are replaced."""
-    changes = {key: _whole(value) for key, value in changes.items() if key != "name"}
+    # `reference` only changes how the results are shown, so it does not make another study.
+    changes = {k: _whole(value) for k, value in changes.items() if k not in ("name", "reference")}
     plain = re.sub(r"[^\w.-]+", "-", name).strip(".-") or "study"
     return f"{plain}-{digest([name, changes], 8)}" if changes or plain != name else name
 
@@ -152,6 +154,18 @@ def first_base(study: StudySpec, baseline: RunSpec) -> Document:
     return study.run | {"steps": baseline.steps}
 
 
+def _check_task(spec: RunSpec, baseline: RunSpec) -> None:
+    """Refuse a trial that would learn other examples than the baseline does."""
+    ours, shared = (hashed_settings(run)["task"] for run in (spec, baseline))
+    if changed := [key for key in ours | shared if ours.get(key) != shared.get(key)]:
+        key = {"table": "path", "source": "name", "data": "params"}.get(changed[0], changed[0])
+        raise InputError(
+            f"task.{key} differs from the baseline's, and trials on different tasks cannot be "
+            "compared. Give each task a setting in [across], or set survey = true to run them "
+            "without a winner"
+        )
+
+
 def _check_trial(stage: StageSpec, spec: RunSpec, baseline: RunSpec) -> None:
     """Refuse a trial that does not fit its stage or the baseline. Only new input is checked, so a
     stored study that breaks these rules still opens."""
@@ -169,6 +183,8 @@ def _check_trial(stage: StageSpec, spec: RunSpec, baseline: RunSpec) -> None:
                 f"{key} = {value}: every trial is measured as the baseline is, which has "
                 f"{shared[key]}; set run.{key} for all of them"
             )
+    if not stage.survey and spec.task != baseline.task:
+        _check_task(spec, baseline)
     for key, axis in stage.axes.items() if stage.ranges else ():
         if not isinstance(axis, Range) and not all(isinstance(v, str | int | float) for v in axis):
             raise InputError(f"ranges.{key}: choices are numbers or strings")

@@ -16,7 +16,17 @@ from grokops.plugins.registries import METHODS, MODELS, REGISTRIES, BuiltIn
 Document = dict[str, Any]
 NO_METHOD = "none"  # the `regularizer.kind` that means the baseline
 EVERY_ROW = "row"  # the `grok.every` that means a check at each evaluation
-_TEXT_KEYS = ("name", "path", "description", "after", "split_column", "note", "weights")
+_TEXT_KEYS = (
+    "name",
+    "label",
+    "path",
+    "description",
+    "after",
+    "reference",
+    "split_column",
+    "note",
+    "weights",
+)
 
 
 def flatten(

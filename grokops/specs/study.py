@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -35,6 +35,10 @@ Seeds = Annotated[
 Name = Annotated[str, Field(max_length=100), AfterValidator(_one_line)]
 
 
+def is_range(table: Mapping[str, Any]) -> bool:
+    return "low" in table or "high" in table
+
+
 class Range(Frozen):
     low: Float = Field(description="The least value.")
     high: Float = Field(description="The greatest value.")
@@ -51,6 +55,9 @@ class Range(Frozen):
 
 class StageSpec(Frozen):
     name: Name = Field(description="Unique within the study.")
+    label: Name | None = Field(
+        None, description="Its name in tables, figures and MLflow. Absent: `name`."
+    )
     after: str | None = Field(
         None, description="Start from this earlier stage's winner. Absent: from `[run]`."
     )
@@ -79,6 +86,13 @@ class StageSpec(Frozen):
     control: bool = Field(False, description="A control never becomes the study's winner.")
     survey: bool = Field(False, description="Only map the outcomes: no winner, and no baseline.")
     on_request: bool = Field(False, description="Train it only when `--stage` names it.")
+    across: Document = Field(
+        {}, description="For a setting of `[across]`, by its name: the stage's keys that differ."
+    )
+
+    @property
+    def title(self) -> str:
+        return self.label or self.name
 
     @property
     def axes(self) -> dict[str, Range | list[Any]]:
@@ -107,7 +121,7 @@ class StageSpec(Frozen):
     @field_validator("set", "grid", "ranges")
     @classmethod
     def _dotted(cls, document: Document) -> Document:
-        return flatten(document, is_leaf=lambda table: "low" in table or "high" in table)
+        return flatten(document, is_leaf=is_range)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -175,6 +189,14 @@ class StudySpec(Frozen):
     description: str = Field("", description="Shown above the results.")
     seeds: Seeds = Field((0, 1, 2, 112, 1122), description="Every trial runs on all of them.")
     run: Document = Field({}, description="The baseline: a run spec without seed or regulariser.")
+    across: Document = Field(
+        {},
+        description="Named settings, each a table of run keys. Each is tuned and confirmed as a "
+        "study of its own, `STUDY-SETTING`.",
+    )
+    reference: str | None = Field(
+        None, description="The stage against whose winner speed-ups are also given."
+    )
     stages: tuple[StageSpec, ...] = Field(min_length=1, description="One Optuna study each.")
     confirm: ConfirmSpec | None = Field(None, description="What `--confirm` runs.")
     paper: PaperSpec = Field(PaperSpec(), description="Published figures, only ever displayed.")
@@ -228,12 +250,19 @@ class StudySpec(Frozen):
                 raise Refusal(f"stages.{i}.after", stage.after, reason)
             if stage.after in surveys:
                 raise Refusal(f"stages.{i}.after", stage.after, "a survey has no winner")
+            if stage.label and sum(other.title == stage.label for other in self.all_stages) > 1:
+                raise Refusal(f"stages.{i}.label", stage.label, "another stage is shown as this")
             earlier.append(stage.name)
         for name in self.confirm.stages if self.confirm else ():
             if name not in earlier:
                 raise Refusal("confirm.stages", name, f"must be among {', '.join(earlier)}")
             if name in surveys:
                 raise Refusal("confirm.stages", name, "a survey has no winner")
+        rivals = self.confirm.stages if self.confirm else [n for n in earlier if n not in surveys]
+        if self.reference not in (None, *rivals):
+            which = "that [confirm] names" if self.confirm else "that can have a winner"
+            reason = f"must be a stage {which} ({', '.join(rivals) or 'there is none'})"
+            raise Refusal("reference", self.reference, reason)
         for figure in self.paper.figures:
             if figure.stage not in (None, *earlier):
                 reason = f"must be among {', '.join(earlier)}"

@@ -9,6 +9,13 @@ from pydantic import ValidationError
 from grokops.errors import InputError
 from grokops.plugins.registries import REGISTRIES
 from grokops.plugins.script_classes import with_names
+from grokops.specs.across import (
+    Setting,
+    chosen_settings,
+    setting_document,
+    setting_overrides,
+    written_settings,
+)
 from grokops.specs.files import StudySource, find_file, label_with, read_study, study_label
 from grokops.specs.overrides import Document, flatten, override
 from grokops.specs.run import RunSpec
@@ -19,11 +26,10 @@ from grokops.study.record import CRITERION, IMPORTED, StudyRecord, stored_record
 from grokops.tracking.store import Store
 
 log = logging.getLogger("grokops")
+Found = tuple[StudyRecord, Document]  # a record, and the changes of criterion that rescored it
 
 
-def find_record(
-    store: Store, study: StudySource, overrides: Document
-) -> tuple[StudyRecord, Document]:
+def find_record(store: Store, study: StudySource, overrides: Document) -> Found:
     """Return a stored study's record, and the changes of grok criterion that rescored it.
 
     `overrides` are those that the study was run with. Any further `run.grok.*` override rescores
@@ -31,10 +37,70 @@ def find_record(
     edited since. The file only helps to choose among the matches.
     """
     records, overrides = stored_records(store), flatten(with_names(overrides))
+    document, name = _document_and_name(study, overrides)
+    if found := _best_match(records, study, name, document, overrides):
+        return found
+    words = [str(name if isinstance(study, Mapping) else study)]
+    asked = " ".join(words + [f"{key}={value}" for key, value in overrides.items()])
+    known = ", ".join(records) or "none"
+    if any(record.setting and record.setting.study == name for record in records.values()):
+        known += ". Each setting of [across] is a study of its own, which you can name here"
+    raise InputError(f"the store {store.location} has no study `{asked}`; it has {known}")
+
+
+def find_settings(
+    store: Store, study: StudySource, overrides: Document
+) -> tuple[str, dict[str, Found | None]] | None:
+    """Return the name of a study with `[across]`, and what the store has of each setting.
+
+    The result is None for any other study. The settings are those of the file, if there is one, or
+    else those that it had when they were trained.
+    """
+    records, overrides = stored_records(store), flatten(with_names(overrides))
+    document, name = _document_and_name(study, overrides)
+    parts = [
+        (record, record.setting)
+        for record in records.values()
+        if record.setting
+        if name == record.setting.study
+        or (name == IMPORTED + record.setting.study and record.imported_runs is not None)
+    ]
+    if not parts:
+        return None
+    # A study that gained or lost `[across]` is stored in both forms. Its name means the newer one.
+    labels = list(records)
+    if not document and name in records and labels.index(name) > labels.index(parts[-1][0].label):
+        return None
+    stored = (other for _, setting in parts for other in setting.among)
+    written = written_settings(document) if document else tuple(dict.fromkeys(stored))
+    found: dict[str, Found | None] = {}
+    for chosen in chosen_settings(written, overrides):
+        setting = Setting(study=parts[0][1].study, name=chosen, among=written)
+        found[chosen] = _best_match(
+            {record.label: record for record, its in parts if its.name == chosen},
+            None,
+            f"{setting.study}-{chosen}",
+            document and setting_document(document, setting),
+            setting_overrides(overrides, chosen),
+        )
+    return (name, found) if any(found.values()) else None
+
+
+def _document_and_name(study: StudySource, overrides: Document) -> tuple[Document | None, str]:
     document = (
         read_study(study) if isinstance(study, Mapping) or find_file(study, "studies") else None
     )
-    name = overrides.get("name", document["name"] if document else str(study))
+    return document, str(overrides.get("name", document["name"] if document else study))
+
+
+def _best_match(
+    records: dict[str, StudyRecord],
+    study: StudySource | None,
+    name: str,
+    document: Document | None,
+    given: Document,
+) -> Found | None:
+    overrides = {key: value for key, value in given.items() if key != "reference"}
     criterion = {key: value for key, value in overrides.items() if key.startswith(CRITERION)}
     baseline = _baseline_hash(document, overrides)
     files_label = _label(document, overrides) if document else None
@@ -55,13 +121,12 @@ def find_record(
             )
             matches.append((preference, record.label))
     if not matches:
-        words = [str(name if isinstance(study, Mapping) else study)]
-        asked = " ".join(words + [f"{key}={value}" for key, value in overrides.items()])
-        known = ", ".join(records) or "none"
-        raise InputError(f"the store {store.location} has no study `{asked}`; it has {known}")
+        return None
     (_, rescored, *_), label = min(matches)
     record = records[label]
     _warn_of_edits(record, document, baseline)
+    if "reference" in given:
+        record = record.with_reference(given["reference"])
     changed = {key.removeprefix(CRITERION): value for key, value in criterion.items()}
     return (record.rescored(changed), changed) if rescored else (record, {})
 

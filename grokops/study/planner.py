@@ -26,6 +26,7 @@ class Planner:
             trials=dict.fromkeys(request.stages, ()),
             confirming=request.confirm,
             raced=request.race,
+            setting=request.setting,
         )
 
     def recall(self, earlier: StudyRecord | None) -> None:

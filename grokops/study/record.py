@@ -7,6 +7,7 @@ from pydantic import PrivateAttr
 
 from grokops.errors import GrokopsError, InputError
 from grokops.plugins.interfaces import Frozen
+from grokops.specs.across import Setting
 from grokops.specs.base import STORED, Refusal
 from grokops.specs.grok import GrokSpec, spelled_out
 from grokops.specs.lineage import without_regularizer
@@ -77,6 +78,7 @@ class StudyRecord(Frozen):
     unscorable: tuple[str, ...] = ()
     imported_runs: dict[str, str] | None = None  # spec hash → run id
     superseded: str | None = None  # the study's former label, if it has been set aside
+    setting: Setting | None = None  # for one setting of a study with `[across]`
 
     @property
     def stages(self) -> list[StageSpec]:
@@ -107,6 +109,11 @@ class StudyRecord(Frozen):
             "confirmed": {name: c.rescored(changes) for name, c in self.confirmed.items()},
         }
         return self.model_copy(update=update)
+
+    def with_reference(self, stage: object) -> StudyRecord:
+        """Return the record with another stage, or none, as the reference of its speed-ups."""
+        study = validate(StudySpec, {**dict(self.study), "reference": stage}, f"{self.label}: ")
+        return self.model_copy(update={"study": study})
 
     def portable(self) -> StudyRecord:
         """Return the record without this machine's folders, for archives and reports."""

@@ -152,8 +152,8 @@ def test_only_overrides_that_change_something_rename_a_study():
 
 
 def runs_of(name, **options):
-    planner = Planner(StudyRequest.of(name, **options))
-    return set(planner.study_state(lambda _: None, guess=True).runs)
+    planners = map(Planner, StudyRequest.each(name, **options))
+    return {run for p in planners for run in p.study_state(lambda _: None, guess=True).runs}
 
 
 @pytest.mark.parametrize("name", bundled("studies"))

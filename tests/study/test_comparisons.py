@@ -76,17 +76,23 @@ def test_a_rival_at_a_default_value_is_not_called_the_baseline():
     assert trial_label(baseline, baseline) == "baseline"
 
 
-def test_another_task_has_no_speed_up_and_a_slow_winner_gets_a_remark(store, tmp_path):
+def test_a_stored_trial_on_another_task_has_no_speed_up_and_a_slow_winner_gets_a_remark(
+    store, tmp_path, monkeypatch
+):
     study = tiny_study(
         {"name": "data", "control": True, "grid": {"task.train_fraction": [0.8, 0.9]}},
         {"name": "slow", "set": {"optimizer.lr": 0.004}},
         seeds=[1],
     )
-    data, slow = (stage["trials"] for stage in lab.study(study, store).to_dict()["stages"])
+    with monkeypatch.context() as earlier_version:  # which accepted such a study
+        earlier_version.setattr("grokops.specs.files._check_task", lambda *_: None)
+        lab.study(study, store)
+    stages = grokops.load_study("tiny", store).to_dict()["stages"]
+    data, slow = (stage["trials"] for stage in stages)
     assert (data[0]["speed_up"]["value"], data[1]["speed_up"]) == (1, None)
     assert slow[0]["speed_up"]["value"] < 1
     text = report(store, tmp_path)[1]
-    assert "paired = true gives each its own baseline" in text
+    assert "compares methods on several tasks" in text
     assert "the baseline's mean is lower" in text
 
 

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from grokops.reports.figures import dynamics, sweeps, timing
+from grokops.reports.figures.joint import speed_up_plots
 from grokops.reports.figures.phase_diagram import phase_diagram
 from grokops.reports.figures.probes import layer_plots, probe_plots
 from grokops.reports.figures.style import COLOURS, Arm, Plot
+from grokops.reports.joint import JointStudy
 from grokops.study.state import StudyState
 
 
@@ -23,10 +25,13 @@ def plots(study_state: StudyState) -> Iterator[Plot]:
         yield timing.fraction_grokked("fraction-grokked", "On the study's own seeds.", arms)
     if study_state.confirmation and (fresh := study_state.fresh_baseline):
         named = [
-            Arm(study_state.label(trial), trial) for trial in study_state.confirmation.values()
+            Arm(study_state.stages[name].spec.label or study_state.label(trial), trial)
+            for name, trial in study_state.confirmation.items()
         ]
         everyone = [Arm("baseline", fresh), *named]
         yield timing.fraction_grokked("fraction-grokked-fresh", "On fresh seeds.", everyone)
+    if study_state.record.study.reference:
+        yield from speed_up_plots(JointStudy.of(study_state))
     if arms:
         yield timing.collapse_and_grok(_every_arm(study_state) or arms)
     yield from layer_plots(study_state)

@@ -44,7 +44,7 @@ def phase_diagram(stage: Stage, number: int) -> Plot:
     handles = [Patch(facecolor=fill, label=name) for name, fill in _FILLS.items()]
     figure.legend(handles=handles, loc="outside upper center", ncols=len(handles))
     caption = (
-        f"Survey {stage.spec.name}, within {stage.trials[0].spec.steps:,} steps. A cell's colour "
+        f"Survey {stage.spec.title}, within {stage.trials[0].spec.steps:,} steps. A cell's colour "
         "is how most of its runs ended, and k/n how many did so. At once: within twice the steps "
         "that memorising took."
     )

@@ -33,7 +33,7 @@ def sweep(study_state: StudyState, stage: Stage, number: int) -> Plot:
             "Grok steps, a point a seed. A run that did not grok is a triangle, as far as it got, "
             "and makes its mean a lower bound."
         )
-    return Plot(f"stage-{number}", f"Stage {stage.spec.name}. {caption}", figure)
+    return Plot(f"stage-{number}", f"Stage {stage.spec.title}. {caption}", figure)
 
 
 def _title(study_state: StudyState, stage: Stage) -> str:

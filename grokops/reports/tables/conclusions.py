@@ -52,7 +52,7 @@ def ranking_table(study_state: StudyState) -> Table | None:
     if baseline is None or len(study_state.confirmation) < 2:
         return None
     entries = {"baseline": baseline} | {
-        f"{name}: {study_state.label(trial)}": trial
+        f"{study_state.stages[name].spec.title}: {study_state.label(trial)}": trial
         for name, trial in study_state.confirmation.items()
     }
     order = sorted(
@@ -72,7 +72,7 @@ def ranking_table(study_state: StudyState) -> Table | None:
         )
     confirm = study_state.record.study.confirm
     unconfirmed = [
-        name
+        study_state.stages[name].spec.title
         for name in (confirm.stages if confirm else ())
         if name in study_state.stages and not study_state.stages[name].winner
     ]

@@ -39,7 +39,7 @@ def stage_table(study_state: StudyState, stage: Stage) -> Table:
     seeds = ", ".join(map(str, study_state.record.study.seeds_of(stage.spec)))
     kind = "Survey" if stage.spec.survey else "Control" if stage.spec.control else "Stage"
     return Table(
-        f"{kind}: {stage.spec.name} (seeds {seeds})", rows, list(_notes(study_state, stage))
+        f"{kind}: {stage.spec.title} (seeds {seeds})", rows, list(_notes(study_state, stage))
     )
 
 
@@ -68,7 +68,7 @@ def _notes(study_state: StudyState, stage: Stage) -> Iterator[str]:
     if any(reference and not trial.compares_with(reference) for trial, reference in pairs):
         yield (
             "A trial with another task or criterion than the baseline's has no speed-up; "
-            "paired = true gives each its own baseline."
+            "[across] compares methods on several tasks."
         )
     if early := sum(s.outcome.grokked_before_start for trial in stage.trials for s in trial.runs):
         yield f"{early} run(s) grokked before their regulariser started, and say nothing about it."
