@@ -42,7 +42,7 @@ def write_report(
         if isinstance(stored, JointStudy):
             files, states = joint_report_files(stored, rescored), [*stored.started.values()]
             shown = [joint_table(stored), " ".join(joint_findings(stored))]
-            label = label_with(stored.name, overrides) if overrides else stored.name
+            label = label_with(stored.name, overrides)
         else:
             files, states, label = report_files(stored, rescored), [stored], stored.record.label
             shown = [headline_table(stored), " ".join(findings(stored))]
@@ -82,7 +82,7 @@ def _side_by_side(
             raise InputError(f"the study {label} is named twice")
         settings |= parts
         rescored |= changes
-    return JointStudy("+".join(names), settings), rescored
+    return JointStudy("-and-".join(names), settings), rescored
 
 
 Kind = Literal["report", "analysis"]

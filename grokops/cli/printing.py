@@ -30,7 +30,8 @@ View = Iterator[RenderableType]
 def _tables(tables: Iterable[Table | str]) -> View:
     for table in tables:
         if isinstance(table, str):
-            yield f"\n{table}"
+            if table:
+                yield f"\n{table}"
             continue
         if not (table.rows or table.notes):
             continue

@@ -155,7 +155,7 @@ def test_any_studies_give_the_table_with_a_row_for_what_never_grokked(trained, t
     )
     table = (tmp_path / "tables.tex").read_text()
     assert r"Method & tiny-narrow & tiny-wide & Speed-up & Verdict \\" in table
-    assert r"stuck & 0/1$\dagger$ & 0/1$\dagger$ & $\leq$" in table
+    assert r"stuck & $\geq$ 30 (0/1$\dagger$) & $\geq$ 30 (0/1$\dagger$) & $\leq$" in table
     assert r"Tuned rate \& 100\% $\beta$\_2 & " in table
     # Against the baseline, each setting's figures are those of its own report.
     quick = next(entry for entry in document["ranking"] if entry["stage"] == "quick")

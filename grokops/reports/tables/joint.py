@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from grokops.reports import cells, statistics
 from grokops.reports.joint import Entry, JointStudy, Row
 from grokops.reports.tables.table import Table
-from grokops.tracking.naming import settings_label
 
 _NO_RATIO = "a result is missing, or both sides have runs that did not grok"
 _OWN_COLUMNS = ("Method", "Speed-up", "Verdict")
@@ -35,11 +34,11 @@ def settings_table(joint: JointStudy) -> Table:
         {
             "Setting": name,
             "Method": row.title,
-            "Tuned to": settings_label(trial.configuration.params),
+            "Configuration": study_state.label(trial),
             "Grokked": cells.grokked(trial) + _mark(row.entries[name]),
             **_comparison(joint, row, name),
         }
-        for name in joint.settings
+        for name, study_state in joint.started.items()
         for row in joint.rows
         if (trial := row.entries[name].trial)
     ]
@@ -57,7 +56,7 @@ def _steps(entry: Entry) -> str:
     if sample.exact:
         return cells.mean_and_sd(entry.trial) + _mark(entry)
     count = f"{sample.grokked.sum()}/{len(sample.values)}{_mark(entry)}"
-    return f"≥ {cells.count(sample.mean)} ({count})" if sample.grokked.any() else count
+    return f"≥ {cells.count(sample.mean)} ({count})"
 
 
 def _comparison(joint: JointStudy, row: Row, setting: str | None = None) -> dict[str, str]:
