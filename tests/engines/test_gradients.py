@@ -113,8 +113,8 @@ def test_gradients_and_scores_of_other_shapes_and_losses(name, changes):
     for split, (pairs, labels) in splits(spec.task).items():
         logits, hidden = model(torch.tensor(pairs))
         loss = oracle.stock_loss(spec, model, 0, split).item()
-        assert found.scores[f"{split}/loss"].item() == pytest.approx(loss, rel=1e-4)
-        assert found.scores[f"{split}/acc"].item() == np.mean(logits.argmax(1).numpy() == labels)
+        assert found.scores[f"{split}/loss"][0].item() == pytest.approx(loss, rel=1e-4)
+        assert found.scores[f"{split}/acc"][0].item() == np.mean(logits.argmax(1).numpy() == labels)
         for layer, rows in enumerate(hidden if split == "train" else ()):
             true = rows.T.cov()
             assert (found.covariances[layer][0] - true).norm() < 1e-4 * true.norm()
