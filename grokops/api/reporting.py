@@ -66,7 +66,8 @@ def _side_by_side(
 ) -> tuple[StudyState | JointStudy, Document]:
     """Return the studies as the settings of one, and any changes that rescored them."""
     settings: dict[str, StudyState | None] = {}
-    names, rescored = [], {}
+    rescored: Document = {}
+    names = []
     for study in studies:
         stored, changes = read_stored(store, study, overrides)
         if isinstance(stored, JointStudy):

@@ -144,6 +144,7 @@ def watched_study(
         if not (setting := request.setting):
             return StudyResult(study_state, links.comparison), study_state, links
         states[setting.name], urls[setting.name] = study_state, links.comparison
+    assert setting
     joint = JointStudy(setting.study, states)
     return JointResult(joint, urls), joint, Links(None, None)
 

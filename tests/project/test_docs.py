@@ -51,6 +51,9 @@ def test_the_specs_and_plugins_shown_are_valid(tmp_path, monkeypatch):
         "dimension",
         "strength",
     )
+    (tmp_path / "study.toml").write_text(blocks("studies.md", "toml")[1])
+    settings = StudyRequest.each(tmp_path / "study.toml", confirm=True)
+    assert [request.label for request in settings] == ["paper-add", "paper-div"]
     (tmp_path / "mine.py").write_text("\n".join(blocks("extending.md", "python")[:4]))
     monkeypatch.chdir(tmp_path)
     commands = re.findall(r"grokops run (steps=300 .*)", "".join(blocks("extending.md", "sh")))
