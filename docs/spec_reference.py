@@ -1,14 +1,15 @@
 """Prints spec-reference.md from the pydantic models. `make docs` runs it."""
 
 import json
+import pkgutil
 from collections.abc import Iterator
 from typing import Literal, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from grokops.methods.transforms import Grokfast
 from grokops.models.decoder import Decoder
+from grokops.plugins.registries import METHODS
 from grokops.probes.fourier import Fourier
 from grokops.specs.run import RunSpec
 from grokops.specs.study import Range, StudySpec
@@ -46,7 +47,16 @@ def rows(model: type[BaseModel], prefix: str) -> Iterator[str]:
         )
         yield f"| `{prefix}{name}` | {shown} | {allowed(field)} | {field.description} |"
         if section:
-            yield from rows(section, f"{prefix}{name}.{'NAME.' if name == 'changes' else ''}")
+            yield from rows(
+                section, f"{prefix}{name}.{'NAME.' if name in ('changes', 'groups') else ''}"
+            )
+
+
+def methods_with_params() -> Iterator[tuple[str, type[BaseModel], str]]:
+    for built_in in METHODS.built_in.values():
+        method = pkgutil.resolve_name(built_in.where)
+        if built_in.params and method.model_fields:
+            yield method.__name__, method, "regularizer.params."
 
 
 def page() -> str:
@@ -59,7 +69,7 @@ def page() -> str:
     ]
     for title, model, prefix in (
         ("A run", RunSpec, ""),
-        ("Grokfast", Grokfast, "regularizer.params."),
+        *methods_with_params(),
         ("The decoder", Decoder, "model.params."),
         ("Parity", Parity, "task.params."),
         ("The Fourier probe", Fourier, "probes.params."),

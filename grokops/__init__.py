@@ -9,11 +9,22 @@ from grokops.version import VERSION
 if TYPE_CHECKING:
     from grokops.api import RunResult, StudyResult, load_run, load_study, run, run_study
     from grokops.methods.geomdr import geomdr_penalty
-    from grokops.plugins.interfaces import GradientTransform, Loss, Model, Probe, Regularizer, Task
+    from grokops.plugins.interfaces import (
+        Constraint,
+        Context,
+        GradientTransform,
+        Loss,
+        Model,
+        Probe,
+        Regularizer,
+        Task,
+    )
     from grokops.specs.run import RunSpec
 
 __version__ = VERSION
 __all__ = [
+    "Constraint",
+    "Context",
     "GradientTransform",
     "GrokopsError",
     "InputError",
@@ -38,6 +49,7 @@ _HOMES = {
     **dict.fromkeys(
         ("GradientTransform", "Loss", "Model", "Probe", "Regularizer", "Task"), "plugins.interfaces"
     ),
+    **dict.fromkeys(("Constraint", "Context"), "plugins.interfaces"),
     "RunSpec": "specs.run",
     "geomdr_penalty": "methods.geomdr",
 }

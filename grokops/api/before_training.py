@@ -104,19 +104,20 @@ def check_plugins(specs: list[RunSpec]) -> None:
 def _needs_trying_out(spec: RunSpec) -> bool:
     """Return whether the run has anything that validating its spec could not check."""
     model, usual = spec.model, spec.model.traits.is_papers and spec.task.data is None
-    named = model.hidden or model.weights or spec.optimizer.no_decay
+    named = model.hidden or model.weights or spec.optimizer.no_decay or spec.optimizer.groups
     return bool(named or not (usual and spec.loss.built_in and spec.optimizer.built_in))
 
 
 def _parts(spec: RunSpec) -> str:
     """Return a key that runs share if trying out one of them covers the others."""
-    optimizer = spec.optimizer
+    optimizer, groups = spec.optimizer, spec.optimizer.groups.values()
     stepping = [optimizer.kind, optimizer.params, optimizer.no_decay, optimizer.batch_size]
     sections = [section.model_dump(mode="json") for section in (spec.task, spec.model, spec.loss)]
     return digest(
         [
             sections,
             stepping,
+            [[g.match, g.kind, g.params, g.lr is None, bool(g.weight_decay)] for g in groups],
             bool(optimizer.weight_decay),
             [[method.d_star, method.layers] for method in spec.named_methods.values()],
         ]

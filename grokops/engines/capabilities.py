@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from grokops.engines.native.models import MODEL_RULES
-from grokops.plugins.interfaces import GradientTransform
+from grokops.plugins.interfaces import Regularizer
 from grokops.specs.hashing import hashed_settings
 from grokops.specs.method import GEOMDR
 from grokops.specs.overrides import flatten
@@ -74,10 +74,15 @@ def _without_autograd(kind: str, spec: RunSpec) -> str | None:
     methods = [method for method in spec.named_methods.values() if method.short_name == kind]
     if kind == GEOMDR:
         return None if len(methods) == 1 else "it takes GeomDR once in a run"
-    if kind in ("grokfast", "orthograd"):
-        return None
-    transforms = all(isinstance(method.plugin(), GradientTransform) for method in methods)
-    return None if transforms else "a penalty needs autograd"
+    is_penalty = any(isinstance(method.plugin(), Regularizer) for method in methods)
+    return "a penalty needs autograd" if is_penalty else None
+
+
+def _built_in_optimizers(_: object, spec: RunSpec) -> str | None:
+    own = [
+        optimizer.short_name for optimizer in spec.optimizer.every_kind if not optimizer.built_in
+    ]
+    return f"{own[0]} is not a built-in optimiser" if own else None
 
 
 def _one_split(value: object, spec: RunSpec) -> str | None:
@@ -121,7 +126,8 @@ _PLUGINS = _any_value(
     *("model.kind", "model.params", "model.source", "model.hidden"),
     *("task.name", "task.params", "task.source", "task.data"),
     *("loss.kind", "loss.params", "loss.source"),
-    *("optimizer.kind", "optimizer.params", "optimizer.source", "regularizer.kind"),
+    *("optimizer.kind", "optimizer.params", "optimizer.source", "optimizer.groups"),
+    "regularizer.kind",
 )
 
 TORCH = Capabilities(_EVERY_ENGINE | _SIZES | _LEARNER | _PLUGINS)
@@ -149,6 +155,7 @@ NATIVE = Capabilities(
         "task.name": _operation,
         "loss.kind": _one_of("softmax", "stablemax"),
         "optimizer.kind": _one_of("adamw", "muon", "adam", "sgd"),
+        "optimizer.groups": _built_in_optimizers,
         "regularizer.kind": _without_autograd,
     }
 )

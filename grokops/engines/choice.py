@@ -116,12 +116,13 @@ def _torch_version() -> str:
 def _updates_in_torch(spec: RunSpec, until: int) -> bool:
     """Return whether the native engine leaves any part of the steps before `until` to torch."""
     optimizer = spec.optimizer
-    if optimizer.kind != "adamw" or optimizer.clip_norm or optimizer.no_decay:
+    if optimizer.kind != "adamw" or optimizer.clip_norm or optimizer.no_decay or optimizer.groups:
         return True
     starts = [method.start for method in spec.named_methods.values() if not method.is_geomdr]
     for change in spec.changes.values():
         transforms = change.method and not change.method.is_geomdr
-        if transforms or change.set.get("optimizer", {}).get("clip_norm"):
+        numbers = change.set.get("optimizer", {})
+        if transforms or numbers.get("clip_norm") or numbers.get("groups"):
             starts.append(change.at or 0)
     return any(start < until for start in starts)
 

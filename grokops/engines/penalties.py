@@ -22,7 +22,7 @@ def penalty_term(
     if not method.is_own_penalty:
         layers = layers_with_a_tail(learner.spec.model, method.spec)
         return method.plugin.penalty([hidden[i] for i in layers], {})
-    context = Context(learner.step, learner.parameters, logits, labels)
+    context = learner.context(learner.parameters, logits=logits, labels=labels)
     penalty = _call(learner, method, hidden, context, method.state[""])
     method.state.settle("")
     _check_gradient(learner, method, penalty)
@@ -33,7 +33,7 @@ def penalty_value(
     learner: Learner, method: ActiveMethod, hidden: list[Tensor], logits: Tensor, labels: Tensor
 ) -> float:
     """Return the penalty for an evaluation, leaving the method's state unchanged."""
-    context = Context(learner.step, learner.parameters, logits, labels)
+    context = learner.context(learner.parameters, logits=logits, labels=labels)
     return _call(learner, method, hidden, context, copy.deepcopy(method.state[""])).item()
 
 

@@ -58,6 +58,11 @@ class Replay:
         # The replay must be able to go as far as the run did, whatever the budget and criterion.
         endless = spec.grok.model_copy(update={"tail": "all"})
         self._spec = spec.model_copy(update={"steps": limits.STEPS, "grok": endless})
+        if spec.model.loaded and (first := run.checkpoint(0)) and first.state:
+            # A stored spec lacks the weights that the run began with, which a method may ask for.
+            loaded = spec.model.loaded.model_copy(update={"arrays": dict(first.state.weights)})
+            model = spec.model.model_copy(update={"loaded": loaded})
+            self._spec = self._spec.model_copy(update={"model": model})
         self._unchecked: dict[int, Arrays] = {}
         self.checked = -1  # the last step at which the replay matched what is stored
         self.checks = Checks()  # the checks of the grok criterion made during the replay

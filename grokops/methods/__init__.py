@@ -1,1 +1,1 @@
-"""The built-in methods: the GeomDR penalty, and the gradient transforms."""
+"""The built-in methods: penalties, gradient transforms and constraints."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict
@@ -37,7 +37,9 @@ class Context:
     weights: Mapping[str, Tensor]  # by name; a penalty can differentiate through them
     logits: Tensor | None = None  # penalties only: the logits of this step's examples
     labels: Tensor | None = None
-    name: str | None = None  # transforms only: the name of the parameter
+    name: str | None = None  # transforms and constraints only: the name of the parameter
+    initial: Mapping[str, Tensor] = field(default_factory=dict)  # the weights of step 0, by name
+    hidden_matrices: frozenset[str] = frozenset()  # the names of the matrices that Muon would take
 
 
 @dataclass(frozen=True)
@@ -112,13 +114,26 @@ class GradientTransform(Frozen):
         """Return the gradient for the optimiser to use. Each parameter has its own `state`."""
 
 
-Method = Regularizer | GradientTransform
+class Constraint(Frozen):
+    """A change to each weight after a step. Its pydantic fields are `regularizer.params`."""
+
+    @abstractmethod
+    def project(self, weight: Tensor, state: dict[str, Tensor], context: Context) -> Tensor:
+        """Return the new value of one parameter. Each parameter has its own `state`.
+
+        The weight w becomes w + min(λ(t), 1) · (project(w) − w).
+        """
+
+
+Method = Regularizer | GradientTransform | Constraint
 
 
 def takes_context(plugin: Method | Probe) -> bool:
     function: Callable[..., object]
     if isinstance(plugin, Probe):
         function = plugin.measure
+    elif isinstance(plugin, Constraint):
+        function = plugin.project
     else:
         function = plugin.penalty if isinstance(plugin, Regularizer) else plugin.transform
     return "context" in inspect.signature(function).parameters

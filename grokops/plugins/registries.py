@@ -2,16 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import get_args
 
-from grokops.plugins.interfaces import (
-    Frozen,
-    GradientTransform,
-    Loss,
-    Model,
-    Probe,
-    Regularizer,
-    Task,
-)
+from grokops.plugins.interfaces import Frozen, Loss, Method, Model, Probe, Task
 
 
 @dataclass(frozen=True)
@@ -90,6 +83,8 @@ _METHODS = {
     "geomdr": BuiltIn("grokops.methods.geomdr:GeomDR", ("d_star", "normalize", "sample")),
     "grokfast": BuiltIn("grokops.methods.transforms:Grokfast", params=True),
     "orthograd": BuiltIn("grokops.methods.transforms:OrthoGrad", params=True),
+    "egd": BuiltIn("grokops.methods.egd:EGD", params=True),
+    "norm_cap": BuiltIn("grokops.methods.norm_cap:NormCap", params=True),
 }
 _PROBES = {
     "fourier": BuiltIn("grokops.probes.fourier:Fourier", params=True, needs_last_weights=True),
@@ -99,7 +94,7 @@ _PROBES = {
 MODELS = Registry("model", "kind", "model", (Model,), _MODELS)
 TASKS = Registry("task", "name", "task", (Task,), _TASKS)
 LOSSES = Registry("loss", "kind", "loss", (Loss,), _LOSSES)
-METHODS = Registry("regularizer", "kind", "method", (Regularizer, GradientTransform), _METHODS)
+METHODS = Registry("regularizer", "kind", "method", get_args(Method), _METHODS)
 OPTIMIZERS = Registry("optimizer", "kind", "optimiser", (), _OPTIMIZERS)
 PROBES = Registry("probes", "kind", "probe", (Probe,), _PROBES)
 REGISTRIES = {r.section: r for r in (MODELS, TASKS, LOSSES, METHODS, OPTIMIZERS, PROBES)}

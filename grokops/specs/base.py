@@ -1,6 +1,7 @@
 """What the sections of a spec share: a base class, number types and validation contexts."""
 
-from collections.abc import Callable, Hashable
+import re
+from collections.abc import Callable, Hashable, Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -97,3 +98,11 @@ class Refusal(ValueError):
     def __init__(self, key: str, value: object, reason: str) -> None:
         super().__init__(f"{key} = {value!r}: {reason}")
         self.key, self.value, self.reason = key, value, reason
+
+
+def check_named_table(section: str, name: str, given: object) -> None:
+    """Refuse an entry of a section such as `methods`, unless it is a table with a plain name."""
+    if not re.fullmatch(r"\w[\w-]*", str(name), re.ASCII):
+        raise Refusal(section, name, "a name is letters, digits, _ and -")
+    if not isinstance(given, Mapping):
+        raise Refusal(f"{section}.{name}", given, f"should be a table, as in {section}.NAME.{name}")

@@ -9,9 +9,11 @@ from grokops.plugins.interfaces import Frozen
 from grokops.specs import limits
 from grokops.specs.base import Float, Int, Refusal
 from grokops.specs.method import GEOMDR, MethodSpec
+from grokops.specs.optimizer import OptimizerSpec
 from grokops.specs.overrides import Document, flatten, override
 
 _NUMBERS = ("lr", "weight_decay", "betas", "eps", "momentum", "clip_norm", "params")
+_OF_A_GROUP = r"optimizer\.groups\.[^.]+\.(match|lr|weight_decay|params(\..+)?)"
 _METRIC = (
     r"(train|val|test)/(acc|loss)|weight_norm|(effective_dim|entropy_rank|total_variance)/layer\d+"
 )
@@ -46,8 +48,8 @@ class ChangeSpec(Frozen):
         None, description="Or: the first evaluation at which this holds."
     )
     set: Document = Field(
-        description="The optimiser's numbers, or keys of the regulariser, whose `start` then "
-        "counts from the change."
+        description="The numbers of the optimiser or of its groups, or keys of the regulariser, "
+        "whose `start` then counts from the change."
     )
     method: MethodSpec | None = Field(None, description="Filled in from `set`.", repr=False)
 
@@ -69,8 +71,12 @@ class ChangeSpec(Frozen):
             if not (
                 section == "regularizer"
                 or (section == "optimizer" and leaf.partition(".")[0] in _NUMBERS)
+                or re.fullmatch(_OF_A_GROUP, key)
             ):
-                allowed = f"the regularizer, or optimizer.{', .'.join(_NUMBERS)}"
+                allowed = (
+                    f"the regularizer, or optimizer.{', .'.join(_NUMBERS)}, or a group's lr, "
+                    "weight_decay and params"
+                )
                 raise ValueError(f"{key} cannot change during a run, unlike {allowed}")
         if not values:
             raise ValueError("should set something")
@@ -81,6 +87,26 @@ class ChangeSpec(Frozen):
         if (self.at is None) == (self.when is None):
             raise Refusal("at", self.at, "a change has one of at and when")
         return self
+
+
+def check_groups(optimizer: OptimizerSpec, changes: dict[str, ChangeSpec]) -> None:
+    """Refuse changes that leave it unclear which parameters a group has."""
+    matches = {name: list(group.match) for name, group in optimizer.groups.items()}
+    for change_name, change in sorted(changes.items()):
+        for name, given in change.set.get("optimizer", {}).get("groups", {}).items():
+            key, match = f"changes.{change_name}.set.optimizer.groups.{name}", given.get("match")
+            match = list(match) if isinstance(match, tuple) else match
+            if name not in optimizer.groups and not optimizer.built_in:
+                # Such an optimiser may keep a state in each group, which a new group would lack.
+                reason = f"{optimizer.short_name} needs its groups from step 0, in optimizer.groups"
+                raise Refusal(key, given, reason)
+            if name not in optimizer.groups and match is None:
+                known = ", ".join(optimizer.groups) or "none"
+                reason = f"needs a match, as it is not among optimizer.groups ({known})"
+                raise Refusal(key, given, reason)
+            if match is not None and matches.setdefault(name, match) != match:
+                reason = f"a group keeps its parameters, and this one matches {matches[name]}"
+                raise Refusal(f"{key}.match", match, reason)
 
 
 def applied_to(document: Document, values: Document, latest: Document) -> Document:

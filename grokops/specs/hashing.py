@@ -25,6 +25,7 @@ _ADDED_KEYS: Document = {
     "optimizer.schedule": "constant",
     "optimizer.horizon": None,
     "optimizer.no_decay": [],
+    "optimizer.groups": {},
     "regularizer.normalize": False,
     "regularizer.sample": 1,
     "task.layout": None,
@@ -61,6 +62,11 @@ def hashed_settings(spec: "RunSpec") -> Document:
     )
     for section in (spec.task, spec.model, spec.optimizer, spec.loss):
         document[section.REGISTRY.section] |= _without_its_file(section)
+    for name, group in spec.optimizer.groups.items():
+        if group.source is not None:
+            document["optimizer"]["groups"][name] |= _without_its_file(
+                spec.optimizer.for_group(name)
+            )
     for name, method in spec.named_methods.items():
         table = document["methods"][name] if name else document["regularizer"]
         table |= _without_its_file(method)

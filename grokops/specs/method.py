@@ -25,13 +25,13 @@ def method_column(name: str, measure: str) -> str:
 
 
 class MethodSpec(Pluggable[Method]):
-    """A method, such as a penalty or a gradient transform, and the schedule of its strength λ."""
+    """A method, which is a penalty, a gradient transform or a constraint, and the schedule of λ."""
 
     REGISTRY = METHODS
 
     kind: str = Field(
         GEOMDR,
-        description="`geomdr`, `grokfast`, `orthograd`, your own as `file.py:Class` or "
+        description=f"`{'`, `'.join(METHODS.built_in)}`, your own as `file.py:Class` or "
         "`module:Class`, or `none` for the baseline.",
     )
     d_star: Int = Field(

@@ -52,7 +52,9 @@ def override(document: Mapping[str, Any], values: Mapping[str, Any]) -> Document
             node[last] = NO_METHOD  # removing the key would select the default, GeomDR
         elif value is None and path[-1:] == ["task"] and last == "split_column":
             node[last] = "none"  # removing the key would start a search for the column
-        elif value is None and (last in node or last == "regularizer" or path[-1:] == ["methods"]):
+        elif value is None and (
+            last in node or last == "regularizer" or path[-1:] in (["methods"], ["groups"])
+        ):
             node.pop(last, None)
         elif value == {}:
             node.setdefault(last, {})

@@ -22,7 +22,7 @@ def with_paths(value: Any, change: Callable[[str], str], key: str = "") -> Any:
         return [with_paths(item, change, key) for item in value]
     if not isinstance(value, str):
         return value
-    names_a_plugin = key.endswith(_PLUGINS) or re.search(r"\.methods\.[^.]+\.kind$", key)
+    names_a_plugin = key.endswith(_PLUGINS) or re.search(r"\.(methods|groups)\.[^.]+\.kind$", key)
     return change(value) if key.endswith(_FILES) or (names_a_plugin and ".py:" in value) else value
 
 

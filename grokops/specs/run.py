@@ -1,7 +1,6 @@
 """The spec of one run, and the checks that span several of its sections."""
 
 import math
-import re
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -10,8 +9,8 @@ from pydantic import BaseModel, Field, ValidationInfo, field_validator, model_va
 from grokops.plugins.interfaces import Frozen, Regularizer, takes_context
 from grokops.plugins.script_classes import with_names
 from grokops.specs import limits
-from grokops.specs.base import Files, Int, Refusal, Seed, is_stored
-from grokops.specs.changes import ChangeSpec, applied_to
+from grokops.specs.base import Files, Int, Refusal, Seed, check_named_table, is_stored
+from grokops.specs.changes import ChangeSpec, applied_to, check_groups
 from grokops.specs.defaults import dependent_defaults, method_defaults
 from grokops.specs.grok import GrokSpec, spelled_out
 from grokops.specs.hashing import hashed_settings
@@ -89,7 +88,7 @@ class RunSpec(Frozen):
     @property
     def plugins(self) -> list[Pluggable[Any]]:
         """The sections whose plug-ins affect training. Probes are not among them."""
-        return [self.task, self.model, self.optimizer, self.loss, *self.every_method]
+        return [self.task, self.model, *self.optimizer.every_kind, self.loss, *self.every_method]
 
     def __hash__(self) -> int:
         return hash((self.seed, self.task, self.model))
@@ -143,17 +142,10 @@ def _is_switched_off(method: object) -> bool:
     return isinstance(method, Mapping) and str(method.get("kind", "")).lower() == NO_METHOD
 
 
-def _check_named_table(section: str, name: str, given: object) -> None:
-    if not re.fullmatch(r"\w[\w-]*", str(name), re.ASCII):
-        raise Refusal(section, name, "a name is letters, digits, _ and -")
-    if not isinstance(given, Mapping):
-        raise Refusal(f"{section}.{name}", given, f"should be a table, as in {section}.NAME.{name}")
-
-
 def _completed_methods(data: Document) -> Document:
     methods = {}
     for name, given in data["methods"].items():
-        _check_named_table("methods", name, given)
+        check_named_table("methods", name, given)
         if not _is_switched_off(given):
             methods[name] = method_defaults(data, given) | dict(given)
     return methods
@@ -188,11 +180,12 @@ def _resolved_changes(data: Document, info: ValidationInfo) -> dict[str, ChangeS
     """
     files = info.context if isinstance(info.context, Files) else None
     document = {key: value for key, value in data.items() if key not in ("changes", "probes")}
-    validate(RunSpec, document, files=files)
+    unchanged = validate(RunSpec, document, files=files)
     changes = {}
     for name, given in data["changes"].items():
-        _check_named_table("changes", name, given)
+        check_named_table("changes", name, given)
         changes[name] = validate(ChangeSpec, {**given, "method": None}, f"changes.{name}.")
+    check_groups(unchanged.optimizer, changes)
     timed = all(change.at is not None for change in changes.values() if change.sets_method)
     latest = (document.get("regularizer") or {}) if timed else _only_method(document, changes)
     for name in sorted(changes, key=lambda n: (changes[n].at is None, changes[n].at or 0, n)):

@@ -37,6 +37,11 @@ def parameters(spec: RunSpec) -> Document:
     plugins: dict[str, Pluggable[Any]] = {
         **{p.REGISTRY.section: p for p in (spec.task, spec.model, spec.optimizer, spec.loss)},
         **{method_section(name): method for name, method in spec.named_methods.items()},
+        **{
+            f"optimizer.groups.{name}": spec.optimizer.for_group(name)
+            for name, group in spec.optimizer.groups.items()
+            if group.kind
+        },
     }
     for section, plugin in plugins.items():
         if plugin.own_text is not None:
@@ -60,6 +65,8 @@ def short_key(key: str) -> str:
         return f"{change[1]}.{short_key(change[2])}"
     if method := re.fullmatch(r"methods\.([^.]+)\.(.+)", key):
         return f"{method[1]}.{short_key(f'regularizer.{method[2]}')}"
+    if group := re.fullmatch(r"optimizer\.groups\.([^.]+)\.(.+)", key):
+        return f"{group[1]}.{short_key(f'optimizer.{group[2]}')}"
     return SYMBOLS.get(key, key.rpartition(".")[2])
 
 

@@ -40,7 +40,7 @@ def try_out(spec: RunSpec) -> list[str]:
             engine.train(2)
             _check_layers(spec, engine)
             engine.evaluate()
-            if not (spec.model.built_in and spec.optimizer.built_in and spec.loss.built_in):
+            if engine.learner.has_own_code:
                 _check_resuming(engine, TorchEngine(plain, engine.state(), examples=sample))
             found = []
             if missing := ", ".join(missing_weights(spec)):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from grokops.errors import InputError
 from grokops.specs.optimizer import OptimizerSpec
 from grokops.specs.run import RunSpec
-from grokops.updates.groups import decay_groups, hidden_matrices, spared
+from grokops.updates.groups import Group, decay_groups, hidden_matrices, spared
 from grokops.updates.layout import FlatLayout, to_arrays
 from grokops.updates.schedules import learning_rate
 from grokops.updates.state import Arrays
@@ -38,18 +38,35 @@ def adamw(
     )
 
 
+def _for_muon(spec: RunSpec, group: Group, model: nn.Module) -> dict[str, nn.Parameter]:
+    """Return the group's hidden matrices, or all its matrices if it asks for Muon itself."""
+    if group.has_kind:
+        if matrices := {name: p for name, p in group.parameters.items() if p.ndim == 2}:
+            return matrices
+        raise InputError(f"optimizer.groups.{group.name}.kind = muon: the group has no matrix")
+    if hidden := hidden_matrices(spec.model, model):
+        return {name: p for name, p in hidden.items() if name in group.parameters}
+    raise InputError("optimizer.kind = muon: the model has no hidden linear layer")
+
+
 class FlatAdamW:
-    """AdamW, optionally with Muon. Muon's update is scaled so that it shares AdamW's settings."""
+    """AdamW on one group of parameters, optionally with Muon. Muon's update is scaled so that it
+    shares AdamW's settings."""
 
     def __init__(
-        self, spec: RunSpec, model: nn.Module, packed: Tensor, gradient: Tensor, stored: Arrays
+        self,
+        spec: RunSpec,
+        group: Group,
+        model: nn.Module,
+        packed: Tensor,
+        gradient: Tensor,
+        stored: Arrays,
     ) -> None:
-        self.spec, self.packed, self.gradient = spec.optimizer, packed, gradient
+        self.spec, self.packed, self.gradient = group.spec, packed, gradient
         self.layout = FlatLayout(model)
-        free, muon = spared(self.spec, model), self.spec.kind == "muon"
-        matrices = hidden_matrices(spec.model, model) if muon else {}
-        if muon and not matrices:
-            raise InputError("optimizer.kind = muon: the model has no hidden linear layer")
+        self.spans = self.layout.spans(group.parameters)
+        free = spared(self.spec, model)
+        matrices = _for_muon(spec, group, model) if self.spec.kind == "muon" else {}
         self.is_plain = not (free or matrices)
         self.decayed, self.moved = self._all_but({*free, *matrices}), self._all_but({*matrices})
         self.muon = (
@@ -60,7 +77,7 @@ class FlatAdamW:
                 momentum=self.spec.momentum,
                 adjust_lr_fn="match_rms_adamw",
             )
-            if muon
+            if matrices
             else None
         )
         self.momenta: dict[str, Tensor] = {}
@@ -82,15 +99,14 @@ class FlatAdamW:
         self, step: int, unused: set[str], loss: Tensor | None, again: Callable[[], Tensor]
     ) -> None:
         decay, size, correction = adamw_factors(self.spec, step + 1)
-        if self.is_plain:
-            adamw(self.packed, self.gradient, self.spec, decay, size, correction)
-            return
         if self.muon:
             for group in self.muon.param_groups:
                 group["lr"] = learning_rate(self.spec, step)
             self.muon.step()
-        decays = torch.where(self.decayed, decay, 1.0)
-        adamw(self.packed, self.gradient, self.spec, decays, size * self.moved, correction)
+        for span in self.spans:
+            decays = decay if self.is_plain else torch.where(self.decayed[span], decay, 1.0)
+            sizes = size if self.is_plain else size * self.moved[span]
+            adamw(self.packed[:, span], self.gradient[span], self.spec, decays, sizes, correction)
 
     def arrays(self) -> Arrays:
         return {**self.layout.unpack(self.packed)[1], **to_arrays(self.momenta)}

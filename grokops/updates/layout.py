@@ -1,5 +1,7 @@
 """The flat vector in which every engine keeps the trained parameters, and a run's first state."""
 
+from collections.abc import Container
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -21,6 +23,16 @@ class FlatLayout:
     def views(self, flat: Tensor) -> dict[str, Tensor]:
         parts = zip(self.shapes.items(), flat.split(self.sizes, dim=-1), strict=True)
         return {name: part.view(flat.shape[:-1] + shape) for (name, shape), part in parts}
+
+    def spans(self, names: Container[str]) -> list[slice]:
+        """Return the stretches of the vector that hold these parameters, joining neighbours."""
+        spans, start = list[slice](), 0
+        for name, size in zip(self.shapes, self.sizes, strict=True):
+            if name in names:
+                joins = spans and spans[-1].stop == start
+                spans.append(slice(spans.pop().start if joins else start, start + size))
+            start += size
+        return spans
 
     def pack(self, state: State) -> Tensor:
         """Return the weights and AdamW's two moments as one tensor, (3, parameters)."""

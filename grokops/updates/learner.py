@@ -1,6 +1,6 @@
-"""From a gradient to new weights: clipping, the methods' transforms, then the optimiser."""
+"""From a gradient to new weights: clipping, the transforms, the optimiser, then the constraints."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -10,16 +10,15 @@ from torch import Tensor
 from grokops.errors import InputError
 from grokops.models.building import build_model, fill, tensors_of
 from grokops.plugins.attributes import Attributes
-from grokops.plugins.interfaces import Context, GradientTransform
+from grokops.plugins.interfaces import Constraint, Context, GradientTransform
 from grokops.plugins.isolation import seeded
 from grokops.specs.run import RunSpec
-from grokops.updates.adamw import FlatAdamW
-from grokops.updates.groups import trained
+from grokops.updates.groups import hidden_matrices, trained
 from grokops.updates.layout import FlatLayout, initial_state, to_arrays
 from grokops.updates.methods import ActiveMethod
+from grokops.updates.optimizers import Optimizers
 from grokops.updates.schedules import strength
 from grokops.updates.state import Arrays, State
-from grokops.updates.torch_optimizers import WrappedOptimizer
 
 # The streams differ in a seed's low 32 bits, which are all that torch's generator reads.
 _STREAMS = {"model": 2**30, "optimizer": 2**31}
@@ -54,11 +53,15 @@ class Learner:
             ActiveMethod(name, method, self.parameters, state, device)
             for name, method in spec.named_methods.items()
         ]
-        self._has_own_code = any(
-            s.built_in is None for s in (spec.model, spec.optimizer, spec.loss)
+        self._hidden_matrices = frozenset(hidden_matrices(spec.model, self.model))
+        self._initial = self._initial_weights(device)
+        self.has_own_code = any(
+            s.built_in is None for s in (spec.model, *spec.optimizer.every_kind, spec.loss)
         )
         with self.drawing("optimizer"):
-            self.optimizer = self._optimizer(state.optimizer)
+            self.optimizer = Optimizers(
+                spec, self.model, self.packed, self.gradient, state.optimizer
+            )
         # A built-in model never changes its attributes, so they need not be tracked.
         own_model = None if spec.model.built_in else self.model
         self._of_model = Attributes(own_model, tensors_of(self.model), device)
@@ -67,15 +70,15 @@ class Learner:
         kept = state.optimizer.items()
         self._of_loss.restore({k.removeprefix(_LOSS): a for k, a in kept if k.startswith(_LOSS)})
 
-    def _optimizer(self, stored: Arrays) -> FlatAdamW | WrappedOptimizer:
-        """Return the run's optimiser. With AdamW, a user's model gets torch's version, because the
-        model may leave parameters out of a step, and torch's AdamW then skips them."""
-        spec = self.spec
-        if spec.optimizer.kind == "muon" or (
-            spec.optimizer.kind == "adamw" and spec.model.built_in
-        ):
-            return FlatAdamW(spec, self.model, self.packed, self.gradient, stored)
-        return WrappedOptimizer(spec.optimizer, self.model, self.gradients, stored)
+    def _initial_weights(self, device: str) -> dict[str, Tensor]:
+        """Return the weights of step 0, if a method can ask for them. They are made again from the
+        spec, so that a run has them even if it forks from a run without methods."""
+        loaded = self.spec.model.loaded
+        is_lost = loaded is not None and not loaded.arrays  # as in the replay of an imported run
+        if is_lost or not any(method.with_context for method in self.methods):
+            return {}
+        weights = initial_state(self.spec).weights
+        return {name: torch.tensor(weights[name], device=device) for name in self.parameters}
 
     def _point_at_flat_weights(self) -> None:
         for name, parameter in self.parameters.items():
@@ -90,7 +93,7 @@ class Learner:
 
     def drawing(self, stream: str) -> AbstractContextManager[None]:
         """Seed the draws of a user's model, loss or optimiser from the run's seed and the step."""
-        return self._seeded(_STREAMS[stream]) if self._has_own_code else nullcontext()
+        return self._seeded(_STREAMS[stream]) if self.has_own_code else nullcontext()
 
     @contextmanager
     def _seeded(self, stream: int) -> Iterator[None]:
@@ -105,6 +108,18 @@ class Learner:
         """Seed the random numbers for a call of the method, and let it import its local modules."""
         with self._seeded(method.stream), method.spec.calling():
             yield
+        # torch counts the changes made to a tensor in place. A resume would undo such a change.
+        if any(weight._version for weight in self._initial.values()):
+            raise TypeError(f"{method.spec.short_name} changed context.initial; clone it first")
+
+    def context(self, weights: Mapping[str, Tensor], **more: Any) -> Context:
+        """Return a method's context at this step."""
+        hidden = self._hidden_matrices
+        return Context(self.step, weights, initial=self._initial, hidden_matrices=hidden, **more)
+
+    def _context_for(self, method: ActiveMethod, name: str) -> dict[str, Context]:
+        """Return the keyword argument for a call on one parameter, if the method declares it."""
+        return {"context": self.context(self.weights, name=name)} if method.with_context else {}
 
     def acting(self, kind: type) -> list[tuple[ActiveMethod, float]]:
         """Return the methods of this kind whose λ is above zero at this step, each with its λ."""
@@ -124,9 +139,7 @@ class Learner:
     def _transform(self, method: ActiveMethod, name: str, share: float) -> None:
         assert isinstance(method.plugin, GradientTransform)
         gradient = self.gradients[name]
-        extra = (
-            {"context": Context(self.step, self.weights, name=name)} if method.with_context else {}
-        )
+        extra = self._context_for(method, name)
         # The method gets a copy of the gradient, which it may change in place.
         new = method.plugin.transform(
             self.weights[name], gradient.clone(), method.state[name], **extra
@@ -144,11 +157,37 @@ class Learner:
             self.shape_gradient()
             return loss
 
+        # A user's optimiser may move a weight even at a learning rate of zero.
+        frozen = {name: self.weights[name].clone() for name in self.optimizer.frozen}
         with self.drawing("optimizer"):
             self.optimizer.update(self.step, self.unused, loss, again)
-        self.step += 1
-        if self._has_own_code:
+        if self.has_own_code:
             self._link()
+        self._assign(frozen)
+        self.finish_step()
+
+    def finish_step(self) -> None:
+        """Apply each constraint in turn to the updated weights, and count the step."""
+        for method, weight in self.acting(Constraint):
+            free = (name for name in self.weights if name not in self.optimizer.frozen)
+            # Nothing is assigned until every call is made, so that all see the same weights.
+            with self.calling(method):
+                self._assign({name: self._project(method, name, min(weight, 1)) for name in free})
+        self.step += 1
+
+    def _project(self, method: ActiveMethod, name: str, share: float) -> Tensor:
+        assert isinstance(method.plugin, Constraint)
+        weight, extra = self.weights[name], self._context_for(method, name)
+        # The method gets a copy of the weight, which it may change in place.
+        new = method.plugin.project(weight.clone(), method.state[name], **extra)
+        if not isinstance(new, Tensor) or new.shape != weight.shape:
+            raise TypeError(f"project must return a tensor shaped like {name}")
+        method.state.settle(name)
+        return weight.lerp(new.detach().to(weight), share)
+
+    def _assign(self, weights: Mapping[str, Tensor]) -> None:
+        for name, weight in weights.items():
+            self.weights[name].copy_(weight)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -166,7 +205,7 @@ class Learner:
     @contextmanager
     def _evaluated_weights(self) -> Iterator[Arrays]:
         """Swap in the weights that the optimiser wants evaluated, and yield the displaced ones."""
-        if not (isinstance(self.optimizer, WrappedOptimizer) and self.optimizer.has_modes):
+        if not self.optimizer.has_modes:
             yield {}
             return
         training = self.packed[0].clone()

@@ -70,8 +70,8 @@ _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, tor
 
 
 class MethodState:
-    """The `state` dicts of one method. A transform has one per parameter, owned by the parameter's
-    name, and a penalty has one whose owner is "".
+    """The `state` dicts of one method. A transform or a constraint has one per parameter, owned by
+    the parameter's name, and a penalty has one whose owner is "".
 
     An array is stored as `PLACE:FORM:OWNER/KEY`, where PLACE keeps the order of the keys.
     """

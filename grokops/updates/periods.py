@@ -10,6 +10,7 @@ from grokops.outcomes.curve import Curve
 from grokops.outcomes.scoring import condition_step
 from grokops.specs.changes import ChangeSpec
 from grokops.specs.method import MethodSpec, method_column
+from grokops.specs.optimizer import GroupSpec
 from grokops.specs.overrides import Document, override
 from grokops.specs.run import RunSpec
 from grokops.updates.schedules import learning_rate, strength
@@ -57,6 +58,10 @@ def _after(period: RunSpec, change: ChangeSpec, step: int) -> RunSpec:
     }
     if "params" in numbers:
         numbers["params"] = override(period.optimizer.params, numbers["params"])
+    if "groups" in numbers:
+        groups = {name: group.model_dump() for name, group in period.optimizer.groups.items()}
+        changed = override(groups, numbers["groups"])
+        numbers["groups"] = {name: GroupSpec(**group) for name, group in changed.items()}
     method = _method(period.regularizer, change, step) if change.sets_method else period.regularizer
     return period.model_copy(
         update={"optimizer": period.optimizer.model_copy(update=numbers), "regularizer": method}

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
+from grokops.errors import InputError
 from grokops.plugins.attributes import Attributes
 from grokops.specs.optimizer import OptimizerSpec
-from grokops.updates.groups import decay_groups, spared, trained
+from grokops.updates.groups import Group, decay_groups, spared
 from grokops.updates.schedules import learning_rate
 from grokops.updates.state import Arrays
 
@@ -23,23 +24,43 @@ _OUTLINE = "torch/outline"
 _PLACEHOLDER = {"whole": np.ones((), np.uint8)}
 
 
-class WrappedOptimizer:
-    is_plain = False
+def _differences(group: OptimizerSpec, usual: OptimizerSpec) -> dict[str, Any]:
+    """Return the settings of a group that are not those given to the optimiser's constructor."""
+    own, given = (
+        s.settings() | {"lr": s.lr, "weight_decay": s.weight_decay} for s in (group, usual)
+    )
+    return {key: value for key, value in own.items() if key not in given or value != given[key]}
 
+
+class WrappedOptimizer:
     def __init__(
-        self, spec: OptimizerSpec, model: nn.Module, gradients: dict[str, Tensor], stored: Arrays
+        self,
+        spec: OptimizerSpec,
+        groups: list[Group],
+        model: nn.Module,
+        gradients: dict[str, Tensor],
+        stored: Arrays,
     ) -> None:
-        self.spec, self.parameters, self.gradients = spec, trained(model), gradients
+        self.spec, self.gradients = spec, gradients
+        self.parameters = {name: p for group in groups for name, p in group.parameters.items()}
+        self._specs = {id(p): group.spec for group in groups for p in group.parameters.values()}
+        free = spared(spec, model)
+        torch_groups = [
+            _differences(group.spec, spec) | part
+            for group in groups
+            for part in decay_groups(group.parameters, free)
+        ]
         kind, settings = spec.torch_class(), spec.settings() | {"lr": spec.lr}
         # A weight decay of zero is passed too, as the optimiser's own default may not be zero.
         if spec.weight_decay or "weight_decay" in inspect.signature(kind).parameters:
             settings["weight_decay"] = spec.weight_decay
         with spec.calling():
-            self.optimizer = kind(decay_groups(self.parameters, spared(spec, model)), **settings)
+            self.optimizer = kind(torch_groups, **settings)
             # A schedule-free optimiser has one set of weights to train and another to evaluate.
             self.has_modes = hasattr(self.optimizer, "train") and hasattr(self.optimizer, "eval")
             if self.has_modes:
                 self.optimizer.train()
+        self._check_honoured(groups)
         # SAM needs its optional closure, so any user's optimiser that accepts a closure gets one.
         takes = inspect.signature(self.optimizer.step).parameters
         self.takes_closure = not spec.built_in and bool(takes.keys() & {"closure", "args"})
@@ -48,6 +69,17 @@ class WrappedOptimizer:
         self.attributes.restore(stored)
         if _OUTLINE in stored:
             self._restore(*self.attributes.read(json.loads(stored[_OUTLINE].tobytes()), stored))
+
+    def _check_honoured(self, groups: list[Group]) -> None:
+        """Refuse a group's setting that the optimiser would ignore, as torch accepts any key."""
+        known = getattr(self.optimizer, "defaults", {})
+        for group in (group for group in groups if not group.has_kind):
+            if ignored := sorted(_differences(group.spec, self.spec).keys() - known):
+                raise InputError(
+                    f"optimizer.groups.{group.name} sets {', '.join(ignored)}, but a group of "
+                    f"{self.spec.short_name} has only: {', '.join(known) or 'nothing'}. With a "
+                    "`kind`, the group gets an optimiser of its own"
+                )
 
     def _restore(self, state: Any, groups: Any, given: Any) -> None:
         self.optimizer.state.update(state)
@@ -62,7 +94,8 @@ class WrappedOptimizer:
         self._attach(unused)
         if self.spec.is_scheduled:
             for group in self.optimizer.param_groups:
-                group["lr"] = learning_rate(self.spec, step)
+                first = next(iter(group["params"]), None)
+                group["lr"] = learning_rate(self._specs.get(id(first), self.spec), step)
         closure = [self._closure(unused, loss, again)] if self.takes_closure else []
         with self.spec.calling():
             self.optimizer.step(*closure)

@@ -61,6 +61,7 @@ OTHER_VALUES = {
     "optimizer.schedule": ({"optimizer": {"schedule": "linear", "horizon": 5}}, "cosine"),
     "optimizer.horizon": ({"optimizer": {"schedule": "linear", "horizon": 5}}, 9),
     "optimizer.no_decay": ({}, ["embedding"]),
+    "optimizer.groups": ({}, {"first": {"match": ["embedding"], "lr": 0}}),
     "optimizer.params": ({"optimizer.kind": "torch.optim:RMSprop"}, {"alpha": 0.5}),
     "model.hidden": ({}, ["blocks.0.feedforward.up"]),
     "model.params": ({"model.kind": "decoder"}, {"norm": "pre"}),
@@ -90,7 +91,8 @@ DECLINED = {
     "native": ONLY_ON_TORCH | {"model.input", "model.block"},
     "batched": ONLY_ON_TORCH
     | {f"optimizer.{key}" for key in ("kind", "momentum", "clip_norm", "batch_size", "no_decay")}
-    | {"regularizer.kind", "regularizer.params", "regularizer.sample", "methods"},
+    | {"regularizer.kind", "regularizer.params", "regularizer.sample", "methods"}
+    | {"optimizer.groups"},
 }
 ENGINES = {
     "torch": (capabilities.TORCH, lambda spec: TorchEngine(spec, None)),

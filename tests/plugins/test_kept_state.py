@@ -203,7 +203,9 @@ def test_new_settings_win_over_what_an_optimiser_has_kept(own):
             optimizer={"kind": "own.py:Lookahead", "lr": lr, "params": {"k": k}, "warmup": 9}
         )
 
-    optimizer = TorchEngine(spec(0.5, 7), trained(spec(0.1, 5), 3)).learner.optimizer.optimizer
+    optimizer = (
+        TorchEngine(spec(0.5, 7), trained(spec(0.1, 5), 3)).learner.optimizer.wrapped[""].optimizer
+    )
     assert (optimizer.taken, optimizer.k, optimizer.fast.param_groups[0]["lr"]) == (3, 7, 0.5)
 
 

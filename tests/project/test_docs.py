@@ -54,7 +54,7 @@ def test_the_specs_and_plugins_shown_are_valid(tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text("\n".join(blocks("extending.md", "python")[:4]))
     monkeypatch.chdir(tmp_path)
     commands = re.findall(r"grokops run (steps=300 .*)", "".join(blocks("extending.md", "sh")))
-    assert len(commands) == 5
+    assert len(commands) == 6
     for words in (*map(shlex.split, commands), ["regularizer.kind=mine.py:Noisy"]):
         engine = TorchEngine(resolve_run({}, parse_overrides(words)), None)
         engine.train(1)

@@ -61,8 +61,8 @@ class NativeEngine:
             self.compute_gradient()
             learner.shape_gradient()
             if learner.optimizer.is_plain:
-                learner.step += 1
-                self.kernel.adamw(self.packed, self.gradient, optimizer, learner.step)
+                self.kernel.adamw(self.packed, self.gradient, optimizer, learner.step + 1)
+                learner.finish_step()
             else:
                 learner.update(_no_loss)
 
