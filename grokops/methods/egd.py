@@ -37,7 +37,8 @@ class EGD(GradientTransform):
 def equalised(grad: Tensor, eps: float) -> Tensor:
     """Return U (S / max(S, floor)) Vᵀ, from the eigenvectors of the smaller of G Gᵀ and Gᵀ G.
 
-    That is quicker than an SVD. It squares the singular values, and so needs float64.
+    In float64 this takes about as long as a float32 SVD, which gets a real gradient's small
+    singular directions wrong, and is quicker than a float64 SVD.
     """
     if grad.shape[0] > grad.shape[1]:
         return equalised(grad.T, eps).T
@@ -48,4 +49,5 @@ def equalised(grad: Tensor, eps: float) -> Tensor:
     squares, u = torch.linalg.eigh(gram)
     s = squares.clamp_min(0).sqrt()
     floor = max(eps, _NOISE * s[-1].item())
-    return ((u / s.clamp_min(floor)) @ u.T @ g).to(grad)
+    whitening: Tensor = (u / s.clamp_min(floor)) @ u.T  # (G Gᵀ)^(−1/2)
+    return (whitening @ g).to(grad)

@@ -55,9 +55,8 @@ class Learner:
         ]
         self._hidden_matrices = frozenset(hidden_matrices(spec.model, self.model))
         self._initial = self._initial_weights(device)
-        self.has_own_code = any(
-            s.built_in is None for s in (spec.model, *spec.optimizer.every_kind, spec.loss)
-        )
+        is_built_in = all(optimizer.built_in for optimizer in spec.optimizer.every_kind)
+        self.has_own_code = not (is_built_in and spec.model.built_in and spec.loss.built_in)
         with self.drawing("optimizer"):
             self.optimizer = Optimizers(
                 spec, self.model, self.packed, self.gradient, state.optimizer

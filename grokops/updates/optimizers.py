@@ -57,7 +57,7 @@ class Optimizers:
     ) -> None:
         """Take one step. Every optimiser starts from the step's gradient, even if an earlier one
         has called `again`, which overwrites it."""
-        every = [*self.wrapped.values(), *self._flat]
+        every: list[WrappedOptimizer | FlatAdamW] = [*self.wrapped.values(), *self._flat]
         known = self._gradient.clone() if self.wrapped and len(every) > 1 else None
         for optimizer in every:
             if known is not None:
