@@ -57,8 +57,11 @@ def analyze(
         Session(store, pool, Compute()) as session,
     ):
         study_state, chosen = _chosen(session.runs, subject, overrides)
-        probed = [_with_probes(run_state, asked, trust) for run_state in chosen]
-        session.check_access(probed, model=None)
+        session.check_access(chosen, model=None)
+        probed = [
+            _with_probes(s, asked or s.spec.probes or _default_probes(s, session, trust), trust)
+            for s in chosen
+        ]
         session.try_probes(probed)
         session.fill_in(probed)
         files = {
@@ -102,14 +105,23 @@ def _chosen(
     ]
 
 
-def _with_probes(run_state: RunState, asked: tuple[ProbeSpec, ...], trust: bool) -> RunState:
-    """Return the run with the probes that were asked for, or else its own, or else `fourier`.
+def _default_probes(run_state: RunState, session: Session, trust: bool) -> tuple[ProbeSpec, ...]:
+    """Return `fourier` if it can measure this run, and otherwise the probes that suit any task."""
+    with_fourier = _with_probes(run_state, (ProbeSpec(kind="fourier"),), trust)
+    try:
+        session.try_probes([with_fourier])
+    except InputError:
+        return ProbeSpec(kind="pca"), ProbeSpec(kind="sharpness")
+    return with_fourier.spec.probes
+
+
+def _with_probes(run_state: RunState, probes: tuple[ProbeSpec, ...], trust: bool) -> RunState:
+    """Return the run with these probes in place of its own.
 
     If the run has a trace, the probes are measured at the trace's steps.
     """
     assert run_state.stored
     spec, spans = run_state.spec, run_state.stored.history.traced
-    probes = asked or spec.probes or (ProbeSpec(kind="fourier"),)
     every = min((span[2] for span in spans), default=spec.trace.every)
     for plugin in (*spec.plugins, *probes) if trust else ():
         plugin.trust()
@@ -137,7 +149,8 @@ def _run_document(run_state: RunState) -> Document:
     names, end = {probe.short_name for probe in run_state.spec.probes}, run_state.outcome.steps
     readings = readings_of(run_state.stored)
     metrics = probe_metrics(readings)
-    steps = sorted({step for values in metrics.values() for step in values if step <= end})
+    measured = {step for one in readings.values() for step, row in one.rows.items() if row}
+    steps = sorted(step for step in measured if step <= end)
     keys = readings.get("fourier", Readings("")).series("key_frequencies")[1]
     return {
         "run_id": run_state.stored.id,

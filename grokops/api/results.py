@@ -2,7 +2,9 @@
 
 import functools
 import logging
+from typing import Any
 
+from numpy.typing import ArrayLike, NDArray
 lazy import pandas as pd
 lazy import torch
 lazy from torch import Tensor, nn
@@ -10,13 +12,16 @@ lazy from torch import Tensor, nn
 from grokops.errors import InputError
 from grokops.execution.replay import Replay, can_replay, kept_weights
 from grokops.plugins.isolation import undisturbed
+from grokops.probes.readings import probe_arrays
 from grokops.reports.documents import run_document, study_document, winner_settings
 from grokops.specs.overrides import Document
 from grokops.specs.pluggable import check_trust
 from grokops.study.state import StudyState
 from grokops.tasks import splits
+from grokops.tracking.readings import readings_of
 from grokops.tracking.run_state import RunState
 from grokops.updates.state import Arrays
+lazy from grokops.models.activations import activations_of, checked_inputs
 lazy from grokops.models.building import load_model
 lazy from grokops.reports.frames import curve_frame, curves_frame, runs_frame, trials_frame
 lazy from grokops.training.segments import advance
@@ -47,6 +52,11 @@ class RunResult:
     def curve(self) -> pd.DataFrame:
         """The run's metrics, with one row for each evaluation."""
         return curve_frame(self._run_state)
+
+    @functools.cached_property
+    def arrays(self) -> dict[str, dict[int, NDArray[Any]]]:
+        """The arrays that probes have measured, by `probe/KEY` and then by step."""
+        return probe_arrays(readings_of(self._run), until=self.steps)
 
     @property
     def checkpoints(self) -> dict[str, int]:
@@ -96,6 +106,20 @@ class RunResult:
                 f'{self.steps:,}; model("end") gives those.'
             )
         return load_model(self.spec, weights[step])
+
+    @undisturbed()
+    def activations(
+        self, inputs: Tensor | ArrayLike, step: str | int = "last", *, trust: bool = False
+    ) -> dict[str, Tensor]:
+        """Return what each submodule computes for these inputs, by name, with the examples first.
+
+        `blocks.0.attention`, for example, is an attention pattern, (n, heads, query, key). The
+        model's own output is `logits`. `step` and `trust` are as in `model`.
+        """
+        rows = checked_inputs(inputs, self.spec.task.shape)
+        model = self.model(step, trust=trust)
+        with self.spec.model.calling():
+            return activations_of(model, rows)
 
     def _replayed(self, step: int) -> dict[int, Arrays]:
         work = f"step {step:,} was not kept, and replaying it"

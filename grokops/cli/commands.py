@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option, Typer
 from grokops.cli import options as o
 from grokops.cli.options import SettingsCommand
 from grokops.cli.terminal import command
+from grokops.specs.overrides import parse_overrides
 from grokops.version import VERSION
 lazy from grokops.api import StudyResult, analysis
 lazy from grokops.api.archives import export_study, import_studies
@@ -19,8 +20,8 @@ lazy from grokops.api.training import watched_run, watched_study
 lazy from grokops.cli import printing, progress
 lazy from grokops.engines.choice import Compute
 lazy from grokops.errors import InputError
+lazy from grokops.plugins.registries import PROBES
 lazy from grokops.specs.files import resolve_run
-lazy from grokops.specs.overrides import parse_overrides
 lazy from grokops.storage.location import Location
 lazy from grokops.study.request import StudyRequest
 lazy from grokops.tracking.opening import readable
@@ -207,8 +208,9 @@ def analyze(
         Option(
             "--probe",
             metavar="NAME",
-            help="A probe to measure: fourier, neighbors or file.py:Class. Repeatable. "
-            "Default: the run's own probes, or fourier if it has none.",
+            help=f"A probe to measure: {', '.join(PROBES.built_in)} or file.py:Class. Repeatable. "
+            "Default: the run's own probes, or else fourier, or pca and sharpness if the task has "
+            "no Fourier basis.",
         ),
     ] = None,
     folder: Annotated[

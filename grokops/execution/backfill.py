@@ -47,6 +47,8 @@ class Missing:
 
     untraced: set[int]  # the steps that the trace lacks
     probed: set[int]  # the steps at which every probe should have a reading
+    portrayed: frozenset[int]  # the landmarks, and the run's end
+    at_hand: set[int]  # the steps whose weights need no replay
     final: int  # the step whose weights stand for what the run has learnt
     known: dict[str, Readings]  # the stored readings, by probe
     own_model: bool  # whether the model is a user's
@@ -58,9 +60,12 @@ class Missing:
         sound = int(run.curve["step"][-1]) if run.history.diverged else run.history.step
         end = min(run_state.outcome.steps, sound)
         grid = set(range(0, end + 1, every or spec.eval_every))
+        portrayed, traced = frozenset({*landmarks(run_state).values(), end}), traced_steps(run)
         return cls(
-            untraced=grid - traced_steps(run) if every else set(),
-            probed=grid | {*landmarks(run_state).values(), end},
+            untraced=grid - traced if every else set(),
+            probed=grid | portrayed,
+            portrayed=portrayed,
+            at_hand=traced.union(run.kept_steps()),
             # Readings belong to the run, so a smaller budget does not change these weights.
             final=last_outside_a_crash(run.curve, spec.grok, sound),
             known=readings_of(run) if spec.probes else {},
@@ -76,7 +81,9 @@ class Missing:
         # Stale, so measure every stored step again.
         if (readings.version, readings.final) != wanted:
             return self.probed.union(readings.rows)
-        return self.probed.difference(readings.rows) | readings.failed
+        # A step that was measured during training may since have turned out to be a landmark.
+        recognised = self.at_hand & self.portrayed - readings.landmarks
+        return self.probed.difference(readings.rows) | readings.failed | recognised
 
 
 def last_outside_a_crash(curve: Curve, grok: GrokSpec, end: int) -> int:
@@ -173,7 +180,7 @@ def _errand(run_state: RunState, run: StoredRun) -> Errand:
     spec, every = run_state.spec, run_state.spec.trace.every
     if not (every or spec.probes):
         return
-    lacking, portrayed = Missing.of(run_state, run), frozenset(landmarks(run_state).values())
+    lacking = Missing.of(run_state, run)
     final: tuple[int, Arrays] | None = None
     if any(
         probe.needs_last_weights and lacking.unread(probe, lacking.final) for probe in spec.probes
@@ -195,7 +202,7 @@ def _errand(run_state: RunState, run: StoredRun) -> Errand:
             while due := sorted(steps & weights.keys())[: portions[probe]]:
                 steps.difference_update(due)
                 chosen, began = {step: weights[step] for step in due}, perf_counter()
-                (result,) = yield Inspection(spec, (probe,), chosen, final, portrayed)
+                (result,) = yield Inspection(spec, (probe,), chosen, final, lacking.portrayed)
                 portions[probe] = max(1, int(len(due) * SEGMENT_SECONDS / (perf_counter() - began)))
                 if isinstance(result, Failure):
                     log.warning(f"The probe {probe.short_name} on {run.name}: {result.traceback}")

@@ -12,7 +12,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from grokops.errors import InputError
-from grokops.models.layers import Network, attend
+from grokops.models.layers import Attention, Network
 from grokops.plugins.interfaces import Model, TaskShape
 
 
@@ -76,6 +76,7 @@ class _Block(nn.Module):
         self.query, self.key, self.value, self.out = (
             nn.Linear(spec.width, spec.width, bias=False) for _ in range(4)
         )
+        self.attention = Attention(spec.heads, causal=True)
         self.up = nn.Linear(spec.width, spec.feedforward, spec.biases)
         self.activation = _ReLU()
         self.down = nn.Linear(spec.feedforward, spec.width, spec.biases)
@@ -93,7 +94,7 @@ class _Block(nn.Module):
             h, mixed = self._attend_at_end(h, x, index) if self.last else self._attend(h, x, index)
             mixed = mixed.flatten(-2)
         else:
-            mixed = attend(self.query(x), self.key(x), self.value(x), self.heads, causal=True)
+            mixed = self.attention.attend(self.query(x), self.key(x), self.value(x))
         h = h + self.out(mixed)
         if self.post_norm:
             h = self.attention_norm(h)

@@ -34,14 +34,29 @@ class LayerNorm(nn.LayerNorm):
         )
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, heads: int, causal: bool) -> Tensor:
-    """Return softmax(q kᵀ / √head size) v for each head. All tensors are (n, positions, width), and
-    belong to one run."""
-    q, k, v = (rows.unflatten(-1, (heads, -1)).transpose(1, 2) for rows in (q, k, v))
-    scores: Tensor = q @ k.mT * q.shape[-1] ** -0.5  # (n, heads, query, key)
-    if causal:
-        scores = scores + scores.new_full(scores.shape[-2:], -torch.inf).triu(1)
-    return (scores.softmax(-1) @ v).transpose(1, 2).flatten(2)
+class Attention(nn.Module):
+    """Attention for one run. The module's output is the pattern, so that a hook can read it."""
+
+    def __init__(self, heads: int, causal: bool) -> None:
+        super().__init__()
+        self.heads, self.causal = heads, causal
+
+    def _by_head(self, rows: Tensor) -> Tensor:
+        by_head: Tensor = rows.unflatten(-1, (self.heads, -1))
+        return by_head.transpose(1, 2)
+
+    def forward(self, q: Tensor, k: Tensor) -> Tensor:
+        """Return the pattern softmax(q kᵀ / √head size), as (n, heads, query, key)."""
+        q, k = self._by_head(q), self._by_head(k)
+        scores: Tensor = q @ k.mT * q.shape[-1] ** -0.5
+        if self.causal:
+            scores = scores + scores.new_full(scores.shape[-2:], -torch.inf).triu(1)
+        return scores.softmax(-1)
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """Return each head's pattern times its values. All tensors are (n, positions, width)."""
+        mixed: Tensor = self(q, k) @ self._by_head(v)
+        return mixed.transpose(1, 2).flatten(2)
 
 
 def head_sigmoid(terms: Tensor, heads: int) -> Tensor:

@@ -59,7 +59,8 @@ class _Shallow(nn.Module):
     ) -> None:
         super().__init__()
         self.first, self.activation, self.second, self.scale = first, activation, second, scale
+        self.embedding = nn.Identity()  # gives W₁ x + b the name that every built-in model has
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = self.second(self.activation(self.first(inputs)))
+        outputs: Tensor = self.second(self.activation(self.embedding(self.first(inputs))))
         return outputs * self.scale

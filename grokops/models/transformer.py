@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from grokops.models.layers import (
+    Attention,
     FeedForward,
     LayerNorm,
     Linear,
     Network,
-    attend,
     head_sigmoid,
     linear,
     pair_vocabulary,
@@ -36,6 +36,7 @@ class EncoderLayer(nn.Module):
         self.heads = spec.heads
         self.norm = LayerNorm(spec.width)
         self.qkv = Linear(spec.width, 3 * spec.width)
+        self.attention = Attention(spec.heads, causal=False)
         self.out = Linear(spec.width, spec.width)
         self.feedforward = FeedForward(spec.width, spec.feedforward)
         nn.init.xavier_uniform_(self.qkv.weight)
@@ -47,7 +48,7 @@ class EncoderLayer(nn.Module):
         if fast:
             return self._fast(h, index)
         q, k, v = self.qkv(self.norm(h)).chunk(3, dim=-1)
-        out: Tensor = self.feedforward(h + self.out(attend(q, k, v, self.heads, causal=False)))
+        out: Tensor = self.feedforward(h + self.out(self.attention.attend(q, k, v)))
         return out
 
     def _fast(self, h: Tensor, index: Tensor | None) -> Tensor:

@@ -46,8 +46,10 @@ class ProbeContext:
 
     step: int
     hidden: Callable[[Tensor], list[Tensor]]  # maps inputs to hidden layers, each (rows, width)
+    activations: Callable[[Tensor], dict[str, Tensor]]  # as `RunResult.activations`, at this step
+    losses: Callable[[Tensor, Tensor], Tensor]  # maps outputs and labels to each example's loss
     last: nn.Module | None  # the run's last model, for a built-in probe that asks for it
-    is_landmark: bool  # whether this is step 0, or the step of memorisation, collapse or grokking
+    is_landmark: bool  # true at step 0, at memorisation, collapse and grokking, and at the end
     cache: dict[str, Any]  # for results that do not depend on the step; several steps share it
 
 
@@ -84,11 +86,12 @@ class Probe(Frozen):
 
     @abstractmethod
     def measure(
-        self, model: nn.Module, data: Mapping[str, tuple[Tensor, Tensor]]
-    ) -> Mapping[str, float]:
-        """Return measurements by name. Each is logged as probe/NAME.
+        self, model: nn.Module, data: Mapping[str, tuple[Tensor, Tensor]], *args: Any, **kwargs: Any
+    ) -> Mapping[str, Any]:
+        """Return measurements by name. A number is logged as probe/NAME, and an array is drawn.
 
-        `data` holds (inputs, labels) under `train`, `test` and, with a validation set, `val`.
+        `data` holds (inputs, labels) under `train`, `test` and, with a validation set, `val`. The
+        only further argument is `context`, a `ProbeContext`, which a subclass may leave out.
         """
 
 

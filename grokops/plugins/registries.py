@@ -94,6 +94,8 @@ _METHODS = {
 _PROBES = {
     "fourier": BuiltIn("grokops.probes.fourier:Fourier", params=True, needs_last_weights=True),
     "neighbors": BuiltIn("grokops.probes.neighbors:Neighbors", params=True),
+    "pca": BuiltIn("grokops.probes.pca:PCA", params=True),
+    "sharpness": BuiltIn("grokops.probes.sharpness:Sharpness", params=True),
 }
 
 MODELS = Registry("model", "kind", "model", (Model,), _MODELS)

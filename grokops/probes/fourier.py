@@ -27,9 +27,7 @@ class Fourier(Probe):
         0.01, gt=0, le=1, description="A key frequency has this share of the strongest one's power."
     )
 
-    def measure(  # type: ignore[override]
-        self, model: nn.Module, data: Splits, context: ProbeContext
-    ) -> Reading:
+    def measure(self, model: nn.Module, data: Splits, context: ProbeContext) -> Reading:
         if "measurer" not in context.cache:
             context.cache["measurer"] = self.against(context.last, data)
         reading: Reading = context.cache["measurer"](model, context.is_landmark)

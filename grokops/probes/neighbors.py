@@ -19,7 +19,7 @@ class Neighbors(Probe):
     k: int = Field(10, ge=1, description="The number of nearest rows.")
 
     @torch.no_grad()
-    def measure(  # type: ignore[override]
+    def measure(
         self, model: nn.Module, data: Mapping[str, tuple[Tensor, Tensor]], context: ProbeContext
     ) -> Mapping[str, float]:
         layers = context.hidden(data["train"][0])

@@ -9,6 +9,7 @@ STEPS = 1_000_000_000
 SEED = 2**32 - 1
 SEEDS = 1000
 FLOATS = 2**31  # the number of floats that one step may hold, which is 8 GB
+PROBE_VALUES = 2**20  # the entries of one array that a probe returns
 TABLE_BYTES = 64 * 2**20
 SPEC_BYTES = 2**20
 STAGE_TRIALS = 2000

@@ -25,8 +25,8 @@ class ProbeSpec(Pluggable[Probe]):
     REGISTRY = PROBES
 
     kind: str = Field(
-        description="`fourier`, `neighbors`, or your own as `file.py:Class`. May stand for the "
-        "table."
+        description=f"`{'`, `'.join(PROBES.built_in)}`, or your own as `file.py:Class`. May stand "
+        "for the table."
     )
     params: dict[str, JsonValue] = Field({}, description="Its parameters.")
     source: str | None = Field(None, description="Filled in from its file.", repr=False)

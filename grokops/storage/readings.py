@@ -14,6 +14,7 @@ def encode_readings(readings: Mapping[str, Readings]) -> bytes:
     arrays: dict[str, Any] = {}
     for name, one in readings.items():
         arrays[f"{name}/steps"] = np.array(sorted(one.rows), np.int64)
+        arrays[f"{name}/landmarks"] = np.array(sorted(one.landmarks), np.int64)
         for key in one.keys:
             arrays[f"{name}/at/{key}"], arrays[f"{name}/values/{key}"] = one.series(key)
     about = {name: [one.version, one.final, one.fault, one.keys] for name, one in readings.items()}
@@ -29,5 +30,7 @@ def decode_readings(data: bytes) -> dict[str, Readings]:
             steps, values = arrays[f"{name}/at/{key}"].tolist(), arrays[f"{name}/values/{key}"]
             for step, value in zip(steps, values, strict=True):
                 rows[step][key] = value
-        readings[name] = Readings(version, final, rows, fault)
+        # A file that does not list its landmarks needs none of its steps measured again.
+        landmarks = arrays.get(f"{name}/landmarks", arrays[f"{name}/steps"]).tolist()
+        readings[name] = Readings(version, final, rows, fault, frozenset(landmarks))
     return readings

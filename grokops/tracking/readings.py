@@ -32,7 +32,8 @@ def add_readings(run: StoredRun, new: Mapping[str, Readings]) -> None:
         return
     known = readings_of(run)
     merged = known | {
-        name: known[name] + one if name in known else one for name, one in new.items()
+        name: (known[name] + one if name in known else one).with_steady_shapes()
+        for name, one in new.items()
     }
     for name, one in merged.items():
         if one.fault and one.fault != (known[name].fault if name in known else None):

@@ -62,7 +62,7 @@ class Inspection:
     probes: tuple[ProbeSpec, ...]
     weights: Mapping[int, Arrays]  # by step
     final: tuple[int, Arrays] | None = None  # the run's last weights, with their step
-    landmarks: frozenset[int] = frozenset()  # the steps at which arrays for figures are kept
+    landmarks: frozenset[int] = frozenset({0})  # the others are not known during training
     compute: Compute = field(default_factory=Compute)
 
 

@@ -101,6 +101,14 @@ def test_a_task_without_a_basis_is_told_why(inputs, cause):
 def test_analyze_refuses_before_replaying_if_no_probe_works(store, tmp_path):
     result, executor = lab.run(lab.tiny(steps=30), store), lab.Inline()
     with pytest.raises(grokops.InputError, match=r"fourier: .*no Fourier basis"):
-        analyze(Location.of(store), result.run_id, {}, [], tmp_path / "out", 1, executor=executor)
+        analyze(
+            Location.of(store),
+            result.run_id,
+            {},
+            ["fourier"],
+            tmp_path / "out",
+            1,
+            executor=executor,
+        )
     assert executor.steps == 0
     assert not (tmp_path / "out").exists()

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from grokops.execution.backfill import landmarks
 from grokops.outcomes.curve import Curve
 from grokops.probes.readings import Readings, probe_metrics
+from grokops.reports.figures.arrays import array_plots
 from grokops.reports.figures.dynamics import mark_changes
 from grokops.reports.figures.style import COLOURS, Arm, Plot, plain_ticks, wrapped
 from grokops.study.state import StudyState
@@ -48,6 +49,7 @@ def probe_plots(runs: list[tuple[str, RunState]]) -> Iterator[Plot]:
         yield _frequencies(with_power)
     if with_circles := [run for run in probed if len(run.fourier("circle")[0])]:
         yield _circles(with_circles)
+    yield from array_plots(runs)
 
 
 def _measures(runs: list[_Probed]) -> Plot:
