@@ -1,18 +1,16 @@
 """Prints spec-reference.md from the pydantic models. `make docs` runs it."""
 
 import json
+import pkgutil
 from collections.abc import Iterator
 from typing import Literal, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from grokops.methods.transforms import Grokfast
-from grokops.models.decoder import Decoder
-from grokops.probes.fourier import Fourier
+from grokops.plugins.registries import REGISTRIES
 from grokops.specs.run import RunSpec
 from grokops.specs.study import Range, StudySpec
-from grokops.tasks.parity import Parity
 
 FILLED_IN = ("table", "source", "data", "loaded", "method")
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
@@ -49,6 +47,14 @@ def rows(model: type[BaseModel], prefix: str) -> Iterator[str]:
             yield from rows(section, f"{prefix}{name}.{'NAME.' if name == 'changes' else ''}")
 
 
+def built_in_params() -> Iterator[tuple[str, type[BaseModel], str]]:
+    """Yield a title, the class and the keys' prefix for each built-in plug-in with parameters."""
+    for registry in REGISTRIES.values():
+        for name, line in registry.built_in.items():
+            if line.params and (plugin := pkgutil.resolve_name(line.where)).model_fields:
+                yield f"The {registry.noun} `{name}`", plugin, f"{registry.section}.params."
+
+
 def page() -> str:
     lines = [
         "# Spec reference",
@@ -59,10 +65,7 @@ def page() -> str:
     ]
     for title, model, prefix in (
         ("A run", RunSpec, ""),
-        ("Grokfast", Grokfast, "regularizer.params."),
-        ("The decoder", Decoder, "model.params."),
-        ("Parity", Parity, "task.params."),
-        ("The Fourier probe", Fourier, "probes.params."),
+        *built_in_params(),
         ("A study", StudySpec, ""),
         ("A range", Range, "ranges.KEY."),
     ):

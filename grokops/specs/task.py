@@ -1,5 +1,6 @@
 """The `[task]` section: what is learnt, and how its examples are split."""
 
+import functools
 import json
 import math
 from fractions import Fraction
@@ -9,6 +10,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     Field,
     JsonValue,
+    TypeAdapter,
+    ValidationError,
     ValidationInfo,
     model_validator,
 )
@@ -90,8 +93,8 @@ class TaskSpec(Pluggable[Task]):
             return self.data.examples
         if self.table:
             return int((self.table.results() >= 0).sum())
-        if self.name == "div":  # zero is not a divisor
-            return self.vocabulary * (self.vocabulary - 1)
+        if self.built_in:
+            return _pairs_with_a_result(self.name, self.modulus, self.degree)
         return self.vocabulary * self.vocabulary
 
     @property
@@ -130,8 +133,15 @@ class TaskSpec(Pluggable[Task]):
 
     @classmethod
     def _completed(cls, data: Document, info: ValidationInfo) -> Document:
-        named = json.dumps({key: data[key] for key in ("name", "params", "source")})
-        return data | {"data": read_once(info, _describe, named)}
+        named = {key: data[key] for key in ("name", "params", "source")}
+        built_in = TASKS.built_in.get(data["name"])
+        for key in data.keys() & (built_in.keys if built_in else ()):
+            field = cls.model_fields[key]
+            try:
+                named[key] = TypeAdapter(field.rebuild_annotation()).validate_python(data[key])
+            except ValidationError:
+                return data  # the field's own validation refuses the bad value
+        return data | {"data": read_once(info, _describe, json.dumps(named))}
 
     @model_validator(mode="before")
     @classmethod
@@ -168,6 +178,13 @@ class TaskSpec(Pluggable[Task]):
             reason = f"leaves the validation set empty; {self.examples - train} are held out"
             raise Refusal("validation_fraction", self.validation_fraction, reason)
         return self
+
+
+@functools.cache
+def _pairs_with_a_result(name: str, modulus: int, degree: int) -> int:
+    """Count the examples of a built-in operation. Division, for one, has none with b = 0."""
+    operation: Any = TaskSpec.model_construct(name=name, modulus=modulus, degree=degree).plugin()
+    return int((operation.results() >= 0).sum())
 
 
 def _describe(named: str) -> Data:

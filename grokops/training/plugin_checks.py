@@ -58,9 +58,10 @@ def _check_layers(spec: RunSpec, engine: TorchEngine) -> None:
     inputs = engine.data["train"][0]
     with torch.no_grad():
         layers = forward(spec, engine.model, inputs.clone(), with_hidden=True)[1]
-        of_one = forward(spec, engine.model, inputs[:1], True)[1] if spec.model.built_in else []
+        doubled = torch.cat([inputs, inputs])
+        of_doubled = forward(spec, engine.model, doubled, True)[1] if spec.model.built_in else []
     for i, (name, rows) in enumerate(zip(spec.model.hidden_names, layers, strict=True)):
-        if spec.model.built_in and len(rows) != len(inputs) * len(of_one[i]):
+        if spec.model.built_in and len(of_doubled[i]) != 2 * len(rows):
             raise InputError(
                 f"model.hidden names {name}, which training computes once for each token, and not "
                 "for each example; name a later submodule"

@@ -89,8 +89,10 @@ class Learner:
                 parameter.data = self.weights[name]
 
     def drawing(self, stream: str) -> AbstractContextManager[None]:
-        """Seed the draws of a user's model, loss or optimiser from the run's seed and the step."""
-        return self._seeded(_STREAMS[stream]) if self._has_own_code else nullcontext()
+        """Seed the draws of the model, loss or optimiser from the run's seed and the step."""
+        # Seeding takes time, so it is skipped for the paper's models, which are known not to draw.
+        may_draw = self._has_own_code or not self.spec.model.traits.is_papers
+        return self._seeded(_STREAMS[stream]) if may_draw else nullcontext()
 
     @contextmanager
     def _seeded(self, stream: int) -> Iterator[None]:
