@@ -78,6 +78,7 @@ def _outputs(model: nn.Module, inputs: Tensor) -> dict[str, Tensor]:
 def _pattern(attention: nn.MultiheadAttention, args: Any, kwargs: Any) -> Tensor:
     """Repeat a call of torch's attention, asking for its pattern, (n, heads, query, key)."""
     given = inspect.signature(attention.forward).bind(*args, **kwargs).arguments
-    _, pattern = attention.forward(**given | {"need_weights": True, "average_attn_weights": False})
+    given.update(need_weights=True, average_attn_weights=False)
+    _, pattern = attention.forward(**given)
     assert pattern is not None
     return pattern

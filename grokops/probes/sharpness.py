@@ -51,7 +51,7 @@ class Sharpness(Probe):
 
                 _, product = torch.autograd.functional.vhp(loss, (*weights.values(),), direction)
                 total += torch.cat([part.flatten() for part in product])
-            return total.numpy() / len(chosen)
+            return (total / len(chosen)).numpy()
 
         with sdpa_kernel(SDPBackend.MATH):  # torch's fused attention has no second derivative
             return {"sharpness": largest_eigenvalue(hessian_times, sum(sizes))}

@@ -108,6 +108,8 @@ def _draw_matrix(axes: Axes, array: NDArray[Any]) -> None:
         return
     stacked = array.reshape(-1, array.shape[-1])  # further axes go one below the other
     image = axes.imshow(stacked, aspect="auto", interpolation="nearest", **_colours(stacked))
+    for first_row in range(array.shape[-2], len(stacked), array.shape[-2]):
+        axes.axhline(first_row - 0.5, color="white", linewidth=min(2, 20 / len(stacked)))
     axes.set(xlabel="column", ylabel="row")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
