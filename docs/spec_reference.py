@@ -8,12 +8,9 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from grokops.models.decoder import Decoder
-from grokops.plugins.registries import METHODS
-from grokops.probes.fourier import Fourier
+from grokops.plugins.registries import REGISTRIES
 from grokops.specs.run import RunSpec
 from grokops.specs.study import Range, StudySpec
-from grokops.tasks.parity import Parity
 
 FILLED_IN = ("table", "source", "data", "loaded", "method")
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
@@ -47,16 +44,15 @@ def rows(model: type[BaseModel], prefix: str) -> Iterator[str]:
         )
         yield f"| `{prefix}{name}` | {shown} | {allowed(field)} | {field.description} |"
         if section:
-            yield from rows(
-                section, f"{prefix}{name}.{'NAME.' if name in ('changes', 'groups') else ''}"
-            )
+            yield from rows(section, f"{prefix}{name}.{'NAME.' if name in ('changes', 'groups') else ''}")
 
 
-def methods_with_params() -> Iterator[tuple[str, type[BaseModel], str]]:
-    for built_in in METHODS.built_in.values():
-        method = pkgutil.resolve_name(built_in.where)
-        if built_in.params and method.model_fields:
-            yield method.__name__, method, "regularizer.params."
+def built_in_params() -> Iterator[tuple[str, type[BaseModel], str]]:
+    """Yield a title, the class and the keys' prefix for each built-in plug-in with parameters."""
+    for registry in REGISTRIES.values():
+        for name, line in registry.built_in.items():
+            if line.params and (plugin := pkgutil.resolve_name(line.where)).model_fields:
+                yield f"The {registry.noun} `{name}`", plugin, f"{registry.section}.params."
 
 
 def page() -> str:
@@ -69,10 +65,7 @@ def page() -> str:
     ]
     for title, model, prefix in (
         ("A run", RunSpec, ""),
-        *methods_with_params(),
-        ("The decoder", Decoder, "model.params."),
-        ("Parity", Parity, "task.params."),
-        ("The Fourier probe", Fourier, "probes.params."),
+        *built_in_params(),
         ("A study", StudySpec, ""),
         ("A range", Range, "ranges.KEY."),
     ):
