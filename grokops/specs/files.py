@@ -15,9 +15,10 @@ from grokops.plugins.script_classes import with_names
 from grokops.specs import limits
 from grokops.specs.base import Files
 from grokops.specs.overrides import Document, digest, flatten, override
+from grokops.specs.pairing import check_pairs
 from grokops.specs.paths import with_paths
 from grokops.specs.run import RunSpec, yardstick
-from grokops.specs.study import Range, StageSpec, StudySpec
+from grokops.specs.study import StageSpec, StudySpec
 from grokops.specs.validation import keys_of, suggestion, validate
 
 log = logging.getLogger("grokops")
@@ -141,6 +142,8 @@ def resolve_study(document: Document, overrides: Document, files: Files) -> Stud
         try:
             for reached in reachable[stage.name]:
                 _check_trial(stage, validate(RunSpec, reached, files=files), baseline)
+            if stage.paired:
+                check_pairs(stage, study.run, bases, points, files)
         except InputError as error:
             raise InputError(f"stage {stage.name!r}: {error}") from None
     return study
@@ -155,8 +158,6 @@ def first_base(study: StudySpec, baseline: RunSpec) -> Document:
 def _check_trial(stage: StageSpec, spec: RunSpec, baseline: RunSpec) -> None:
     """Refuse a trial that does not fit its stage or the baseline. Only new input is checked, so a
     stored study that breaks these rules still opens."""
-    if stage.paired and not spec.every_method:
-        raise InputError("paired = true needs a regularizer to leave out")
     if spec.steps != baseline.steps:
         raise InputError(
             f"steps = {spec.steps}: the budget is run.steps, here {baseline.steps}; for a smaller "
@@ -169,6 +170,3 @@ def _check_trial(stage: StageSpec, spec: RunSpec, baseline: RunSpec) -> None:
                 f"{key} = {value}: every trial is measured as the baseline is, which has "
                 f"{shared[key]}; set run.{key} for all of them"
             )
-    for key, axis in stage.axes.items() if stage.ranges else ():
-        if not isinstance(axis, Range) and not all(isinstance(v, str | int | float) for v in axis):
-            raise InputError(f"ranges.{key}: choices are numbers or strings")

@@ -2,6 +2,7 @@
 
 from grokops.specs.files import first_base
 from grokops.specs.overrides import Document, digest, override
+from grokops.specs.pairing import pair_of
 from grokops.specs.run import RunSpec, yardstick
 from grokops.specs.study import PAPER_STAGE, StageSpec
 from grokops.specs.validation import validate
@@ -40,6 +41,26 @@ class Planner:
             self._configurations[key] = Configuration.model_construct(params=point, spec=spec)
         return self._configurations[key]
 
+    def _paired(self, spec: StageSpec, inherited: Document, own: Configuration) -> Configuration:
+        """Return a configuration of a paired stage together with its pair."""
+        if (key := repr([spec.name, inherited, own.params])) not in self._configurations:
+            params, plain = pair_of(spec, self.blank.study.run, inherited, own.params, self._files)
+            plain = plain.model_copy(update={"steps": own.spec.steps})
+            pair = Configuration.model_construct(params=params, spec=plain)
+            self._configurations[key] = Configuration.model_construct(
+                params=own.params, spec=own.spec, pair=pair
+            )
+        return self._configurations[key]
+
+    def _was_paired_by_methods(self, spec: StageSpec) -> bool:
+        """Return whether this stage is stored with pairs that leave out only the methods. It then
+        keeps them, so that going on with a study does not change what the study means."""
+        earlier = self._earlier
+        if earlier is None or not (tried := earlier.trials.get(spec.name)):
+            return False
+        was = next(stage for stage in earlier.stages if stage.name == spec.name)
+        return was.paired and tried[0].pair is None and was.set.keys() == spec.set.keys()
+
     def study_state(
         self, lookup: Lookup, guess: bool = False, also: StudyRecord | None = None
     ) -> StudyState:
@@ -63,7 +84,8 @@ class Planner:
                 continue
             base = override(bases[spec.after], spec.set)
             budget = {"steps": min(spec.steps or base["steps"], base["steps"])}
-            stage = stages[spec.name] = self._open(spec, base | budget, scorer, guess)
+            stage = self._open(spec, bases[spec.after], base | budget, scorer, guess)
+            stages[spec.name] = stage
             carried = stage.carried
             guessed = best(stage.trials) or stage.trials[0] if guess and not carried else None
             if chosen := carried or guessed:
@@ -79,11 +101,16 @@ class Planner:
         study_state.stages = stages
         return study_state
 
-    def _open(self, spec: StageSpec, base: Document, scorer: StudyState, guess: bool) -> Stage:
+    def _open(
+        self, spec: StageSpec, inherited: Document, base: Document, scorer: StudyState, guess: bool
+    ) -> Stage:
         """Return a stage with its whole grid, or with TPE's batches up to the current one."""
 
         def trials_at(points: list[Document]) -> list[Trial]:
-            return scorer.trials(spec, [self._configuration(base, point) for point in points])
+            configurations = [self._configuration(base, point) for point in points]
+            if spec.paired and not self._was_paired_by_methods(spec):
+                configurations = [self._paired(spec, inherited, own) for own in configurations]
+            return scorer.trials(spec, configurations)
 
         if not spec.ranges:
             return scorer.stage(spec, trials_at(list(spec.points())))

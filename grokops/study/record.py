@@ -1,5 +1,6 @@
 """The stored record of a study, which is enough to score it without its file or user code."""
 
+import functools
 import json
 from collections.abc import Sequence
 
@@ -29,16 +30,23 @@ class Configuration(Frozen):
 
     params: Document
     spec: RunSpec
-    _run_states: dict[tuple[int, bool], RunState] = PrivateAttr(default_factory=dict)
+    pair: Configuration | None = None  # in a paired stage, this configuration's own baseline
+    _run_states: dict[int, RunState] = PrivateAttr(default_factory=dict)
 
-    def run_states(self, seeds: Sequence[int], plain: bool = False) -> list[RunState]:
-        """Return a run for each seed. With `plain`, the runs have no methods."""
+    @functools.cached_property
+    def plain(self) -> Configuration:
+        """The pair. If the record names none, it is this configuration without its methods."""
+        return self.pair or Configuration.model_construct(
+            params=self.params, spec=without_regularizer(self.spec)
+        )
+
+    def run_states(self, seeds: Sequence[int]) -> list[RunState]:
+        """Return a run for each seed."""
         known = self._run_states
         for seed in seeds:
-            if (seed, plain) not in known:
-                spec = without_regularizer(self.spec) if plain else self.spec
-                known[seed, plain] = RunState(spec.model_copy(update={"seed": seed, "name": None}))
-        return [known[seed, plain] for seed in seeds]
+            if seed not in known:
+                known[seed] = RunState(self.spec.model_copy(update={"seed": seed, "name": None}))
+        return [known[seed] for seed in seeds]
 
     def rescored(self, changes: Document) -> Configuration:
         given = {f"grok.{key}": value for key, value in changes.items()}
@@ -49,7 +57,9 @@ class Configuration(Frozen):
         except Refusal as refusal:
             raise InputError(f"run.{refusal}") from None
         return Configuration.model_construct(
-            params=self.params, spec=self.spec.model_copy(update={"grok": grok})
+            params=self.params,
+            spec=self.spec.model_copy(update={"grok": grok}),
+            pair=self.pair.rescored(changes) if self.pair else None,
         )
 
 
@@ -91,7 +101,7 @@ class StudyRecord(Frozen):
     @property
     def specs(self) -> list[RunSpec]:
         tried = (configuration for stage in self.trials.values() for configuration in stage)
-        return [configuration.spec for configuration in (self.baseline, *tried)]
+        return [c.spec for own in (self.baseline, *tried) for c in (own, own.pair) if c]
 
     def stand_in(self, run_state: RunState) -> RunState:
         """Return the run to score: this one, or a later replica if this one is unscorable."""

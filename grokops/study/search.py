@@ -94,10 +94,11 @@ class Search:
         return self._points[count : count + size]
 
     def _propose(self, count: int) -> None:
-        for params, value in zip(
+        for point, value in zip(
             self._points[self._told :], self._values[self._told :], strict=True
         ):
             if value is not None:
+                params = {key: as_choice(chosen) for key, chosen in point.items()}
                 done = optuna.create_trial(params=params, distributions=self._space, value=value)
                 self._study.add_trial(done)
         self._told = len(self._points)
@@ -117,7 +118,12 @@ class Search:
             study.tell(trial, state=optuna.trial.TrialState.FAIL)
 
     def _point(self, trial: optuna.Trial) -> Document:
-        return {key: _rounded(trial.params[key], space) for key, space in self._space.items()}
+        """Return a trial's values as the spec takes them, with a list in place of its JSON."""
+        point = {key: _rounded(trial.params[key], space) for key, space in self._space.items()}
+        for key, axis in self._stage.axes.items():
+            if isinstance(axis, list):
+                point[key] = next(choice for choice in axis if as_choice(choice) == point[key])
+        return point
 
     @functools.cached_property
     def guesses(self) -> list[Document]:

@@ -22,7 +22,7 @@ class Trial:
     configuration: Configuration
     runs: tuple[RunState, ...]
     pruned: bool = False
-    plain: Trial | None = None  # in a paired stage, the same trial without its methods
+    plain: Trial | None = None  # in a paired stage, the trial's own baseline
 
     @functools.cached_property
     def state(self) -> TrialState:

@@ -32,12 +32,10 @@ class StudyState:
     def trial(
         self, configuration: Configuration, seeds: Sequence[int], paired: bool = False
     ) -> Trial:
-        def runs(plain: bool) -> tuple[RunState, ...]:
-            run_states = map(self.record.stand_in, configuration.run_states(seeds, plain))
-            return tuple(run_state.found(self._lookup(run_state)) for run_state in run_states)
-
-        plain = Trial(configuration, runs(True)) if paired else None
-        return Trial(configuration, runs(False), plain=plain)
+        run_states = map(self.record.stand_in, configuration.run_states(seeds))
+        runs = tuple(run_state.found(self._lookup(run_state)) for run_state in run_states)
+        plain = self.trial(configuration.plain, seeds) if paired else None
+        return Trial(configuration, runs, plain=plain)
 
     def trials(self, spec: StageSpec, configurations: Sequence[Configuration]) -> list[Trial]:
         seeds = self.record.study.seeds_of(spec)

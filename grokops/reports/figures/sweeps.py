@@ -75,6 +75,8 @@ def _points(study_state: StudyState, axes: Axes, stage: Stage) -> None:
             if (figure := paper_figure(study_state, trial)) and figure.mean:
                 published.append((i + shift, figure.mean))
         name = arm(members[0].runs[0].spec) if stage.spec.paired else "grokked"
+        if members[0].plain and not members[0].spec.every_method:  # such as another optimiser
+            name = f"stage {wrapped(stage.spec.name, 30)}"
         _scatter(axes, grokked, name, c=colour, marker=marker, alpha=0.75, s=18)
         line = "none" if stage.spec.ranges else "-"
         label = f"{name} mean" if stage.spec.paired else "mean"

@@ -6,10 +6,11 @@ from grokops.reports import findings
 from grokops.reports.statistics import regime_counts
 from grokops.reports.tables.rows import paper_figure, trial_row
 from grokops.reports.tables.table import Table
+from grokops.specs.lineage import without_regularizer
 from grokops.specs.study import Range
 from grokops.study.stages import Stage, Trial, best
 from grokops.study.state import StudyState
-from grokops.tracking.naming import settings_label, short_key, show
+from grokops.tracking.naming import differences, parameters, settings_label, short_key, show
 
 
 def stage_table(study_state: StudyState, stage: Stage) -> Table:
@@ -23,9 +24,10 @@ def stage_table(study_state: StudyState, stage: Stage) -> Table:
         if stage.spec.ranges or len(stage.spec.grid) > 1:  # as the stage's figure numbers them
             name = f"{number}: {name}"
         if plain := trial.plain:
-            rows.append(
-                trial_row(f"{name}, baseline", plain, None, paper_figure(study_state, plain))
-            )
+            shared = settings_label(plain.configuration.params)
+            own = name if plain.configuration.params == trial.configuration.params else shared
+            title = f"{own}, baseline" if own else "baseline"
+            rows.append(trial_row(title, plain, None, paper_figure(study_state, plain)))
         if trial is stage.winner and stage.spec.competes:
             name += " (winner)"
         elif trial.state == "PRUNED":
@@ -47,6 +49,8 @@ def _notes(study_state: StudyState, stage: Stage) -> Iterator[str]:
     if not stage.trials:
         yield f"Waits for the winner of {stage.spec.after}."
         return
+    if left_out := _left_out_of_pairs(stage):
+        yield f"Apart from any method, a trial differs from its baseline in {', '.join(left_out)}."
     if not stage.decided:
         leader = None if stage.spec.survey else best(stage.trials)
         yield (
@@ -72,6 +76,17 @@ def _notes(study_state: StudyState, stage: Stage) -> Iterator[str]:
         )
     if early := sum(s.outcome.grokked_before_start for trial in stage.trials for s in trial.runs):
         yield f"{early} run(s) grokked before their regulariser started, and say nothing about it."
+
+
+def _left_out_of_pairs(stage: Stage) -> list[str]:
+    """Return the keys in which a paired stage's trials, methods aside, differ from their pairs."""
+    keys = (
+        key
+        for trial in stage.trials
+        if trial.plain
+        for key in differences(without_regularizer(trial.spec), parameters(trial.plain.spec))
+    )
+    return [key for key in dict.fromkeys(keys) if not key.endswith(".source")]
 
 
 def _failure_note(study_state: StudyState, stage: Stage, followers: list[str]) -> str:
