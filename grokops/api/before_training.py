@@ -30,6 +30,11 @@ def announce(specs: list[RunSpec], compute: Compute) -> None:
             "StableMax's authors compute it in float64: add loss.dtype=float64. In float32 its "
             "gradient is far off at logits of 1e4, and zero at 1e5."
         )
+    for threshold in sorted({s.grok.train_threshold for s in specs if _must_fit_noise(s)}):
+        log.warning(
+            f"With grok.train_threshold = {threshold:g}, a run groks only if it also memorises "
+            "wrong labels of task.label_noise. A train threshold of 0 goes by the test set alone."
+        )
     never = {
         (n, c.at, s.steps) for s in specs for n, c in s.changes.items() if (c.at or 0) >= s.steps
     }
@@ -45,8 +50,13 @@ def announce(specs: list[RunSpec], compute: Compute) -> None:
         log.warning(f"{section}.start = {start} is not below the budget, {steps}: it never acts.")
 
 
+def _must_fit_noise(spec: RunSpec) -> bool:
+    return spec.grok.train_threshold > 1 - spec.task.label_noise
+
+
 def _sizes(task: TaskSpec) -> str:
-    sizes = zip(task.sizes, ("train", "validation", "test"), strict=True)
+    sizes = [*zip(task.sizes, ("train", "validation", "test"), strict=True)]
+    sizes += [(count, name) for name, count in task.named_sizes.items() if name != "val"]
     return ", ".join(f"{count:,} {name}" for count, name in sizes if count)
 
 
@@ -60,8 +70,11 @@ def _announce_examples(spec: RunSpec) -> None:
     )
     parts = splits(task, spec.seed)
     trained_on = {row.tobytes() for row in parts["train"].inputs}
-    if leaked := sum(row.tobytes() in trained_on for row in parts["test"].inputs):
-        log.warning(f"{task.short_name}: {leaked:,} of the test inputs are also train inputs.")
+    for name in ("test", *task.named_sizes):
+        if leaked := sum(row.tobytes() in trained_on for row in parts[name].inputs):
+            log.warning(
+                f"{task.short_name}: {leaked:,} of the {name} inputs are also train inputs."
+            )
 
 
 def _announce_table(task: TaskSpec) -> None:

@@ -107,7 +107,8 @@ class RunResult:
 
     @functools.cached_property
     def data(self) -> dict[str, tuple[Tensor, Tensor]]:
-        """The (inputs, labels) of each split: `train`, `test` and, if there is one, `val`."""
+        """The (inputs, labels) of each split: `train`, `test` and any other. Train labels are as
+        the run saw them, with any label noise."""
         consent = "a call of model(trust=True) first"
         check_trust([self.spec.task], "making the examples", consent, is_own=self._run.is_own)
         parts = splits(self.spec.task, self.spec.seed).items()

@@ -100,7 +100,7 @@ def _operation(name: str, spec: RunSpec) -> str | None:
 _GIVEN = _any_value(
     *("seed", "replica", "eval_every", "model.init_scale", "model.position_std", "model.loaded"),
     *("task.modulus", "task.degree", "task.table"),
-    *("task.train_fraction", "task.validation_fraction", "task.split_seed"),
+    *("task.train_fraction", "task.validation_fraction", "task.split_seed", "task.label_noise"),
     *("regularizer.lambda_max", "regularizer.start", "regularizer.ramp", "regularizer.ramp_shape"),
     *("optimizer.warmup", "optimizer.schedule", "optimizer.horizon", "changes"),
 )

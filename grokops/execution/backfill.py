@@ -14,9 +14,8 @@ from grokops.execution.pools import POLL_SECONDS, Pool, Results
 from grokops.execution.replay import Replay, kept_weights
 from grokops.execution.scheduler import SEGMENT_SECONDS
 from grokops.outcomes.curve import Curve
-from grokops.outcomes.scoring import CROSSING
+from grokops.outcomes.scoring import CROSSING, train_fit
 from grokops.probes.readings import Readings
-from grokops.specs.grok import GrokSpec
 from grokops.specs.probe import ProbeSpec
 from grokops.specs.run import RunSpec
 from grokops.storage.traces import traced_steps, write_trace
@@ -62,7 +61,7 @@ class Missing:
             untraced=grid - traced_steps(run) if every else set(),
             probed=grid | {*landmarks(run_state).values(), end},
             # Readings belong to the run, so a smaller budget does not change these weights.
-            final=last_outside_a_crash(run.curve, spec.grok, sound),
+            final=last_outside_a_crash(run.curve, spec, sound),
             known=readings_of(run) if spec.probes else {},
             own_model=not spec.model.built_in,
         )
@@ -79,16 +78,19 @@ class Missing:
         return self.probed.difference(readings.rows) | readings.failed
 
 
-def last_outside_a_crash(curve: Curve, grok: GrokSpec, end: int) -> int:
+def last_outside_a_crash(curve: Curve, spec: RunSpec, end: int) -> int:
     """Return `end`, or the last evaluation before the crash if the run is in a crash at `end`.
 
     A run is in a crash while a training or test accuracy that it had reached has fallen away.
     """
-    curve = curve.until(end)
+    curve, grok = curve.until(end), spec.grok
     sound = np.ones(len(curve), bool)
-    for key, threshold in (("train/acc", grok.memorized_at), ("test/acc", grok.test_threshold)):
-        if (curve[key][sound] >= min(threshold, CROSSING)).any():
-            sound &= curve[key] >= min(grok.relapse_below, threshold)
+    for accuracy, threshold in (
+        (train_fit(curve, spec), grok.memorized_at),
+        (curve["test/acc"], grok.test_threshold),
+    ):
+        if (accuracy[sound] >= min(threshold, CROSSING)).any():
+            sound &= accuracy >= min(grok.relapse_below, threshold)
     return end if sound[-1] else int(curve["step"][sound][-1])
 
 

@@ -50,7 +50,7 @@ def dimension_key(spec: RunSpec) -> str | None:
 
 def judged_splits(spec: RunSpec) -> tuple[str, ...]:
     """Return the splits on which a run must meet the grok criterion before it can end early."""
-    return ("test", "val") if spec.task.validation_fraction else ("test",)
+    return ("test", "val") if spec.task.has_validation else ("test",)
 
 
 def _reaching(curve: Curve, train: float, test: float) -> NDArray[np.bool_]:
@@ -64,7 +64,7 @@ def grok_step(curve: Curve, spec: RunSpec) -> int | None:
 
 def validation_step(curve: Curve, spec: RunSpec) -> int | None:
     """Return the grok step as judged on the validation set, if the task has one."""
-    return curve.all_checks.first_held(spec.grok, "val") if spec.task.validation_fraction else None
+    return curve.all_checks.first_held(spec.grok, "val") if spec.task.has_validation else None
 
 
 def undecided_checks(curve: Curve, spec: RunSpec, reached: int) -> list[range]:
@@ -89,6 +89,17 @@ def collapse_step(curve: Curve, spec: RunSpec) -> int | None:
 def memorize_step(curve: Curve, spec: RunSpec) -> int | None:
     """Return the step of the first evaluation whose train accuracy reaches the threshold."""
     return curve.first(curve["train/acc"] >= spec.grok.memorized_at)
+
+
+def train_fit(curve: Curve, spec: RunSpec) -> Column:
+    """Return the train accuracy as a share of what the task's own rule would score.
+
+    With a fifth of the labels replaced, an accuracy of 0.8 is a full fit, and no crash.
+    """
+    task = spec.task
+    if not 0 < task.label_noise < 1:
+        return curve["train/acc"]
+    return curve["train/acc"] / (1 - task.wrong_labels / task.sizes[0])
 
 
 def condition_step(curve: Curve, condition: Condition) -> int | None:
@@ -185,7 +196,7 @@ def outcome(
         test_accuracy=final.test_accuracy if final else None,
         lasting_collapse_step=lasting,
         lasting_lag=None if grok is None or lasting is None else grok - lasting,
-        crashes=_falls(before_grok["train/acc"], spec) if curve else None,
+        crashes=_falls(train_fit(before_grok, spec), spec) if curve else None,
         crossing_step=curve.first(
             _reaching(curve, min(CROSSING, criterion.train_threshold), CROSSING)
         ),

@@ -65,9 +65,10 @@ class Task(Frozen):
 
     @abstractmethod
     def examples(self) -> tuple[Any, ...]:
-        """Return (inputs, labels) or (inputs, labels, is_train), as arrays, tensors or lists.
+        """Return (inputs, labels) or (inputs, labels, split), as arrays, tensors or lists.
 
-        Inputs have shape (n, length). Whole numbers are tokens, and floats are features.
+        Inputs have shape (n, length). Whole numbers are tokens, and floats are features. `split`
+        is True for each train example, or names each example's split: `train`, `test` or another.
         """
 
 

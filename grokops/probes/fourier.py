@@ -5,6 +5,7 @@ In a cyclic basis of order m, frequency k of the logits is the pair of component
 """
 
 from collections.abc import Callable, Mapping
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -23,6 +24,7 @@ _PIECE = 2**14  # examples evaluated at once
 class Fourier(Probe):
     """Measures how far the embedding and the logits rely on a few key frequencies."""
 
+    needs_true_labels: ClassVar[bool] = True  # it finds the operation from labels without noise
     share: float = Field(
         0.01, gt=0, le=1, description="A key frequency has this share of the strongest one's power."
     )

@@ -106,7 +106,9 @@ def _summary(study_state: StudyState, rescored: Document) -> str:
     for name, stage in study_state.stages.items():
         if stage.trials and (budget := stage.trials[0].spec.steps) != spec.steps:
             parts.append(f"In stage {name} the budget is {budget:,} steps.")
-    if spec.task.validation_fraction:
+    if any(s.spec.task.label_noise and s.spec.grok != spec.grok for s in runs):
+        parts.append("Runs with label noise go by the test accuracy alone.")
+    if spec.task.has_validation:
         parts.append("Winners are picked on the validation set, and reported on the test set.")
     if rescored:
         parts.append(

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 lazy from scipy import stats
 
-from grokops.outcomes.scoring import Outcome
+from grokops.outcomes.scoring import Outcome, train_fit
 from grokops.study.stages import Trial
 from grokops.tracking.run_state import RunState
 
@@ -102,8 +102,31 @@ def regime(outcome: Outcome) -> str | None:
     return REGIMES[0 if outcome.memorize_step is None else 1]
 
 
+def regime_of(run_state: RunState) -> str | None:
+    """Return a run's regime. With label noise, the test set alone says whether it generalised.
+
+    Such a run need never memorise its wrong labels, so it counts as late or not by the step at
+    which it had fitted as many labels as are right.
+    """
+    spec, outcome = run_state.spec, run_state.outcome
+    if not (spec.task.label_noise and run_state.stored):
+        return regime(outcome)
+    curve, grok = run_state.stored.curve.until(outcome.steps), spec.grok
+    checks = curve.all_checks
+    reached = checks.steps[checks.exact & (checks.accuracy("test") >= grok.test_threshold)].tolist()
+    if (outcome.test_accuracy or 0) >= grok.test_threshold:  # it may end between two checks
+        reached.append(outcome.steps)
+    if not reached or regime(outcome) is None:
+        return regime(outcome)
+    step = reached[0] if outcome.grok_step is None else outcome.grok_step
+    fitted = curve.first(train_fit(curve, spec) >= grok.memorized_at)
+    return regime(
+        replace(outcome, grok_step=step, memorize_step=step if fitted is None else fitted)
+    )
+
+
 def regime_counts(trial: Trial) -> dict[str, int]:
-    counted = Counter(regime(run_state.outcome) for run_state in trial.runs)
+    counted = Counter(map(regime_of, trial.runs))
     return {name: counted[name] for name in REGIMES}
 
 

@@ -8,12 +8,13 @@ from pydantic import Field, field_validator, model_validator
 from grokops.plugins.interfaces import Frozen
 from grokops.specs import limits
 from grokops.specs.base import Float, Int, Refusal
+from grokops.specs.examples import SPLIT_NAME
 from grokops.specs.method import GEOMDR, MethodSpec
 from grokops.specs.overrides import Document, flatten, override
 
 _NUMBERS = ("lr", "weight_decay", "betas", "eps", "momentum", "clip_norm", "params")
 _METRIC = (
-    r"(train|val|test)/(acc|loss)|weight_norm|(effective_dim|entropy_rank|total_variance)/layer\d+"
+    rf"{SPLIT_NAME}/(acc|loss)|weight_norm|(effective_dim|entropy_rank|total_variance)/layer\d+"
 )
 
 
@@ -29,8 +30,8 @@ class Condition(Frozen):
     def _check(self) -> Self:
         if not re.fullmatch(_METRIC, self.metric):
             reason = (
-                "should be train/, val/ or test/ with acc or loss; weight_norm; or effective_dim/, "
-                "entropy_rank/ or total_variance/ with layerN"
+                "should be train/, test/ or another split with acc or loss; weight_norm; or "
+                "effective_dim/, entropy_rank/ or total_variance/ with layerN"
             )
             raise Refusal("metric", self.metric, reason)
         if (self.above is None) == (self.below is None):

@@ -67,7 +67,8 @@ def resolve_run(source: RunSpec | Mapping[str, Any] | str | Path, overrides: Doc
     if isinstance(source, RunSpec):
         if not overrides:
             return source
-        source = source.model_dump() | {"grok": source.grok.shortened(source.eval_every)}
+        grok = source.grok.as_written(source.eval_every, bool(source.task.label_noise))
+        source = source.model_dump() | {"grok": grok}
     document = _read_run(source) if isinstance(source, str | Path) else with_names(source)
     if "stages" in document:
         raise InputError(f"{source} is a study, not a run: use `grokops study`")
@@ -164,6 +165,9 @@ def _check_trial(stage: StageSpec, spec: RunSpec, baseline: RunSpec) -> None:
             f"one, set stages.{stage.name}.steps"
         )
     shared = yardstick(baseline)
+    sets_criterion = any(key.startswith("grok.") for key in stage.set)
+    if spec.task.label_noise != baseline.task.label_noise and not sets_criterion:
+        shared["grok.train_threshold"] = spec.grok.train_threshold  # its default follows the noise
     for key, value in yardstick(spec).items():
         if value != shared[key]:
             raise InputError(

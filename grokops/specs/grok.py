@@ -8,7 +8,7 @@ from pydantic import Field
 from grokops.plugins.interfaces import Frozen
 from grokops.specs import limits
 from grokops.specs.base import Float, Int, Refusal, or_word
-from grokops.specs.overrides import EVERY_ROW, Document, override
+from grokops.specs.overrides import EVERY_ROW, Document, Implied, override
 
 CRITERION_KEYS = ("test_threshold", "train_threshold", "hold", "every")
 
@@ -22,7 +22,11 @@ class GrokSpec(Frozen):
         'both thresholds at X, `hold = 1` and `every = "row"`.',
     )
     train_threshold: Float = Field(
-        1.0, ge=0, le=1, description="The train accuracy to reach. 0 goes by the test set alone."
+        1.0,
+        ge=0,
+        le=1,
+        description="The train accuracy to reach. 0 goes by the test set alone. With "
+        "`task.label_noise`: 0, also beside `threshold`.",
     )
     hold: Int = Field(
         10,
@@ -91,6 +95,23 @@ class GrokSpec(Frozen):
             return table
         rest = {key: value for key, value in table.items() if key not in CRITERION_KEYS}
         return {"threshold": self.test_threshold} | rest
+
+    def as_written(self, eval_every: int, is_noisy: bool) -> Document:
+        """Return the section for overrides to be applied to. A train threshold that merely has its
+        default is left out, so that it follows an override that adds label noise."""
+        table = self.shortened(eval_every)
+        if is_noisy:
+            return table | {"train_threshold": self.train_threshold}
+        if table.get("train_threshold") == 1:
+            del table["train_threshold"]
+        return table
+
+
+def under_noise(table: Mapping[str, Any]) -> Document:
+    """Return the section of a run with label noise, which goes by the test set unless a train
+    threshold is written. A model that has learnt the rule gets the replaced labels wrong."""
+    is_written = "train_threshold" in table and not isinstance(table["train_threshold"], Implied)
+    return dict(table) if is_written else {**table, "train_threshold": 0}
 
 
 def spelled_out(table: Mapping[str, Any], eval_every: object) -> Document:

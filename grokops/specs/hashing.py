@@ -27,8 +27,11 @@ _ADDED_KEYS: Document = {
     "optimizer.no_decay": [],
     "regularizer.normalize": False,
     "regularizer.sample": 1,
+    "task.data.named": None,
+    "task.label_noise": 0,
     "task.layout": None,
     "task.split_column": None,
+    "task.table.named": None,
     "task.table.train": None,
 }
 _UNHASHED: Any = dict.fromkeys(("name", "steps", "grok", "trace", "probes"), True) | {

@@ -15,3 +15,4 @@ STAGE_TRIALS = 2000
 STUDY_RUNS = 20_000
 ARCHIVE_BYTES = 4 * 2**30  # unpacked
 ARCHIVE_MEMBER_BYTES = 2**29
+SPLITS = 32  # of one task; each adds two metrics to every evaluation

@@ -19,6 +19,11 @@ EVERY_ROW = "row"  # the `grok.every` that means a check at each evaluation
 _TEXT_KEYS = ("name", "path", "description", "after", "split_column", "note", "weights")
 
 
+class Implied(float):
+    """A train threshold that `grok.threshold` stands for, and that was not itself written.
+    Label noise, which may be set later, replaces it as it does the default."""
+
+
 def flatten(
     document: Mapping[str, Any], is_leaf: Callable[[Mapping[str, Any]], bool] = lambda _: False
 ) -> Document:
@@ -71,7 +76,8 @@ def _with_crossings_expanded(flat: Document) -> Document:
     }
     expanded: Document = {}
     for key, value in short.items():
-        keys = {"test_threshold": value, "train_threshold": value, "hold": 1, "every": EVERY_ROW}
+        train = Implied(value)
+        keys = {"test_threshold": value, "train_threshold": train, "hold": 1, "every": EVERY_ROW}
         expanded |= {key.removesuffix("threshold") + name: v for name, v in keys.items()}
     return expanded | {key: value for key, value in flat.items() if key not in short}
 

@@ -13,7 +13,7 @@ from grokops.specs import limits
 from grokops.specs.base import Files, Int, Refusal, Seed, is_stored
 from grokops.specs.changes import ChangeSpec, applied_to
 from grokops.specs.defaults import dependent_defaults, method_defaults
-from grokops.specs.grok import GrokSpec, spelled_out
+from grokops.specs.grok import GrokSpec, spelled_out, under_noise
 from grokops.specs.hashing import hashed_settings
 from grokops.specs.loss import LossSpec
 from grokops.specs.memory import check_memory
@@ -107,7 +107,7 @@ class RunSpec(Frozen):
             data["regularizer"] = None
         if isinstance(data.get("methods"), Mapping):
             data["methods"] = _completed_methods(data)
-        if isinstance(data.get("grok"), Mapping):
+        if isinstance(data.setdefault("grok", {}), Mapping):
             rows = data.get("eval_every", cls.model_fields["eval_every"].default)
             data["grok"] = spelled_out(data["grok"], rows)
         if data.get("changes") and isinstance(data["changes"], Mapping) and not is_stored(info):
@@ -126,6 +126,12 @@ class RunSpec(Frozen):
             task = info.data.get("task", TaskSpec())  # absent if the task failed validation
             return {**optimizer, "batch_size": min(_AUTO_BATCH, math.ceil(task.sizes[0] / 2))}
         return optimizer
+
+    @field_validator("grok", mode="before")
+    @classmethod
+    def _allow_for_noise(cls, grok: Any, info: ValidationInfo) -> Any:
+        task = info.data.get("task", TaskSpec())
+        return under_noise(grok) if task.label_noise and isinstance(grok, Mapping) else grok
 
     @model_validator(mode="after")
     def _check(self, info: ValidationInfo) -> Self:
@@ -231,8 +237,16 @@ def _check_conditions(spec: RunSpec) -> None:
         if layer and int(layer) >= spec.model.hidden_layers:
             reason = f"this model has {spec.model.hidden_layers} hidden layers, counted from 0"
             raise Refusal(f"changes.{name}.when.metric", metric, reason)
-        if metric.startswith("val/") and not spec.task.validation_fraction:
+        if metric.startswith("val/") and not spec.task.has_validation:
             raise Refusal(f"changes.{name}.when.metric", metric, "needs task.validation_fraction")
+        split, _, score = metric.partition("/")
+        if score in ("acc", "loss") and split not in (
+            "train",
+            "val",
+            "test",
+            *spec.task.named_sizes,
+        ):
+            raise Refusal(f"changes.{name}.when.metric", metric, f"the task has no split {split}")
 
 
 def _needs_layers(method: MethodSpec) -> bool:

@@ -75,7 +75,9 @@ class StageSpec(Frozen):
         le=limits.STEPS,
         description="A smaller budget for this stage alone. Absent: the run's.",
     )
-    paired: bool = Field(False, description="Give each trial [a baseline of its own](studies.md#pairs).")
+    paired: bool = Field(
+        False, description="Give each trial [a baseline of its own](studies.md#pairs)."
+    )
     control: bool = Field(False, description="A control never becomes the study's winner.")
     survey: bool = Field(False, description="Only map the outcomes: no winner, and no baseline.")
     on_request: bool = Field(False, description="Train it only when `--stage` names it.")

@@ -21,6 +21,9 @@ class OperationTable(Frozen):
     train: str | None = Field(
         None, description="Base64 of a bit a cell, set for the file's train set."
     )
+    named: tuple[tuple[str, str], ...] | None = Field(
+        None, description="The name and such bits of each split other than `train` and `test`."
+    )
     # These fields say how the file was read. They are neither stored nor compared.
     layout: TableLayout | None = Field(None, exclude=True)
     split_column: str | None = Field(None, exclude=True)
@@ -39,9 +42,14 @@ class OperationTable(Frozen):
 
     def in_train(self) -> NDArray[np.bool_] | None:
         """Return a square mask of the train cells, or None if the file has no split of its own."""
-        if self.train is None:
-            return None
-        size, bits = len(self.symbols), np.frombuffer(base64.b64decode(self.train), np.uint8)
+        return None if self.train is None else self._mask(self.train)
+
+    def in_named(self) -> dict[str, NDArray[np.bool_]]:
+        """Return a square mask for each of the file's splits other than `train` and `test`."""
+        return {name: self._mask(encoded) for name, encoded in self.named or ()}
+
+    def _mask(self, encoded: str) -> NDArray[np.bool_]:
+        size, bits = len(self.symbols), np.frombuffer(base64.b64decode(encoded), np.uint8)
         return np.unpackbits(bits, count=size * size).astype(bool).reshape(size, size)
 
     @model_validator(mode="after")

@@ -45,8 +45,8 @@ class TaskSpec(Pluggable[Task]):
     split_column: str | None = Field(
         None,
         min_length=1,
-        description="The file's column that says `train` or `test`, in place of `train_fraction`. "
-        "Absent: whichever does. `none`: split at random.",
+        description="The file's column that says `train`, `test` or another split, in place of "
+        "`train_fraction`. Absent: whichever does. `none`: split at random.",
     )
     table: OperationTable | None = Field(None, description="Filled in from `path`.", repr=False)
     train_fraction: Float = Field(
@@ -58,8 +58,15 @@ class TaskSpec(Pluggable[Task]):
         lt=1,
         description="Share of the held-out examples moved from the test set to a validation set.",
     )
+    label_noise: Float = Field(
+        0.0,
+        ge=0,
+        le=1,
+        description="Share of the train labels replaced by another class at random; the count "
+        "rounds down.",
+    )
     split_seed: Annotated[Seed | Literal["seed"], _OR_SEED] = Field(
-        0, description="Seeds the split alone. `seed`: each run's own seed does."
+        0, description="Seeds the split and the label noise. `seed`: each run's own seed does."
     )
     params: dict[str, JsonValue] = Field(
         {}, description="The parameters of `parity`, or of your own task."
@@ -95,6 +102,24 @@ class TaskSpec(Pluggable[Task]):
         return self.vocabulary * self.vocabulary
 
     @property
+    def named_sizes(self) -> dict[str, int]:
+        """The size of each split that the task itself names, other than `train` and `test`."""
+        if self.table:
+            return {name: int(marks.sum()) for name, marks in self.table.in_named().items()}
+        return dict(self.data.named or ()) if self.data else {}
+
+    @property
+    def has_validation(self) -> bool:
+        """Whether there is a validation set: a share of the test set, or the task's own `val`."""
+        own = self.table or self.data
+        return bool(self.validation_fraction) or bool(own and "val" in dict(own.named or ()))
+
+    @property
+    def wrong_labels(self) -> int:
+        """The number of train labels that the label noise replaces."""
+        return int(Fraction(str(self.label_noise)) * self.sizes[0])
+
+    @property
     def sizes(self) -> tuple[int, int, int]:
         """The numbers of train, validation and test examples."""
         # The fractions are exact, because in floats 0.29 * 100 rounds down to 28.
@@ -103,8 +128,10 @@ class TaskSpec(Pluggable[Task]):
         if self.table and (marked := self.table.in_train()) is not None:
             own = int(marked.sum())
         train = int(Fraction(str(self.train_fraction)) * examples) if own is None else own
-        validation = int(Fraction(str(self.validation_fraction)) * (examples - train))
-        return train, validation, examples - train - validation
+        named = self.named_sizes
+        held_out = examples - train - sum(named.values())
+        moved = int(Fraction(str(self.validation_fraction)) * held_out)
+        return train, named.get("val", moved), held_out - moved
 
     def unused(self) -> dict[str, str]:
         unused = super().unused()
@@ -158,6 +185,9 @@ class TaskSpec(Pluggable[Task]):
         factor = next((k for k in range(2, p) if p % k == 0), None)
         if self.name in ("div", "div_or_sub") and factor:
             raise Refusal("modulus", p, f"division needs a prime, and {factor} divides {p}")
+        if self.validation_fraction and "val" in self.named_sizes:
+            reason = "the task has a validation set of its own, named val"
+            raise Refusal("validation_fraction", self.validation_fraction, reason)
         train, validation, test = self.sizes
         if self.split_column and 0 in (train, test):
             raise Refusal("split_column", self.split_column, "must say both train and test")
@@ -165,8 +195,13 @@ class TaskSpec(Pluggable[Task]):
             reason = f"leaves the train set empty; there are {self.examples} examples"
             raise Refusal("train_fraction", self.train_fraction, reason)
         if self.validation_fraction and validation == 0:
-            reason = f"leaves the validation set empty; {self.examples - train} are held out"
+            reason = f"leaves the validation set empty; {test} are held out"
             raise Refusal("validation_fraction", self.validation_fraction, reason)
+        if self.label_noise and self.wrong_labels == 0:
+            reason = f"replaces no label; there are {train} train examples"
+            raise Refusal("label_noise", self.label_noise, reason)
+        if self.label_noise and self.shape.classes < 2:
+            raise Refusal("label_noise", self.label_noise, "needs two classes or more")
         return self
 
 

@@ -88,6 +88,7 @@ _COMMON_NAMES = {
     "task.modulus": "p prime mod modulo",
     "task.train_fraction": "fractrain trainfrac trainratio trainsize trainingfraction fraction",
     "task.validation_fraction": "valfraction valfrac",
+    "task.label_noise": "noise corruption",
     "task.split_seed": "dataseed",
     "task.path": "file csv",
     "model.kind": "arch architecture",

@@ -9,7 +9,7 @@ from pydantic import PrivateAttr
 from grokops.errors import GrokopsError, InputError
 from grokops.plugins.interfaces import Frozen
 from grokops.specs.base import STORED, Refusal
-from grokops.specs.grok import GrokSpec, spelled_out
+from grokops.specs.grok import GrokSpec, spelled_out, under_noise
 from grokops.specs.lineage import without_regularizer
 from grokops.specs.overrides import Document, override
 from grokops.specs.paths import with_bare_names, without_folders
@@ -52,6 +52,8 @@ class Configuration(Frozen):
         given = {f"grok.{key}": value for key, value in changes.items()}
         spec = self.spec
         table = override({"grok": spec.grok.model_dump()}, given)["grok"]
+        if spec.task.label_noise:
+            table = under_noise(table)
         try:
             grok = validate(GrokSpec, spelled_out(table, spec.eval_every), CRITERION)
         except Refusal as refusal:

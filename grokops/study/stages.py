@@ -77,7 +77,7 @@ class Trial:
     def final_accuracy(self) -> float:
         """The runs' mean final accuracy, on the set that the study selects on."""
         spec, accuracies = self.configuration.spec, []
-        key = "val/acc" if spec.task.validation_fraction else "test/acc"
+        key = "val/acc" if spec.task.has_validation else "test/acc"
         for run_state in self.runs:
             column = (
                 run_state.stored.curve.until(run_state.outcome.steps)[key]
@@ -93,7 +93,7 @@ class Trial:
 
         A tie goes to a checkpoint at a grok step, and then to the earliest.
         """
-        split = "val" if self.spec.task.validation_fraction else "test"
+        split = "val" if self.spec.task.has_validation else "test"
         kept = [
             ((-accuracy, step != run_state.outcome.grok_step, step), run_state, run)
             for run_state in self.runs

@@ -1,4 +1,4 @@
-"""The built-in tasks, and how any task's examples are split into train, validation and test."""
+"""The built-in tasks, and how any task's examples are split and given label noise."""
 
 import functools
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ def symbols(task: TaskSpec) -> list[str] | None:
 
 
 def splits(task: TaskSpec, seed: int | None = None) -> dict[str, Examples]:
-    """Return the examples under `train`, `test` and, if the task has a validation set, `val`.
+    """Return the examples under `train`, `test`, and `val` or any other split that the task has.
 
     The arrays are cached, so callers share them. `seed` is the run's seed, which is needed only if
     the task has a different split for each seed.
@@ -36,20 +36,27 @@ def splits(task: TaskSpec, seed: int | None = None) -> dict[str, Examples]:
 
 @functools.lru_cache(maxsize=4)
 def _splits(task: TaskSpec, split_seed: int) -> dict[str, Examples]:
-    inputs, labels, is_train = examples = examples_of(task)
+    inputs, labels, is_train, named = examples = examples_of(task)
     if task.data and Data.of(examples) != task.data:
         raise InputError(
             f"the examples of {task.name} differ from those that this run is identified by: a file "
             "that it reads has changed, or it draws from a generator that it does not seed"
         )
     # RandomState's stream is frozen across NumPy versions; Generator's is not.
-    order = np.random.RandomState(split_seed).permutation(len(labels))
+    chance = np.random.RandomState(split_seed)
+    order = chance.permutation(len(labels))
+    for marks in named.values():
+        order = order[~marks[order]]
     if is_train is not None:
         order = order[np.argsort(~is_train[order], kind="stable")]
-    train, validation, _ = task.sizes
-    parts = map(np.sort, np.split(order, [train, train + validation]))
-    return {
-        name: Examples(inputs[part], labels[part])
-        for name, part in zip(("train", "val", "test"), parts, strict=True)
-        if len(part)
-    }
+    train, _, test = task.sizes
+    drawn = map(np.sort, np.split(order, [train, len(order) - test]))
+    parts = dict(zip(("train", "val", "test"), drawn, strict=True))
+    parts |= {name: np.flatnonzero(marks) for name, marks in named.items()}
+    if task.label_noise:
+        # Every train example gets its draws, so that more noise keeps the wrong labels of less.
+        classes, count = task.shape.classes, task.wrong_labels
+        wrong = chance.permutation(parts["train"])[:count]
+        labels = labels.copy()
+        labels[wrong] = (labels[wrong] + chance.randint(1, classes, train)[:count]) % classes
+    return {name: Examples(inputs[part], labels[part]) for name, part in parts.items() if len(part)}

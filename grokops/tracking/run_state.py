@@ -83,7 +83,7 @@ class RunState:
     def crossing(self) -> int | None:
         """The step a study selects on: the grok step, or the validation set's if there is one."""
         outcome = self.outcome
-        return outcome.validation_step if self.spec.task.validation_fraction else outcome.grok_step
+        return outcome.validation_step if self.spec.task.has_validation else outcome.grok_step
 
     @property
     def only_crossed(self) -> bool:

@@ -57,7 +57,10 @@ def _read(job: Inspection, probe: ProbeSpec) -> Readings:
 def _measurer(
     job: Inspection, probe: ProbeSpec, final: tuple[int, Arrays] | None
 ) -> Callable[[nn.Module, int], Reading]:
-    plugin, parts = probe.plugin(), splits(job.spec.task, job.spec.seed)
+    plugin, task = probe.plugin(), job.spec.task
+    if getattr(plugin, "needs_true_labels", False):
+        task = task.model_copy(update={"label_noise": 0.0})
+    parts = splits(task, job.spec.seed)
 
     def data() -> dict[str, tuple[Tensor, Tensor]]:  # copies, as a probe may change them
         return {name: (torch.tensor(x), torch.tensor(y)) for name, (x, y) in parts.items()}

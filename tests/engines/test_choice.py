@@ -39,6 +39,7 @@ OTHER_VALUES = {
     "task.degree": ({"task": {"name": "perm", "modulus": None, "degree": 3}}, 4),
     "task.train_fraction": ({}, 0.5),
     "task.split_seed": ({}, 1),
+    "task.label_noise": ({}, 0.5),
     "model.kind": ({"regularizer.d_star": 4}, "mlp"),
     "model.width": ({}, 16),
     "model.depth": ({}, 1),

@@ -273,14 +273,14 @@ def test_a_live_probe_writes_each_row_once(probes, store, monkeypatch):
 def test_key_frequencies_are_not_read_off_a_crash(train, test, final):
     columns = {"step": [0, 10, 20, 30], "train/acc": train, "test/acc": test}
     curve = Curve({key: np.array(values, float) for key, values in columns.items()})
-    assert last_outside_a_crash(curve, grokops.RunSpec().grok, 30) == final
+    assert last_outside_a_crash(curve, grokops.RunSpec(), 30) == final
 
 
 def test_what_fourier_made_of_earlier_weights_is_not_measured_again(store, tmp_path, monkeypatch):
     spec = lab.tiny(steps=60, task={"name": "add", "modulus": 11, "train_fraction": 0.8})
     result = lab.run(spec, store)
     as_on_another_processor(monkeypatch)
-    monkeypatch.setattr(backfill, "last_outside_a_crash", lambda curve, grok, end: 50)
+    monkeypatch.setattr(backfill, "last_outside_a_crash", lambda curve, spec, end: 50)
     stored = []
     for _ in range(2):
         analyze(Location.of(store), result.run_id, {}, [], tmp_path, 1, executor=lab.Inline())

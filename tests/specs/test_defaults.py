@@ -62,7 +62,8 @@ def test_the_random_split_can_be_had_back(tmp_path, written):
 @pytest.mark.parametrize(
     ("header", "mark", "cause"),
     [
-        ("fold", lambda a, b: "train" if a else "val", "line 2: the split is 'val'"),
+        ("fold", lambda a, b: "train" if a else "", "line 2: the split is ''"),
+        ("fold", lambda a, b: "train" if a else "val", "must say both train and test"),
         ("one,two", lambda a, b: "train,test" if a else "test,train", "name one in"),
     ],
 )

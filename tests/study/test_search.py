@@ -89,3 +89,15 @@ def test_time_left_reaches_to_the_budget_for_a_regime_in_which_no_run_has_ended(
     ends, paces = {own.cohort: 100}, {own.shape: 1}
     todo = [own, waiting(**method | other)]
     assert timing.seconds_left(todo, ends, paces, slots=1) == (200, longest)
+
+
+def test_choices_may_be_lists():
+    choices = [[0.9, 0.98], [0.9, 0.999], [0.5, 0.9]]
+    ranges = {"optimizer.betas": choices} | STRENGTH
+
+    def value(point):
+        return choices.index(point["optimizer.betas"])
+
+    points = proposals(ranges, 24, value)
+    assert statistics.mode(map(value, points[8:])) == 0
+    assert proposals(ranges, 24, value, recorded=points[:8]) == points

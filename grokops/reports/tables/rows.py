@@ -32,7 +32,7 @@ def comparison(reference: Trial | None, trial: Trial) -> dict[str, str]:
 def trial_row(
     name: str, trial: Trial, reference: Trial | None, figure: PaperFigure | None
 ) -> dict[str, str]:
-    validated, failed = trial.configuration.spec.task.validation_fraction, trial.state == "FAIL"
+    validated, failed = trial.configuration.spec.task.has_validation, trial.state == "FAIL"
     return {
         "Configuration": name,
         "Validation step": cells.mean_and_sd(trial, "validation_step") if validated else cells.NONE,

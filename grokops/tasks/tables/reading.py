@@ -14,6 +14,7 @@ import numpy as np
 
 from grokops.errors import InputError
 from grokops.specs import limits
+from grokops.specs.examples import Marks, check_split_names
 from grokops.specs.table import OperationTable, TableLayout
 from grokops.tasks.operations import Ints, Operation
 from grokops.tasks.tables.cells import read_rows
@@ -45,18 +46,24 @@ def read_table(
     symbols = sorted(_symbols(examples), key=_whole_numbers_first)
     token = {symbol: i for i, symbol in enumerate(symbols)}
     cells = np.full((len(symbols), len(symbols)), -1, "<i2")
-    train = np.zeros(cells.shape, bool)
+    marks: dict[str | None, Marks] = defaultdict(lambda: np.zeros(cells.shape, bool))
     for entry in examples:
         cells[token[entry.a], token[entry.b]] = token[entry.result]
-        train[token[entry.a], token[entry.b]] = entry.split == "train"
+        marks[entry.split][token[entry.a], token[entry.b]] = True
+    named = sorted(name for name in marks if name and name not in ("train", "test"))
     return OperationTable(
         symbols=tuple(symbols),
         cells=base64.b64encode(cells.tobytes()).decode(),
-        train=base64.b64encode(np.packbits(train).tobytes()).decode() if split_column else None,
+        train=_encoded(marks["train"]) if split_column else None,
+        named=tuple((name, _encoded(marks[name])) for name in named) or None,
         layout=layout,
         split_column=split_column,
         notices=(*notices, *_strays(examples), *_twins(symbols)),
     )
+
+
+def _encoded(marks: Marks) -> str:
+    return base64.b64encode(np.packbits(marks).tobytes()).decode()
 
 
 def _symbols(entries: Iterable[Entry]) -> set[str]:
@@ -79,14 +86,16 @@ def _without_float_twins(entries: list[Entry]) -> list[Entry]:
 def _distinct(entries: list[Entry]) -> list[Entry]:
     known: dict[tuple[str, str], Entry] = {}
     seen: set[str] = set()
+    splits: set[str] = set()
     for entry in entries:
         if entry.split is not None:
-            entry = entry._replace(split=entry.split.lower())
-            if entry.split not in ("train", "test"):
-                raise InputError(
-                    f"line {entry.line}: the split is {entry.split!r}, not train or test; "
-                    "task.split_column=none splits at random"
-                )
+            entry = entry._replace(split=(split := entry.split.lower()))
+            try:
+                if split not in splits:
+                    check_split_names(splits := splits | {split})
+            except InputError as error:
+                advice = "task.split_column=none splits at random"
+                raise InputError(f"line {entry.line}: {error}; {advice}") from None
         first = known.setdefault((entry.a, entry.b), entry)
         for one, other in ((first.result, entry.result), (first.split, entry.split)):
             if one != other:
@@ -149,5 +158,8 @@ class Tabulated(Operation):
         return list(self.table.symbols)
 
     def examples(self) -> tuple[Any, ...]:
-        own = self.table.in_train()
-        return super().examples() + (() if own is None else (own[self.results() >= 0],))
+        if (in_train := self.table.in_train()) is None:
+            return super().examples()
+        marks = {"train": in_train} | self.table.in_named()
+        split = np.select(list(marks.values()), list(marks), "test")
+        return (*super().examples(), split[self.results() >= 0])
