@@ -21,7 +21,6 @@ lazy from grokops.cli import printing, progress
 lazy from grokops.engines.choice import Compute
 lazy from grokops.errors import InputError
 lazy from grokops.reports.joint import JointStudy
-lazy from grokops.plugins.registries import PROBES
 lazy from grokops.specs.files import resolve_run
 lazy from grokops.storage.location import Location
 lazy from grokops.study.request import StudyRequest
@@ -217,7 +216,7 @@ def analyze(
         Option(
             "--probe",
             metavar="NAME",
-            help=f"A probe to measure: {', '.join(PROBES.built_in)} or file.py:Class. Repeatable. "
+            help="A built-in probe, such as fourier or pca, or file.py:Class. Repeatable. "
             "Default: the run's own probes, or else fourier, or pca and sharpness if the task has "
             "no Fourier basis.",
         ),

@@ -16,9 +16,10 @@ from grokops.specs import limits
 from grokops.specs.base import Files
 from grokops.specs.hashing import hashed_settings
 from grokops.specs.overrides import Document, digest, flatten, override
+from grokops.specs.pairing import check_pairs
 from grokops.specs.paths import with_paths
 from grokops.specs.run import RunSpec, yardstick
-from grokops.specs.study import Range, StageSpec, StudySpec
+from grokops.specs.study import StageSpec, StudySpec
 from grokops.specs.validation import keys_of, suggestion, validate
 
 log = logging.getLogger("grokops")
@@ -67,7 +68,8 @@ def resolve_run(source: RunSpec | Mapping[str, Any] | str | Path, overrides: Doc
     if isinstance(source, RunSpec):
         if not overrides:
             return source
-        source = source.model_dump() | {"grok": source.grok.shortened(source.eval_every)}
+        grok = source.grok.as_written(source.eval_every, bool(source.task.label_noise))
+        source = source.model_dump() | {"grok": grok}
     document = _read_run(source) if isinstance(source, str | Path) else with_names(source)
     if "stages" in document:
         raise InputError(f"{source} is a study, not a run: use `grokops study`")
@@ -143,6 +145,8 @@ def resolve_study(document: Document, overrides: Document, files: Files) -> Stud
         try:
             for reached in reachable[stage.name]:
                 _check_trial(stage, validate(RunSpec, reached, files=files), baseline)
+            if stage.paired:
+                check_pairs(stage, study.run, bases, points, files)
         except InputError as error:
             raise InputError(f"stage {stage.name!r}: {error}") from None
     return study
@@ -169,14 +173,15 @@ def _check_task(spec: RunSpec, baseline: RunSpec) -> None:
 def _check_trial(stage: StageSpec, spec: RunSpec, baseline: RunSpec) -> None:
     """Refuse a trial that does not fit its stage or the baseline. Only new input is checked, so a
     stored study that breaks these rules still opens."""
-    if stage.paired and not spec.every_method:
-        raise InputError("paired = true needs a regularizer to leave out")
     if spec.steps != baseline.steps:
         raise InputError(
             f"steps = {spec.steps}: the budget is run.steps, here {baseline.steps}; for a smaller "
             f"one, set stages.{stage.name}.steps"
         )
     shared = yardstick(baseline)
+    sets_criterion = any(key.startswith("grok.") for key in stage.set)
+    if spec.task.label_noise != baseline.task.label_noise and not sets_criterion:
+        shared["grok.train_threshold"] = spec.grok.train_threshold  # its default follows the noise
     for key, value in yardstick(spec).items():
         if value != shared[key]:
             raise InputError(
@@ -185,6 +190,3 @@ def _check_trial(stage: StageSpec, spec: RunSpec, baseline: RunSpec) -> None:
             )
     if not stage.survey and spec.task != baseline.task:
         _check_task(spec, baseline)
-    for key, axis in stage.axes.items() if stage.ranges else ():
-        if not isinstance(axis, Range) and not all(isinstance(v, str | int | float) for v in axis):
-            raise InputError(f"ranges.{key}: choices are numbers or strings")
