@@ -7,7 +7,7 @@ from grokops.errors import GrokopsError, InputError
 from grokops.version import VERSION
 
 if TYPE_CHECKING:
-    from grokops.api import RunResult, StudyResult, load_run, load_study, run, run_study
+    from grokops.api import RunResult, StudyResult, load_run, load_study, run, run_study, runs
     from grokops.methods.geomdr import geomdr_penalty
     from grokops.plugins.interfaces import GradientTransform, Loss, Model, Probe, Regularizer, Task
     from grokops.specs.run import RunSpec
@@ -30,6 +30,7 @@ __all__ = [
     "load_study",
     "run",
     "run_study",
+    "runs",
 ]
 
 # Each name is imported on first use, because torch and MLflow take seconds to load, and workers

@@ -1,6 +1,5 @@
 """`grokops analyze`, which measures probes at past steps of a run or of a study's runs."""
 
-import re
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import closing
@@ -16,6 +15,7 @@ from grokops.errors import InputError
 from grokops.execution.session import Session
 from grokops.probes.readings import Readings, probe_metrics
 from grokops.reports import escaping
+from grokops.specs.files import find_file
 from grokops.specs.overrides import Document
 from grokops.specs.pluggable import check_trust
 from grokops.specs.probe import ProbeSpec, TraceSpec
@@ -23,12 +23,13 @@ from grokops.specs.run import RunSpec
 from grokops.specs.validation import validate
 from grokops.storage.location import Location, folder_name
 from grokops.study.lookup import find_record
+from grokops.study.record import stored_records
 from grokops.study.state import StudyState
 from grokops.tracking.naming import trial_label
 from grokops.tracking.opening import check_exists, writing
 from grokops.tracking.readings import readings_of
 from grokops.tracking.run_state import RunState
-from grokops.tracking.runs import Runs
+from grokops.tracking.runs import Runs, could_be_id
 lazy from grokops.reports.figures import arms_of
 lazy from grokops.reports.figures.probes import probe_plots
 lazy from grokops.reports.frames import readings_frame
@@ -83,14 +84,13 @@ def _chosen(
     A study's runs are the baseline's, the winner's, and any that have a trace and so need no
     replay.
     """
-    if run := runs.named(subject):
+    if could_be_id(subject) and not _is_a_study(runs, subject):
+        run = runs.named(subject)
         if overrides:
             raise InputError(f"{', '.join(overrides)}: overrides name a study, and this is a run")
         if not run.curve:
             raise InputError(f"run {run.id} has no evaluation yet")
         return None, [RunState(run.spec, run)]
-    if re.fullmatch(r"[0-9a-f]{16}|[0-9a-f]{32}", subject):
-        raise InputError(f"the store {runs.store.location} has no run {subject!r}")
     study_state = StudyState.read(find_record(runs.store, subject, overrides)[0], runs)
     compared = {run_state.hash for trial in study_state.compared for run_state in trial.runs}
     return study_state, [
@@ -100,6 +100,12 @@ def _chosen(
         and run_state.stored.curve
         and (key in compared or run_state.stored.history.traced)
     ]
+
+
+def _is_a_study(runs: Runs, name: str) -> bool:
+    """Return whether a study has this name. One such as `add` could also begin a run's id."""
+    records = stored_records(runs.store).values()
+    return bool(find_file(name, "studies")) or any(name in (r.label, r.study.name) for r in records)
 
 
 def _with_probes(run_state: RunState, asked: tuple[ProbeSpec, ...], trust: bool) -> RunState:

@@ -70,8 +70,9 @@ def _announce_table(task: TaskSpec) -> None:
     shown = ", ".join(map(repr, table.symbols[:_SYMBOLS_SHOWN]))
     if len(table.symbols) > _SYMBOLS_SHOWN:
         shown += ", …"
+    read = f"Read {task.path} as {'a square table' if table.layout == 'square' else 'rows'}"
     log.info(
-        f"Read {task.path} as {'a square table' if table.layout == 'square' else 'rows'}: "
+        f"{read if table.layout else f'Using the stored copy of {task.path}'}: "
         f"{len(table.symbols)} symbols ({shown}) and {task.examples:,} pairs, split "
         f"{f'by the column {task.split_column!r}' if task.split_column else 'at random'} "
         f"into {_sizes(task)}."

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from grokops.api.results import RunResult, StudyResult
-from grokops.errors import InputError
 from grokops.outcomes.scoring import spec_reaching
 from grokops.plugins.isolation import undisturbed
 from grokops.reports.mlflow_pages import comparison_url
@@ -19,21 +18,28 @@ from grokops.tracking.registry import list_versions
 from grokops.tracking.run_state import RunState
 from grokops.tracking.runs import Runs
 from grokops.tracking.store import Store
+from grokops.tracking.stored_run import StoredRun
 
 
 @undisturbed()
 def load_run(
     run_id: str, store: str | Path = "mlruns", *, tracking_uri: str | None = None
 ) -> RunResult:
-    """Load the run with this MLflow id or `spec_hash`, as far as it has ever been trained."""
+    """Load the run with this MLflow id or `spec_hash`, as far as it has ever been trained.
+
+    The first few characters of either are enough, if no other run's begin with them.
+    """
     with reading(Location.of(store, tracking_uri)) as opened:
         run = Runs(opened).named(run_id)
-        if run is None:
-            raise InputError(f"the store {opened.location} has no run {run_id!r}")
-        run_state = RunState(spec_reaching(run.history.step, run.curve, run.spec), run)
+        run_state = as_trained(run)
         mine = (run.id, run_state.outcome.grok_step)
         uris = (v.uri for v in list_versions(opened) if (v.run_id, v.step) == mine)
         return RunResult(run_state, next(uris, None))
+
+
+def as_trained(run: StoredRun) -> RunState:
+    """Return the run's state under its own grok criterion, as far as it has ever been trained."""
+    return RunState(spec_reaching(run.history.step, run.curve, run.spec), run)
 
 
 @undisturbed()

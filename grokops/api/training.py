@@ -8,6 +8,7 @@ from typing import Any
 
 from grokops.api.before_training import announce
 from grokops.api.mlflow_ui import Links, log_analysis, log_reports
+from grokops.api.repeating import RunSource, spec_to_train
 from grokops.api.results import RunResult, StudyResult
 from grokops.engines.choice import Compute, EngineName
 from grokops.engines.devices import working_devices
@@ -17,7 +18,7 @@ from grokops.execution.session import Session
 from grokops.execution.single_run import train_run
 from grokops.plugins.isolation import undisturbed
 from grokops.reports.mlflow_pages import present
-from grokops.specs.files import StudySource, resolve_run
+from grokops.specs.files import StudySource
 from grokops.specs.run import RunSpec
 from grokops.storage.location import Location
 from grokops.study.coordinator import Progress, Watcher, train_study
@@ -33,7 +34,7 @@ lazy from grokops.execution.cluster import DaskPool
 
 @undisturbed()
 def run(
-    spec: RunSpec | Mapping[str, Any] | str | Path,
+    spec: RunSource,
     store: str | Path = "mlruns",
     *,
     overrides: Mapping[str, Any] | None = None,
@@ -41,17 +42,19 @@ def run(
     engine: EngineName = "auto",
     device: str = "cpu",
     threads: int = 1,
+    trust: bool = False,
     executor: Executor | None = None,
 ) -> RunResult:
     """Train one run to its end, resuming from whatever the store has of it.
 
     `spec` is a RunSpec, a dict with the same keys, or a TOML file. `overrides` maps dotted keys to
     values, as in `{"optimizer.lr": 1e-3}`.
+
+    `spec` may also be a stored run's id or its spec.json. `trust=True` allows its plug-ins to run.
     """
-    resolved, compute = resolve_run(spec, dict(overrides or {})), Compute(engine, device, threads)
-    return watched_run(
-        resolved, Location.of(store, tracking_uri), compute, executor, lambda _: None
-    )
+    location, compute = Location.of(store, tracking_uri), Compute(engine, device, threads)
+    resolved = spec_to_train(spec, dict(overrides or {}), location, trust)
+    return watched_run(resolved, location, compute, executor, lambda _: None)
 
 
 @undisturbed()

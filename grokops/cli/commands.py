@@ -10,16 +10,16 @@ from grokops.cli import options as o
 from grokops.cli.options import SettingsCommand
 from grokops.cli.terminal import command
 from grokops.version import VERSION
-lazy from grokops.api import StudyResult, analysis
+lazy from grokops.api import StudyResult, analysis, removing
 lazy from grokops.api.archives import export_study, import_studies
 lazy from grokops.api.mlflow_ui import arrival
+lazy from grokops.api.repeating import spec_to_train
 lazy from grokops.api.reporting import write_report
 lazy from grokops.api.status import list_models, plan_study, store_status, study_status
 lazy from grokops.api.training import watched_run, watched_study
 lazy from grokops.cli import printing, progress
 lazy from grokops.engines.choice import Compute
 lazy from grokops.errors import InputError
-lazy from grokops.specs.files import resolve_run
 lazy from grokops.specs.overrides import parse_overrides
 lazy from grokops.storage.location import Location
 lazy from grokops.study.request import StudyRequest
@@ -56,8 +56,9 @@ def run(
     words: Annotated[
         list[str] | None,
         Argument(
-            metavar="[SPEC.toml | PRESET] [KEY=VALUE]...",
-            help="A spec file or preset, then settings, as in: nanda seed=1 regularizer.d_star=4",
+            metavar="[SPEC.toml | PRESET | RUN_ID | spec.json] [KEY=VALUE]...",
+            help="A spec file, a preset, or a stored run's id or spec.json. Then settings, as in: "
+            "nanda seed=1 regularizer.d_star=4",
         ),
     ] = None,
     engine: o.Engine = "auto",
@@ -65,6 +66,9 @@ def run(
     threads: Annotated[
         int, Option(min=1, help="CPU threads. More than 1 selects the torch engine.")
     ] = 1,
+    trust: Annotated[
+        bool, Option("--trust", help="Allow the plug-ins in a stored spec to run.")
+    ] = False,
     store: o.StoreFolder = o.DEFAULT_STORE,
     tracking_uri: o.TrackingUri = None,
     json: o.Json = False,
@@ -72,13 +76,12 @@ def run(
     """Train one run. Repeat the command to resume it."""
     with command(json, resumable=True) as out:
         words = list(words or ())
-        file = (
-            words.pop(0) if words and ("=" not in words[0] or words[0].endswith(".toml")) else None
-        )
-        spec = resolve_run(file or {}, parse_overrides(words))
+        is_source = words and ("=" not in words[0] or words[0].endswith((".toml", "spec.json")))
+        source = words.pop(0) if is_source else None
+        location, compute = Location.of(store, tracking_uri), Compute(engine, device, threads)
+        spec = spec_to_train(source or {}, parse_overrides(words), location, trust)
 
         with progress.display() as watch:
-            location, compute = Location.of(store, tracking_uri), Compute(engine, device, threads)
             document = watched_run(spec, location, compute, None, watch).to_dict()
         out.finish(document, printing.run(document), failed=document["status"] == "failed")
 
@@ -296,6 +299,27 @@ def import_(
         location = Location.of(store, tracking_uri)
         document = import_studies(location, files, adopt, trust)
         out.finish(document, printing.imported(document, location, adopt))
+
+
+@app.command(cls=SettingsCommand)
+def remove(
+    subject: Annotated[
+        str, Argument(metavar="STUDY | RUN_ID", help="A study, or a run's id or hash.")
+    ],
+    overrides: o.Overrides = None,
+    yes: Annotated[bool, Option("--yes", help="Delete it. This cannot be undone.")] = False,
+    store: o.StoreFolder = o.DEFAULT_STORE,
+    tracking_uri: o.TrackingUri = None,
+    json: o.Json = False,
+) -> None:
+    """Show what would go with a study or a run, and with --yes delete it.
+
+    Runs that another study uses stay. If the command is stopped, repeat it to finish.
+    """
+    with command(json) as out:
+        location, changes = Location.of(store, tracking_uri), parse_overrides(overrides or ())
+        document = removing.remove(location, subject, changes, yes)
+        out.finish(document, printing.removal(document))
 
 
 @app.command()

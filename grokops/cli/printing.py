@@ -1,6 +1,7 @@
 """Formatting each command's result for a person to read."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from rich import box
@@ -152,6 +153,21 @@ def imported(document: Document, location: Location, adopted: bool) -> View:
             yield f"  {_link(entry['comparison_url'], location)}"
     if adopted:
         yield "Adopted: `grokops study`, given the study's own name or file, goes on from here."
+
+
+def removal(document: Document) -> View:
+    runs, studies, done = document["runs"], document["studies"], document["removed"]
+    what = ", ".join(studies) or "run {run_id} ({name})".format_map(runs[0])
+    yield f"{'Removed' if done else 'This would remove'} {what}:"
+    yield f"  {len(runs):,} run(s) and {document['bytes'] / 1e6:,.1f} MB of files"
+    models = Counter(uri.split("/")[1] for uri in document["model_versions"])
+    yield from (f"  {count:,} version(s) of the model {name}" for name, count in models.items())
+    if studies:
+        yield f"  the pages in MLflow, and {len(document['optuna_studies'])} stage(s) in Optuna"
+    for reason, count in Counter(run["reason"] for run in document["kept"]).items():
+        yield f"{count:,} run(s) stay: {reason}."
+    if not done:
+        yield "Nothing was deleted. Add --yes to delete it, or --json to list every run."
 
 
 def models(document: Document) -> View:

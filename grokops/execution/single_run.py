@@ -10,7 +10,7 @@ from grokops.execution.session import Session
 from grokops.outcomes.scoring import CROSSING
 from grokops.specs.run import RunSpec
 from grokops.tracking.naming import experiment_name
-from grokops.tracking.registry import RegisteredModel, Version
+from grokops.tracking.registry import RegisteredModel, Version, lone_model
 from grokops.tracking.run_state import RunState
 
 log = logging.getLogger("grokops")
@@ -23,7 +23,7 @@ def train_run(
 
     Before each wait for a segment, `watch` is called with the run and the time that it has left.
     """
-    run_state, model_name = RunState(spec), f"{experiment_name(spec)}-runs"
+    run_state, model_name = RunState(spec), lone_model(experiment_name(spec))
     if not (run_state := session.runs.latest(run_state)).finished:
         session.check_access([run_state], model_name)
     while True:

@@ -9,6 +9,7 @@ from grokops.outcomes.scoring import COUNTS
 from grokops.probes.readings import probe_metrics
 from grokops.reports import statistics
 from grokops.reports.documents import run_document, steps_summary
+from grokops.specs.overrides import Document
 from grokops.study.state import StudyState
 from grokops.tracking.naming import arm, configuration_label, parameters
 from grokops.tracking.readings import readings_of
@@ -23,22 +24,27 @@ def runs_frame(study_state: StudyState) -> pd.DataFrame:
     for group, trial in study_state.groups():
         for run_state in trial.runs:
             stages[run_state.hash][group] = None
-    rows = []
-    for key, run_state in study_state.runs.items():
-        spec, settings = run_state.spec, parameters(run_state.spec)
-        timed = run_state.outcome.grok_step is not None
-        rows.append(
-            {
-                "stages": "; ".join(stages[key]),
-                "arm": arm(spec),
-                "configuration": configuration_label(spec),
-                "seed": spec.seed,
-                **run_document(run_state),
-                "seconds_to_grok": statistics.seconds_to_grok(run_state) if timed else None,
-                "budget": settings.pop("steps"),
-                **settings,
-            }
-        )
+    runs = study_state.runs.items()
+    return typed_frame([{"stages": "; ".join(stages[key])} | run_row(run) for key, run in runs])
+
+
+def run_row(run_state: RunState) -> Document:
+    """Return a run's outcomes, followed by its settings under their dotted keys."""
+    spec, settings = run_state.spec, parameters(run_state.spec)
+    timed = run_state.outcome.grok_step is not None
+    return {
+        "arm": arm(spec),
+        "configuration": configuration_label(spec),
+        "seed": spec.seed,
+        **run_document(run_state),
+        "seconds_to_grok": statistics.seconds_to_grok(run_state) if timed else None,
+        "budget": settings.pop("steps"),
+        **settings,
+    }
+
+
+def typed_frame(rows: list[Document]) -> pd.DataFrame:
+    """Return the rows as a frame, in which whole numbers stay whole even if some are missing."""
     frame = pd.DataFrame(rows)
     counts = [
         c for c in frame if c in _WHOLE or all(type(row.get(str(c), 0)) is int for row in rows)

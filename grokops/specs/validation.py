@@ -15,9 +15,12 @@ def validate[Validated: BaseModel](
     model: type[Validated],
     document: Mapping[str, Any],
     prefix: str = "",
-    files: Files | None = None,
+    files: Files | dict[str, bool] | None = None,
 ) -> Validated:
-    """Validate `document`, or raise an InputError whose lines put `prefix` before each key."""
+    """Validate `document`, or raise an InputError whose lines put `prefix` before each key.
+
+    `files` is the validation context: a command's `Files`, or `STORED`.
+    """
     try:
         return model.model_validate(document, context=files)
     except ValidationError as error:

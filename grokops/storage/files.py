@@ -1,7 +1,9 @@
 """Access to a run's files, and the checksummed format in which arrays are written."""
 
 import json
+import shutil
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -35,6 +37,19 @@ class FolderArtifacts:
 
     def names(self, folder: str) -> list[str]:
         return [f"{folder}/{path.name}" for path in (self.folder / folder).glob("*")]
+
+    def size(self) -> int:
+        return sum(path.lstat().st_size for path in self.folder.rglob("*") if path.is_file())
+
+    def delete(self) -> None:
+        """Delete the folder, and the run's and the experiment's folders above it if they are empty."""
+        if self.folder.is_symlink():
+            self.folder.unlink()
+        elif self.folder.exists():
+            shutil.rmtree(self.folder)
+        for above in self.folder.parents[:2]:
+            with suppress(OSError):
+                above.rmdir()
 
 
 class DamagedFile(Exception):

@@ -6,8 +6,10 @@ grid was edited, a pruned trial completed, a run was deleted), its whole study i
 """
 
 import logging
+import re
 import sqlite3
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
 import optuna
@@ -22,6 +24,7 @@ from grokops.study.record import StudyRecord
 from grokops.study.search import as_choice, distributions, quiet
 from grokops.study.stages import Stage
 from grokops.tracking.database import create_once
+from grokops.tracking.deleting import shrink
 
 log = logging.getLogger("grokops")
 
@@ -91,6 +94,28 @@ class OptunaMirror:
         return optuna.create_study(
             storage=self.storage, study_name=name, direction="minimize", load_if_exists=True
         )
+
+
+def names_of(folder: Path, labels: Sequence[str]) -> list[str]:
+    """Return the names of the Optuna studies that mirror these studies, without writing."""
+    uri, names = f"{(folder / 'optuna.db').as_uri()}?mode=rw", []
+    # A missing or damaged database mirrors nothing. Its next writer builds it anew.
+    with (
+        suppress(sqlite3.DatabaseError),
+        closing(sqlite3.connect(uri, timeout=60, uri=True)) as database,
+    ):
+        names = [name for (name,) in database.execute("SELECT study_name FROM studies")]
+    ours = (re.fullmatch(r"([^/]+)/.+/[0-9a-f]{8}", name) for name in names)
+    return [found[0] for found in ours if found and found[1] in labels]
+
+
+@quiet()
+def delete(folder: Path, names: Sequence[str]) -> None:
+    if names:
+        storage = OptunaMirror(folder).storage
+        for name in set(names).intersection(optuna.get_all_study_names(storage)):
+            optuna.delete_study(study_name=name, storage=storage)
+        shrink(folder / "optuna.db")
 
 
 def _ended_trials(stage: Stage) -> dict[str, FrozenTrial]:

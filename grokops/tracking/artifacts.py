@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import RunInfo
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from grokops.storage.location import Location
 
@@ -54,3 +55,12 @@ class ServerArtifacts:
     def names(self, folder: str) -> list[str]:
         with self._request():
             return [item.path for item in self.client.list_artifacts(self.run_id, folder or None)]
+
+    def size(self, folder: str | None = None) -> int:
+        with self._request():
+            items = self.client.list_artifacts(self.run_id, folder)
+        return sum(self.size(item.path) if item.is_dir else item.file_size or 0 for item in items)
+
+    def delete(self) -> None:
+        with self._request():
+            get_artifact_repository(self._uri, self.client.tracking_uri).delete_artifacts()

@@ -50,6 +50,11 @@ class Version:
         return f"models:/{self.name}/{self.version}"
 
 
+def lone_model(experiment: str) -> str:
+    """Return the name of the registered model for the runs that `grokops run` trains."""
+    return f"{experiment}-runs"
+
+
 def model_folder(step: int) -> str:
     return f"models/step-{step}"
 

@@ -1,17 +1,53 @@
 """All the runs in a store: finding one, and creating one."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
+from mlflow.entities import Run
+
+from grokops.errors import InputError
 from grokops.specs.run import RunSpec
 from grokops.tracking.naming import arm, configuration_label, experiment_name, run_name, trial_label
 from grokops.tracking.run_state import RunState
 from grokops.tracking.store import Store
 from grokops.tracking.stored_run import StoredRun
-from grokops.tracking.tags import FAMILY, ROLE, SUMMARY_SUFFIX, protected, version_tags
+from grokops.tracking.tags import (
+    FAMILY,
+    LONE,
+    ROLE,
+    SUMMARY_SUFFIX,
+    identity,
+    protected,
+    version_tags,
+)
 
 Origin = Literal["local", "imported", "adopted"]
+_CANDIDATES_SHOWN = 10
+
+
+def could_be_id(name: str) -> bool:
+    return bool(re.fullmatch(r"[0-9a-fA-F]{1,32}", name))
+
+
+def starts_with(run: Run, start: str) -> bool:
+    """Return whether the run's id or its spec hash begins with these characters."""
+    names = (run.info.run_id, identity(run.data.tags)["spec_hash"])
+    return could_be_id(start) and any(name.startswith(start.lower()) for name in names)
+
+
+def only_one(start: str, found: Sequence[Run]) -> Run:
+    """Return the one run that a shortened id has found, or refuse it and list the candidates."""
+    if len(found) == 1:
+        return found[0]
+    lines = [
+        f"  {run.info.run_id} (hash {identity(run.data.tags)['spec_hash']}): {run.info.run_name}"
+        for run in found[:_CANDIDATES_SHOWN]
+    ]
+    if len(found) > len(lines):
+        lines.append(f"  and {len(found) - len(lines)} more")
+    raise InputError("\n".join([f"{start!r} fits {len(found)} runs; give more of an id:", *lines]))
 
 
 class Runs:
@@ -47,10 +83,17 @@ class Runs:
         """Return the run's state as the store has it now."""
         return run_state.found(self.find(run_state))
 
-    def named(self, name: str) -> StoredRun | None:
-        """Return the run with this id or spec hash, preferring a local run."""
-        by_hash = sorted(self._by_hash.get(name, ()), key=lambda run: run.origin != "local")
-        return self.by_id.get(name) or next(iter(by_hash), None)
+    def named(self, start: str) -> StoredRun:
+        """Return the run whose id or spec hash begins with `start`.
+
+        If a local and an imported run have the same hash, the hash means the local one.
+        """
+        found = [run for run in self.by_id.values() if starts_with(run.entity, start)]
+        if not found:
+            raise InputError(f"the store {self.store.location} has no run {start!r}")
+        if len({run.hash for run in found}) == 1 and found[0].hash.startswith(start.lower()):
+            return min(found, key=lambda run: run.origin != "local")
+        return self.by_id[only_one(start, [run.entity for run in found]).info.run_id]
 
     def imported(self, run_state: RunState) -> list[StoredRun]:
         return [run for run in self._by_hash.get(run_state.hash, ()) if run.origin != "local"]
@@ -73,16 +116,17 @@ class Runs:
         name = run_name(trial_label(spec, baseline), spec.seed) if baseline else None
         if name is None or (experiment, name) in self._names:
             name = run_name(configuration, spec.seed)
-        identity = {
+        known = {
             ROLE: "run",
             FAMILY: run_state.family,
             "spec_hash": run_state.hash,
             "origin": origin,
         }
-        tags = protected(identity) | {"arm": arm(spec), "configuration": configuration[:1000]}
+        tags = protected(known) | {"arm": arm(spec), "configuration": configuration[:1000]}
         tags |= version_tags() if origin == "local" else {}
+        tags |= {} if baseline else {LONE: "true"}
         entity = self.store.client.create_run(experiment, None, tags, spec.name or name)
-        run = StoredRun(self.store, entity, identity)
+        run = StoredRun(self.store, entity, known)
         self._index(run)
         run.adopt_spec(spec)
         return run

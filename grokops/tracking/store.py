@@ -117,9 +117,10 @@ class Store:
                 yield run, known
 
     def artifacts(self, run: Run) -> Artifacts:
-        return InPresentFormat(self._files(run))
+        return InPresentFormat(self.files(run))
 
-    def _files(self, run: Run) -> Artifacts:
+    def files(self, run: Run) -> FolderArtifacts | ServerArtifacts:
+        """Return the run's files as they are stored, in whichever format."""
         uri, folder = run.info.artifact_uri, local_path(run.info.artifact_uri)
         if self.location.server is None:
             return FolderArtifacts(self._embedded_folder(run, folder))

@@ -37,6 +37,7 @@ _FORMS = {
     "origin": "local|imported|adopted",
 }
 WRITTEN = f"{HIDDEN}written"
+LONE = f"{HIDDEN}lone"  # marks a run that `grokops run` began, so that it outlasts any study
 
 
 def hidden(key: str) -> str:

@@ -103,6 +103,13 @@ class Comparison:
         return route(f"experiments/{first}/runs", **view)
 
 
+def delete_comparison(store: Store, label: str) -> None:
+    key = _VIEW + Comparison(label, (), ())._key
+    for _, experiment in store.experiments():
+        if key in experiment.tags:
+            store.client.delete_experiment_tag(experiment.experiment_id, key)
+
+
 def save_table(store: Store, experiment: str, name: str, widths: dict[str, int]) -> str:
     """Save a view that lists the experiment's runs with these tag columns, and return its route."""
     columns = {"attributes.`Run Name`": 190} | {f"tags.`{t}`": w for t, w in widths.items()}
