@@ -62,12 +62,9 @@ def runs(
 def _choices(wanted: object) -> list[Any]:
     """Return the allowed values. NumPy's arrays and numbers become Python's."""
     plain = wanted.tolist() if hasattr(wanted, "tolist") else wanted
-    several = isinstance(plain, list | tuple | set | range)
-    return (
-        [_choices(item) if isinstance(item, tuple) else item for item in plain]
-        if several
-        else [plain]
-    )  # type: ignore[attr-defined]
+    if not isinstance(plain, list | tuple | set | range):
+        return [plain]
+    return [list(item) if isinstance(item, tuple) else item for item in plain]
 
 
 def _value(row: Document, key: str) -> Any:

@@ -48,7 +48,7 @@ def _removal(runs: Runs, subject: str, overrides: Document) -> Removal:
             run = only_one(subject, found)
             if len(subject) < _SHORTEST_ID:
                 raise InputError(
-                    f"to remove run {run.info.run_id}, give {_SHORTEST_ID} or more characters of its id"
+                    f"give {_SHORTEST_ID} or more characters to remove run {run.info.run_id}"
                 )
             removal = Removal(runs, run=run)
             for _, reason in removal.kept:

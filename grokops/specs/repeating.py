@@ -5,17 +5,18 @@ of whatever lies at their paths now, so the run keeps its meaning and its hash.
 """
 
 import logging
+import pkgutil
 import re
 from pathlib import Path
 
 from grokops.errors import InputError
 from grokops.plugins.loader import whole_source
+from grokops.plugins.registries import OPTIMIZERS, TASKS
 from grokops.plugins.script_classes import with_names
 from grokops.specs.base import Files, Refusal
 from grokops.specs.hashing import hashed_settings
 from grokops.specs.overrides import Document, flatten, override
 from grokops.specs.run import RunSpec
-from grokops.specs.task import TaskSpec
 from grokops.specs.validation import validate
 from grokops.specs.weights import read_weights
 
@@ -50,12 +51,18 @@ def repeated(stored: RunSpec, overrides: Document, trust: bool) -> RunSpec:
 
 def _code_named(stored: RunSpec, document: Document) -> list[str]:
     """Return the classes that the spec names, except grokops's own and torch's optimisers."""
-    sections = [p for p in (*stored.plugins, *stored.probes) if not p.built_in]
-    with_text = {section.which for section in sections if section.source is not None}
-    # A change names its method in `set` as well, and validating it would load that file.
-    kinds = {str(v) for k, v in flatten(document["changes"]).items() if k.endswith(".kind")}
-    named = {section.which for section in sections} | {kind for kind in kinds if ":" in kind}
-    return sorted(with_text | {n for n in named if not re.fullmatch(r"torch\.optim:\w+", n)})
+    sections = [*stored.plugins, *stored.probes]
+    named = {
+        section.which
+        for section in sections
+        if not section.built_in and (section.source or section.REGISTRY is not OPTIMIZERS)
+    }
+    # Validating a spec loads every `kind` in it, even one in a change's `set` that has no text.
+    for key, kind in flatten(document).items():
+        is_torchs = key.startswith("optimizer.") and re.fullmatch(r"torch\.optim:\w+", str(kind))
+        if key.endswith(".kind") and ":" in str(kind) and not is_torchs:
+            named.add(str(kind))
+    return sorted(named)
 
 
 def _files_of(stored: RunSpec, overrides: Document) -> Files:
@@ -74,7 +81,7 @@ def _files_of(stored: RunSpec, overrides: Document) -> Files:
     if task.table and task.path and "task.path" not in overrides:
         how = (Path(task.path).expanduser(), task.layout, task.split_column, False)
         table = task.table.model_copy(update={"split_column": task.split_column})
-        files.contents[TaskSpec._class("table", None).read, how] = table
+        files.contents[pkgutil.resolve_name(TASKS.built_in["table"].where).read, how] = table
     if model.weights and "model.weights" not in overrides:
         files.contents[read_weights, (Path(model.weights).expanduser(),)] = model.loaded
     return files

@@ -42,7 +42,7 @@ class FolderArtifacts:
         return sum(path.lstat().st_size for path in self.folder.rglob("*") if path.is_file())
 
     def delete(self) -> None:
-        """Delete the folder, and the run's and the experiment's folders above it if they are empty."""
+        """Delete the folder, and then the run's and the experiment's folders if they are empty."""
         if self.folder.is_symlink():
             self.folder.unlink()
         elif self.folder.exists():

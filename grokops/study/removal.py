@@ -1,7 +1,7 @@
 """Deciding what goes when studies or a run are removed, and removing it.
 
-Every step can be repeated, and a study's record goes last. So after a kill the store is sound, and
-the same command finds what is left.
+Every step can be repeated, and a study's own experiment goes last. So after a kill the store is
+sound, and the same command finds what is left.
 """
 
 from collections import defaultdict
@@ -82,11 +82,11 @@ class Removal:
 
     def _reason_to_keep(self, run: Run) -> str | None:
         versions = [version for version in self._versions if version.run_id == run.info.run_id]
-        users = self._used.get(run.info.run_id, ()) if deleting.is_active(run) else _tagged(run)
-        # A run that was deleted in the UI may be restored for the studies in its tag.
+        users = self._used.get(run.info.run_id, [])
+        if self.labels and not deleting.is_active(run):  # its other studies may want it restored
+            users = [label for label in _tagged(run) if label in study_labels(self._index)]
         if others := [label for label in users if label not in self.labels]:
-            if self.labels or deleting.is_active(run):
-                return f"used by {', '.join(others)}"
+            return f"used by {', '.join(others)}"
         if foreign := [version.uri for version in versions if not version.is_ours]:
             return f"needed by {', '.join(foreign)}, which grokops did not register"
         alone = LONE in run.data.tags or any(v.name in self._lone_models for v in versions)
