@@ -33,7 +33,7 @@ def again(tmp_path, stored, overrides=(), trust=False):
         {"regularizer": lab.GEOMDR, "probes": ["fourier"]},
         {"changes.late": {"at": 20, "set": {"regularizer.kind": "grokfast", "optimizer.lr": 0.1}}},
         {"optimizer.kind": "torch.optim:RMSprop", "optimizer.params.alpha": 0.9},
-        {"task.name": "parity", "task.modulus": None, "model.kind": "relu"},
+        {"task.name": "parity", "model.kind": "decoder"},
     ],
 )
 def test_overriding_a_stored_spec_is_overriding_what_it_was_made_from(tmp_path, settings):

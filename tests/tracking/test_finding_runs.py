@@ -1,4 +1,4 @@
-import os
+from collections import Counter
 
 import pytest
 
@@ -39,9 +39,8 @@ def test_an_id_may_be_shortened_until_it_is_ambiguous(reference):
     run_id, spec_hash = next(iter(ids.items()))
     assert grokops.load_run(run_id[:8].upper(), store).run_id == run_id
     assert grokops.load_run(spec_hash[:8], store).run_id == run_id
-    # Two of the study's eight hashes begin alike.
-    hashes = sorted(ids.values())
-    start = max(map(os.path.commonprefix, zip(hashes, hashes[1:], strict=False)), key=len)
+    ((start, count),) = Counter(spec_hash[0] for spec_hash in ids.values()).most_common(1)
+    assert count > 1
     with pytest.raises(grokops.InputError) as refusal:
         grokops.load_run(start, store)
     assert all(i in str(refusal.value) for i in ids if ids[i].startswith(start))
