@@ -6,7 +6,8 @@ from grokops.errors import InputError
 from grokops.specs.files import find_file, label_with, read_study, study_label
 from grokops.specs.overrides import Document
 from grokops.storage.location import Location
-from grokops.study.removal import Removal, study_labels, trained_runs
+from grokops.study.removal import Removal, study_labels
+from grokops.tracking.deleting import AnyRun, trained_runs
 from grokops.tracking.opening import check_exists, reading, writing
 from grokops.tracking.runs import Runs, could_be_id, only_one, starts_with
 
@@ -27,10 +28,9 @@ def remove(location: Location, subject: str, overrides: Document, yes: bool) -> 
     return {
         "removed": yes,
         "studies": removal.labels,
-        "runs": [{"run_id": r.info.run_id, "name": r.info.run_name} for r in removal.runs],
+        "runs": [{"run_id": r.id, "name": r.name} for r in removal.runs],
         "kept": [
-            {"run_id": run.info.run_id, "name": run.info.run_name, "reason": reason}
-            for run, reason in removal.kept
+            {"run_id": run.id, "name": run.name, "reason": reason} for run, reason in removal.kept
         ],
         "model_versions": [version.uri for version in removal.versions],
         "optuna_studies": removal.optuna_studies,
@@ -43,16 +43,14 @@ def _removal(runs: Runs, subject: str, overrides: Document) -> Removal:
     if labels := _labels(subject, overrides, stored):
         return Removal(runs, labels)
     if could_be_id(subject) and not overrides:
-        found = [run for run in trained_runs(runs) if starts_with(run, subject)]
+        found = [run.entity for run in trained_runs(runs.store) if starts_with(run.entity, subject)]
         if found:
-            run = only_one(subject, found)
+            run = AnyRun(runs.store, only_one(subject, found))
             if len(subject) < _SHORTEST_ID:
-                raise InputError(
-                    f"give {_SHORTEST_ID} or more characters to remove run {run.info.run_id}"
-                )
+                raise InputError(f"give {_SHORTEST_ID} or more characters to remove run {run.id}")
             removal = Removal(runs, run=run)
             for _, reason in removal.kept:
-                raise InputError(f"run {run.info.run_id} stays, as it is {reason}")
+                raise InputError(f"run {run.id} stays, as it is {reason}")
             return removal
     asked = " ".join([subject, *(f"{key}={value}" for key, value in overrides.items())])
     raise InputError(

@@ -6,7 +6,6 @@ its rows go last. So a kill never leaves a run that lacks files, or files that h
 
 import logging
 import sqlite3
-from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +18,7 @@ from grokops.storage.files import FolderArtifacts
 from grokops.tracking.artifacts import ServerArtifacts
 from grokops.tracking.registry import our_versions
 from grokops.tracking.store import Store, all_pages
-from grokops.tracking.tags import WRITTEN, identity, is_whole
+from grokops.tracking.tags import LONE, ROLE, WRITTEN, identity, is_whole
 
 log = logging.getLogger("grokops")
 
@@ -48,38 +47,58 @@ def every_version(store: Store, our_models: set[str]) -> list[AnyVersion]:
     ]
 
 
-def every_run(store: Store, experiment_ids: list[str]) -> Iterator[Run]:
-    """Yield the experiments' runs, including other people's and those marked as deleted."""
+class AnyRun:
+    """A run as MLflow has it. It may be someone else's, or be marked as deleted."""
+
+    def __init__(self, store: Store, entity: Run) -> None:
+        self._store, self.entity, known = store, entity, identity(entity.data.tags)
+        self.id: str = entity.info.run_id
+        self.name: str = entity.info.run_name
+        self.role = known[ROLE] if is_whole(known) else None  # None if grokops did not make it
+        self.studies: list[str] = entity.data.tags.get("studies", "").split()
+        self.is_lone = LONE in entity.data.tags
+        self.is_active: bool = entity.info.lifecycle_stage == "active"
+        self.is_running = self.is_active and entity.info.status == "RUNNING"
+
+    def _files(self) -> FolderArtifacts | ServerArtifacts | None:
+        try:
+            files = self._store.files(self.entity)
+        except GrokopsError:
+            if self.is_active and self.role == "run":
+                raise
+            return None  # a trial's row has no files, and a deleted run's may have gone already
+        if isinstance(files, FolderArtifacts) and files.folder.parent.name != self.id:
+            raise GrokopsError(f"{files.folder} is not a folder that grokops made for one run")
+        return files
+
+    def size(self) -> int:
+        """Return the number of bytes in the run's files."""
+        return files.size() if (files := self._files()) else 0
+
+    def tag_studies(self, labels: list[str]) -> None:
+        if self.is_active and labels != self.studies:
+            self._store.client.set_tag(self.id, "studies", " ".join(labels))
+
+    def delete(self) -> None:
+        files = self._files()
+        if self.is_active:
+            self._store.client.delete_run(self.id)
+        if files:
+            files.delete()
+        if database := _database(self._store):
+            database._hard_delete_run(self.id)
+
+
+def every_run(store: Store, experiment_ids: list[str]) -> list[AnyRun]:
     search = store.client.search_runs
-    if experiment_ids:
-        yield from all_pages(
-            lambda token: search(experiment_ids, "", ViewType.ALL, page_token=token)
-        )
+    found = all_pages(lambda token: search(experiment_ids, "", ViewType.ALL, page_token=token))
+    return [AnyRun(store, entity) for entity in found] if experiment_ids else []
 
 
-def is_ours(run: Run) -> bool:
-    return is_whole(identity(run.data.tags))
-
-
-def is_active(run: Run) -> bool:
-    return bool(run.info.lifecycle_stage == "active")
-
-
-def _files(store: Store, run: Run) -> FolderArtifacts | ServerArtifacts | None:
-    try:
-        files = store.files(run)
-    except GrokopsError:
-        if is_active(run):
-            raise
-        return None  # an interrupted command has deleted them already
-    if isinstance(files, FolderArtifacts) and files.folder.parent.name != run.info.run_id:
-        raise GrokopsError(f"{files.folder} is not a folder that grokops made for one run")
-    return files
-
-
-def size(store: Store, run: Run) -> int:
-    """Return the number of bytes in the run's files."""
-    return files.size() if (files := _files(store, run)) else 0
+def trained_runs(store: Store) -> list[AnyRun]:
+    """Return every run that grokops trained or imported, even one that is marked as deleted."""
+    found = every_run(store, [experiment.experiment_id for _, experiment in store.experiments()])
+    return [run for run in found if run.role == "run"]
 
 
 def _database(store: Store) -> Any:
@@ -87,22 +106,11 @@ def _database(store: Store) -> Any:
     return None if store.location.web_address else store.client._tracking_client.store
 
 
-def delete_runs(store: Store, runs: Sequence[Run]) -> None:
-    for run in runs:
-        files = _files(store, run)
-        if is_active(run):
-            store.client.delete_run(run.info.run_id)
-        if files:
-            files.delete()
-        if database := _database(store):
-            database._hard_delete_run(run.info.run_id)
-
-
 def delete_experiment_if_empty(store: Store, experiment_id: str) -> None:
     """Delete an experiment of ours, unless someone has logged something else to it."""
     client, ids = store.client, [experiment_id]
     if (
-        not all(map(is_ours, every_run(store, ids)))
+        any(run.role is None for run in every_run(store, ids))
         or client.search_logged_models(ids, max_results=1)
         or client.search_traces(locations=ids, max_results=1, include_spans=False)
     ):
