@@ -44,7 +44,9 @@ def rows(model: type[BaseModel], prefix: str) -> Iterator[str]:
         )
         yield f"| `{prefix}{name}` | {shown} | {allowed(field)} | {field.description} |"
         if section:
-            yield from rows(section, f"{prefix}{name}.{'NAME.' if name in ('changes', 'groups') else ''}")
+            yield from rows(
+                section, f"{prefix}{name}.{'NAME.' if name in ('changes', 'groups') else ''}"
+            )
 
 
 def built_in_params() -> Iterator[tuple[str, type[BaseModel], str]]:

@@ -12,6 +12,7 @@ lazy from torch import Tensor, nn
 from grokops.errors import InputError
 from grokops.execution.replay import Replay, can_replay, kept_weights
 from grokops.plugins.isolation import undisturbed
+from grokops.probes.readings import probe_arrays
 from grokops.reports.documents import (
     ranking_document,
     run_document,
@@ -19,7 +20,6 @@ from grokops.reports.documents import (
     winner_settings,
 )
 from grokops.reports.joint import JointStudy
-from grokops.probes.readings import probe_arrays
 from grokops.specs.overrides import Document
 from grokops.specs.pluggable import check_trust
 from grokops.study.state import StudyState
