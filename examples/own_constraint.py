@@ -1,6 +1,9 @@
 """A constraint of your own: keep each matrix on a leash, within reach of where it started.
 
-Try it with `grokops run regularizer.kind=examples/own_constraint.py:Leash`.
+own_constraint.toml tunes it on two tasks, and ends in a table for a paper:
+
+    grokops study examples/own_constraint.toml --confirm
+    grokops report leash
 """
 
 from pydantic import Field

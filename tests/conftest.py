@@ -4,7 +4,7 @@ import shutil
 import pytest
 from hypothesis import settings
 
-from grokops.reports import report
+from grokops.api import mlflow_ui
 from grokops.storage.location import Location
 from grokops.study.optuna_mirror import OptunaMirror
 from grokops.tracking.opening import writing
@@ -21,7 +21,7 @@ for name in ("MLFLOW_TRACKING_URI", "MLFLOW_LOGGING_LEVEL"):
 def no_reports_in_this_process():
     """A report takes longer than a tiny study. The commands under test still draw theirs."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(report, "log_report", lambda store, study_state: None)
+        patch.setattr(mlflow_ui, "log_report", lambda store, study_state: None)
         yield
 
 

@@ -37,10 +37,10 @@ def train_study(
 ) -> StudyState:
     """Train the stages that this command asked for, and return their final state."""
     label, find = planner.blank.label, session.runs.find
+    planner.recall(earlier := earlier_record(planner.blank, session.runs))
     session.check_access(planner.study_state(find, guess=True).runs.values(), label)
     announce_edits(planner.blank, session.runs)
     make_way(planner.blank, session.runs, present)
-    planner.recall(earlier := earlier_record(planner.blank, session.runs))
     planner.blank = _invoked(planner.blank, earlier, invocation)
     publisher = Publisher(session.store, label, present)
     publisher.show(planner.study_state(find, also=earlier))

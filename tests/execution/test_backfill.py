@@ -15,7 +15,6 @@ from grokops.api.archives import import_studies
 from grokops.api.status import plan_study
 from grokops.engines.choice import Compute
 from grokops.engines.native.engine import NativeEngine
-from grokops.engines.torch_engine import TorchEngine
 from grokops.execution import backfill, scheduler
 from grokops.execution.backfill import last_outside_a_crash
 from grokops.outcomes.curve import Curve
@@ -23,6 +22,7 @@ from grokops.outcomes.scoring import outcome
 from grokops.probes.fourier import Fourier
 from grokops.reports.figures.phase_diagram import phase_diagram
 from grokops.reports.statistics import regime
+from grokops.specs.files import resolve_run
 from grokops.specs.task import TaskSpec
 from grokops.storage.location import Location
 from grokops.storage.traces import read_trace
@@ -97,7 +97,10 @@ def test_any_step_is_replayed_and_one_that_differs_is_refused(store, monkeypatch
 
 
 def as_on_another_processor(monkeypatch):
-    monkeypatch.setattr(segments, "NativeEngine", TorchEngine)
+    def engine(spec, state):
+        return NativeEngine(resolve_run(spec, {"optimizer.lr": spec.optimizer.lr * 1.0001}), state)
+
+    monkeypatch.setattr(segments, "NativeEngine", engine)
 
 
 def test_probes_neither_alter_nor_fail_a_run_and_fill_in_its_past(probes, store, tmp_path, caplog):

@@ -5,6 +5,8 @@ import sys
 
 import mlflow.models
 
+from grokops.api.reporting import write_report
+from grokops.storage.location import Location
 from grokops.tasks import splits
 from tests import lab
 
@@ -23,6 +25,20 @@ def test_own_regularizer(store):
         EXAMPLES / "own_regularizer.toml", store, overrides=small, stage="decorrelate"
     ).curves
     assert curves.query("step == 400")["reg/penalty"].count() == 2
+
+
+def test_own_constraint_from_its_class_to_the_papers_table(store, tmp_path):
+    small = {"seeds": [0], "confirm.seeds": [1], "run.steps": 60, "run.eval_every": 10}
+    small |= {"run.task.modulus": 5, "run.grok.threshold": 0.05, "run.grok.tail": 0}
+    file = EXAMPLES / "own_constraint.toml"
+    result = lab.study(file, store, overrides=small, confirm=True)
+    assert {entry["stage"] for entry in result.to_dict()["ranking"]} == {"decay", "leash"}
+    write_report(Location.of(store), str(file), small, tmp_path / "paper")
+    table = (tmp_path / "paper/tables.tex").read_text()
+    (row, *_) = (line for line in table.splitlines() if line.startswith("Leash &"))
+    confirmed = (setting["confirm"]["stages"][1] for setting in result.to_dict()["across"].values())
+    for cell, trial in zip(row.split("&")[1:3], confirmed, strict=True):
+        assert f"{trial['mean_steps']:.0f}" in cell
 
 
 def test_own_table(store):

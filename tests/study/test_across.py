@@ -9,6 +9,7 @@ from scipy import stats
 
 import grokops
 from grokops.api.archives import export_study, import_studies
+from grokops.api.removing import remove
 from grokops.api.reporting import write_report
 from grokops.errors import InputError
 from grokops.specs.overrides import parse_overrides
@@ -163,6 +164,13 @@ def test_any_studies_give_the_table_with_a_row_for_what_never_grokked(trained, t
     assert quick["across"]["tiny-wide"]["interval"] == pytest.approx(own["interval"])
     with pytest.raises(InputError, match="tiny-wide is named twice"):
         write_report(location, "tiny", {}, tmp_path, ["tiny-wide"])
+
+
+def test_removing_a_study_names_all_its_settings(trained):
+    store, result = trained
+    name, settings = result.to_dict()["name"], result.to_dict()["across"].values()
+    plan = remove(Location.of(store), name, {}, yes=False)
+    assert plan["studies"] == [setting["model_name"] for setting in settings]
 
 
 def test_the_settings_travel_as_archives_and_join_up_again(trained, store, tmp_path):

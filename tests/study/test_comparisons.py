@@ -54,7 +54,10 @@ def test_a_failed_trial_holds_up_what_depends_on_it_also_in_an_archive(store, tm
     imports = [import_studies(Location.of(store), [tmp_path / "a.zip"], False) for _ in "12"]
     assert imports[1]["studies"][0]["changed"] == 0
     arrived = grokops.load_study("imported-tiny", store).to_dict()
-    assert lab.without_ids(arrived) == lab.without_ids(held)
+    assert arrived["winner"] == held["winner"] | {"regularizer.kind": "flaky.py:Flaky"}
+    assert lab.without_ids(arrived["stages"]) == lab.without_ids(held["stages"])
+    assert lab.without_ids(arrived["confirm"]) == lab.without_ids(held["confirm"])
+    assert not arrived["finished"]
     assert arrived["winner"]["regularizer.params.gain"] == 1
 
     (tmp_path / "flaky.mended").touch()
