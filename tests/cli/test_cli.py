@@ -57,6 +57,7 @@ def test_a_run_prints_only_json_even_if_its_method_prints(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["chatty.py", "mlruns"]
 
 
+@pytest.mark.slow
 def test_plan_study_and_status(store, study_file, reference):
     where = (study_file, "--store", store)
     planned = lab.command_json("plan", *where)

@@ -45,6 +45,8 @@ def gradient_of(name, spec, state):
 
 
 def assert_true_gradient(name, spec, state=None, tolerance=1e-4):
+    if name == "batched" and spec.regularizer and spec.regularizer.d_star >= 16:
+        tolerance = max(tolerance, 5e-4)  # it finds the eigenvectors in float32
     found, now = gradient_of(name, spec, state)
     true = oracle.stock_gradients(spec, now.weights, strength(spec.regularizer, now.step))
     assert oracle.worst_error(found, true) < tolerance
@@ -146,9 +148,7 @@ def test_the_mlps_gradient(name, first, block, d_star):
     model, task = {"kind": "mlp", "input": first, "block": block}, {"modulus": 31, "split_seed": 1}
     spec = RunSpec(model=model, task=task, regularizer=method)
     # So deep in the spectrum, a float32 covariance barely tells neighbouring eigenvalues apart.
-    # The batched engine also finds the eigenvectors in float32.
-    tolerance = 3e-3 if d_star == 64 else 5e-4 if (name, d_star) == ("batched", 16) else 1e-4
-    assert_true_gradient(name, spec, trained_mlp(first, block), tolerance)
+    assert_true_gradient(name, spec, trained_mlp(first, block), 3e-3 if d_star == 64 else 1e-4)
 
 
 @pytest.mark.parametrize("name", ENGINES)

@@ -192,6 +192,7 @@ def test_fourier_finds_the_frequencies_of_a_network_built_by_formula(name):
     )
 
 
+@pytest.mark.slow
 def test_a_studys_analysis_reaches_its_report_and_an_archive(store, tmp_path):
     there = shutil.copytree(store, tmp_path / "there")
     run = {key: value for key, value in lab.TINY.items() if key != "seed"}

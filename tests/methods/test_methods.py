@@ -112,6 +112,7 @@ def test_a_method_with_state_and_randomness_resumes_exactly(own, store, finished
     assert whole.curve["reg/penalty"].iloc[-1] > 0
 
 
+@pytest.mark.slow
 def test_an_exception_fails_its_run_alone_and_reading_needs_no_code(own, store, tmp_path):
     (tmp_path / "s.toml").write_text(lab.BASE + STAGE)
     result = lab.study(tmp_path / "s.toml", store)

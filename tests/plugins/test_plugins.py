@@ -346,6 +346,7 @@ print(result.steps, result.model().out.in_features, "UNUSED" in result.spec.mode
 """
 
 
+@pytest.mark.slow
 def test_a_class_in_a_script_reaches_the_workers_without_the_script(store, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     line = [sys.executable, tmp_path / "script.py", store]

@@ -51,7 +51,7 @@ def test_the_specs_and_plugins_shown_are_valid(tmp_path, monkeypatch):
         "dimension",
         "strength",
     )
-    (tmp_path / "study.toml").write_text(blocks("studies.md", "toml")[1])
+    (tmp_path / "study.toml").write_text(blocks("studies.md", "toml")[2])
     settings = StudyRequest.each(tmp_path / "study.toml", confirm=True)
     assert [request.label for request in settings] == ["paper-add", "paper-div"]
     (tmp_path / "mine.py").write_text("\n".join(blocks("extending.md", "python")[:4]))

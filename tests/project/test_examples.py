@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import mlflow.models
+import pytest
 
 from grokops.api.reporting import write_report
 from grokops.storage.location import Location
@@ -74,6 +75,7 @@ for cell in json.load(open(sys.argv[1], encoding="utf-8"))["cells"]:
 """
 
 
+@pytest.mark.slow
 def test_the_notebook(store, tmp_path):
     store.rename(tmp_path / "mlruns")
     line = [sys.executable, "-c", RUN_CELLS, EXAMPLES / "notebook.ipynb"]
