@@ -113,7 +113,7 @@ def test_a_study_is_found_from_the_printed_links(store, study_file, tmp_path, vi
 
 def test_arms_in_two_experiments_are_compared(store, tmp_path, visit):
     (file := tmp_path / "s.toml").write_text(
-        lab.BASE.replace(", heads = 2", "")
+        lab.BASE.replace(", feedforward = 32, heads = 2", "")
         + '[[stages]]\nname = "mlp"\nset.model = { kind = "mlp", width = 16 }\n'
     )
     lab.study(file, store)
