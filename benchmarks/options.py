@@ -1,6 +1,5 @@
 """What the paper's grok criterion adds to a baseline, and what a sample takes off GeomDR."""
 
-import statistics
 from collections.abc import Mapping
 
 from benchmarks.cases import CASES
@@ -11,11 +10,11 @@ from grokops.training.jobs import Advance, Job, Segment
 from grokops.training.segments import advance
 from grokops.updates.state import State
 
-ROUNDS, STEPS, MEMORISED = 9, 100, 1000
+ROUNDS, STEPS, MEMORISED = 15, 100, 1000
 
 
 def milliseconds(specs: Mapping[str, RunSpec], state: State) -> dict[str, float]:
-    """Of CPU time for a step, evaluations included. The specs take turns from one state."""
+    """Return each spec's CPU time for a step, with evaluations. The specs take turns."""
 
     def turn(spec: RunSpec) -> float:
         segment = Segment(spec, state, evaluated=True, until=state.step + STEPS)
@@ -24,7 +23,8 @@ def milliseconds(specs: Mapping[str, RunSpec], state: State) -> dict[str, float]
         return 1e3 * result.seconds / STEPS
 
     rounds = [{name: turn(spec) for name, spec in specs.items()} for _ in range(ROUNDS)]
-    return {name: statistics.median(times[name] for times in rounds) for name in specs}
+    # A busy machine only ever adds time, and the differences here are of a few percent.
+    return {name: min(times[name] for times in rounds) for name in specs}
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """`grokops.runs`, a table of the runs in a store."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from grokops.specs.overrides import Document, flatten
 from grokops.specs.run import RunSpec
 from grokops.specs.validation import keys_of, suggestion
 from grokops.storage.location import Location
+from grokops.study.record import StudyRecord, stored_records
 from grokops.study.removal import studies_by_run
 from grokops.tracking.opening import reading
 from grokops.tracking.run_state import RunState
@@ -39,6 +40,7 @@ def runs(
     with reading(Location.of(store, tracking_uri)) as opened:
         index, rows = Runs(opened), []
         studies = studies_by_run(index)
+        records = stored_records(opened).values()
         for run in index.by_id.values():
             try:
                 row = run_row(as_trained(run))
@@ -52,7 +54,10 @@ def runs(
     # The columns come from all the runs, so that they do not depend on which runs are kept.
     blank = {"run_id": None, "name": None, "studies": (), "origin": None}
     frame = typed_frame(rows or [blank | run_row(RunState(RunSpec()))])
-    conditions = flatten(where or {}).items()
+    where = flatten(where or {})
+    if "studies" in where:
+        where["studies"] = _labels(where["studies"], records)
+    conditions = where.items()
     for key, wanted in conditions:
         _check(key, wanted, rows, [*map(str, frame.columns), *keys_of(RunSpec)])
     kept = [i for i, row in enumerate(rows) if all(_has(row, *pair) for pair in conditions)]
@@ -65,6 +70,22 @@ def _choices(wanted: object) -> list[Any]:
     if not isinstance(plain, list | tuple | set | range):
         return [plain]
     return [list(item) if isinstance(item, tuple) else item for item in plain]
+
+
+def _labels(wanted: object, records: Collection[StudyRecord]) -> list[str | None]:
+    """Return the wanted studies' labels. A study with `[across]` stands for its settings."""
+    labels: list[str | None] = []
+    for name in _choices(wanted):
+        found = [
+            record.label
+            for record in records
+            if name == record.label or (record.setting and name == record.setting.study)
+        ]
+        if name is not None and not found:
+            known = ", ".join(record.label for record in records) or "none"
+            raise InputError(f"where: the store has no study {name!r}; it has {known}")
+        labels += found or [None]
+    return labels
 
 
 def _value(row: Document, key: str) -> Any:

@@ -32,7 +32,7 @@ def repeated(stored: RunSpec, overrides: Document, trust: bool) -> RunSpec:
     if not trust and (code := _code_named(stored, document)):
         raise InputError(
             f"this spec would run {', '.join(code)}. Read that code, which is under `source` in "
-            "its spec.json, then add --trust (in Python, trust=True)"
+            "the run's artifact spec.json, then add --trust (in Python, trust=True)"
         )
     for plugin in (*stored.plugins, *stored.probes):
         plugin.trust()

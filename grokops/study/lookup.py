@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -53,7 +54,7 @@ def find_settings(
 ) -> tuple[str, dict[str, Found | None]] | None:
     """Return the name of a study with `[across]`, and what the store has of each setting.
 
-    The result is None for any other study. The settings are those of the file, if there is one, or
+    The result is None for any other study. The settings are those of the file, if one is given, or
     else those that it had when they were trained.
     """
     records, overrides = stored_records(store), flatten(with_names(overrides))
@@ -72,7 +73,11 @@ def find_settings(
     if not document and name in records and labels.index(name) > labels.index(parts[-1][0].label):
         return None
     stored = (other for _, setting in parts for other in setting.among)
-    written = written_settings(document) if document else tuple(dict.fromkeys(stored))
+    # A bundled study's name may also be that of a user's copy, which has other settings.
+    is_given = isinstance(study, Mapping) or find_file(study, "studies") == Path(study)
+    written = written_settings(document) if document and is_given else tuple(dict.fromkeys(stored))
+    if document and not is_given and written != written_settings(document):
+        document = None
     found: dict[str, Found | None] = {}
     for chosen in chosen_settings(written, overrides):
         setting = Setting(study=parts[0][1].study, name=chosen, among=written)

@@ -64,7 +64,10 @@ def test_workers_may_die_or_join_late(cluster, store, study_file, tmp_path, undi
 
 @pytest.mark.parametrize(
     ("file", "line", "named"),
-    [("version.py", 'VERSION = "0.0.1"\nbuild = lambda: VERSION', "0.0.1"), ("losses.py", "SCALE = 2", f"{VERSION} (code")],
+    [
+        ("version.py", 'VERSION = "0.0.1"\nbuild = lambda: VERSION', "0.0.1"),
+        ("losses.py", "SCALE = 2", f"{VERSION} (code"),
+    ],
     ids=["another version", "another commit"],
 )
 def test_a_worker_with_other_code_is_refused_by_name(

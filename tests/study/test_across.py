@@ -12,6 +12,7 @@ from grokops.api.archives import export_study, import_studies
 from grokops.api.removing import remove
 from grokops.api.reporting import write_report
 from grokops.errors import InputError
+from grokops.specs import files
 from grokops.specs.overrides import parse_overrides
 from grokops.storage.location import Location
 from grokops.study.publishing import Publisher
@@ -164,6 +165,18 @@ def test_any_studies_give_the_table_with_a_row_for_what_never_grokked(trained, t
     assert quick["across"]["tiny-wide"]["interval"] == pytest.approx(own["interval"])
     with pytest.raises(InputError, match="tiny-wide is named twice"):
         write_report(location, "tiny", {}, tmp_path, ["tiny-wide"])
+
+
+def test_the_name_of_the_whole_finds_its_runs_and_its_own_settings(trained, monkeypatch):
+    store, result = trained
+    name = result.to_dict()["name"]
+    assert set(grokops.runs(store, {"studies": name})["run_id"]) == set(result.runs["run_id"])
+    with pytest.raises(grokops.InputError, match="no study 'misspelt'"):
+        grokops.runs(store, {"studies": "misspelt"})
+    # The store's study has the name of a bundled one, as a user's copy may.
+    monkeypatch.setattr(files, "bundled", lambda _: {name: lab.ROOT / "studies/league.toml"})
+    found = grokops.load_study(name, store, overrides={"name": name})
+    assert found.to_dict()["across"].keys() == result.to_dict()["across"].keys()
 
 
 def test_removing_a_study_names_all_its_settings(trained):

@@ -41,16 +41,28 @@ def speed_up_plots(joint: JointStudy) -> Iterator[Plot]:
     axes.tick_params(axis="y", length=0)
     plain_ticks(axes.xaxis)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}×"))
-    if len(series) > 1:
-        marks = [Line2D([], [], color=c, marker=m, ls="", ms=4) for c, m in series.values()]
-        names = [setting or "geometric mean" for setting in series]
-        figure.legend(marks, names, loc="outside upper center", ncols=min(len(names), 3))
+    _add_legend(figure, axes, series)
     seeds = "fresh seeds" if joint.fresh else "the seeds that the methods were tuned on"
     caption = (
         f"Speed-up over {joint.over} on {seeds}, with 95% intervals. An open arrowhead is a "
         "bound: some runs did not grok, and the true value lies in its direction."
     )
     yield Plot("speed-ups", caption, figure)
+
+
+def _add_legend(figure: Figure, axes: Axes, series: dict[str | None, tuple[str, str]]) -> None:
+    """Explain each mark, so that the figure can be pasted without its caption."""
+    marks = {
+        setting or "geometric mean": Line2D([], [], color=colour, marker=marker, ls="", ms=4)
+        for setting, (colour, marker) in series.items()
+        if len(series) > 1
+    }
+    marks["95% interval"] = Line2D([], [], color=GREY, lw=1)
+    open_marks = {line.get_marker() for line in axes.lines if line.get_markerfacecolor() == "white"}
+    for arrow, meaning in ((">", "at least"), ("<", "at most")):
+        if arrow in open_marks:
+            marks[meaning] = Line2D([], [], color=GREY, marker=arrow, mfc="white", ls="", ms=4.5)
+    figure.legend(marks.values(), marks, loc="outside upper center", ncols=min(len(marks), 4))
 
 
 def _draw(axes: Axes, found: SpeedUp, height: float, colour: str, marker: str) -> None:

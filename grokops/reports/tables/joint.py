@@ -75,6 +75,8 @@ def _notes(joint: JointStudy) -> Iterator[str]:
     if joint.fresh:
         seeds = f"fresh {seeds}"
     yield f"Mean ± standard deviation over {' or '.join(map(str, counts))} {seeds}."
+    criteria = dict.fromkeys(s.record.baseline.spec.grok.in_words for s in joint.started.values())
+    yield f"A run has grokked once it has {', or in other settings '.join(criteria)}."
     if not joint.fresh:
         yield "Each method was tuned on these same seeds, which flatters it."
     if any(e.trial and not statistics.steps(e.trial).exact for e in entries):
