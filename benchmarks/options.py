@@ -1,5 +1,6 @@
 """What the paper's grok criterion adds to a baseline, and what a sample takes off GeomDR."""
 
+import statistics
 from collections.abc import Mapping
 
 from benchmarks.cases import CASES
@@ -10,11 +11,12 @@ from grokops.training.jobs import Advance, Job, Segment
 from grokops.training.segments import advance
 from grokops.updates.state import State
 
-ROUNDS, STEPS, MEMORISED = 15, 100, 1000
+# The turns are short, since a shared machine's speed drifts by more than these differences.
+ROUNDS, STEPS, MEMORISED = 100, 10, 1000
 
 
 def milliseconds(specs: Mapping[str, RunSpec], state: State) -> dict[str, float]:
-    """Return each spec's CPU time for a step, with evaluations. The specs take turns."""
+    """Return each spec's CPU time for a step, with the checks. The specs take turns."""
 
     def turn(spec: RunSpec) -> float:
         segment = Segment(spec, state, evaluated=True, until=state.step + STEPS)
@@ -23,8 +25,7 @@ def milliseconds(specs: Mapping[str, RunSpec], state: State) -> dict[str, float]
         return 1e3 * result.seconds / STEPS
 
     rounds = [{name: turn(spec) for name, spec in specs.items()} for _ in range(ROUNDS)]
-    # A busy machine only ever adds time, and the differences here are of a few percent.
-    return {name: min(times[name] for times in rounds) for name in specs}
+    return {name: statistics.median(times[name] for times in rounds) for name in specs}
 
 
 def main() -> None:

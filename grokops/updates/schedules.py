@@ -50,9 +50,11 @@ def minibatch(spec: RunSpec, step: int, count: int) -> NDArray[np.int64] | slice
 
 def sampled(spec: RunSpec, method: MethodSpec, step: int, count: int) -> NDArray[np.bool_]:
     """Return a mask of the step's `count` examples from which GeomDR takes its covariance."""
-    # The third number keeps these draws apart from the minibatches' shuffles.
-    order = np.random.RandomState([spec.seed, step, 1]).permutation(count)
-    return order < method.sample_size(count)
+    # NumPy keeps this raw stream fixed across versions, and it starts far quicker than RandomState.
+    lots = np.random.PCG64([spec.seed, step]).random_raw(count)
+    size, drawn = method.sample_size(count), np.zeros(count, bool)
+    drawn[np.argpartition(lots, size - 1)[:size]] = True
+    return drawn
 
 
 @functools.lru_cache(maxsize=4)
