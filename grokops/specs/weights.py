@@ -1,14 +1,13 @@
 """The weights that a run starts from, as a spec holds them."""
 
 # This has the effect of `lazy import`, which Python 3.12 cannot read.
-__lazy_modules__ = ["safetensors.torch", "torch"]
+__lazy_modules__ = ["torch"]
 
 import hashlib
 import io
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 from pydantic import Field
 
@@ -38,6 +37,8 @@ def _read_tensors(path: Path) -> dict[str, Any]:
         raise Refusal("weights", str(path), str(error.strerror)) from None
     try:
         if data[8:9] == b"{":  # a safetensors file starts with the length of its JSON header
+            import safetensors.torch  # only here, since `make gpu-check` must run without it
+
             return safetensors.torch.load(data)
         found = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except Exception:  # torch.load raises errors of many kinds for a file that is not its own

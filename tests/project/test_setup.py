@@ -55,3 +55,14 @@ def test_ruff_holds_all_that_the_gpu_check_imports_to_python_3_12():
         patterns += [head + choice + tail for choice in choices.split(",")]
     assert len(ours) > 20
     assert [file for file in ours if not any(fnmatch(file, p) for p in patterns)] == []
+
+
+def test_the_gpu_check_needs_only_torch_numpy_and_pydantic():
+    """Python 3.12 has no lazy imports, so it also loads what this Python would put off."""
+    script = (
+        "import sys; sys.set_lazy_imports_filter(lambda *_: False); "
+        "sys.modules.update(dict.fromkeys(['safetensors', 'mlflow', 'optuna', 'pandas'])); "
+        "import benchmarks.gpu"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
