@@ -40,7 +40,9 @@ def runs(
     with reading(Location.of(store, tracking_uri)) as opened:
         index, rows = Runs(opened), []
         studies = studies_by_run(index)
-        records = stored_records(opened).values()
+        conditions = flatten(where or {})
+        if "studies" in conditions:
+            conditions["studies"] = _labels(conditions["studies"], stored_records(opened).values())
         for run in index.by_id.values():
             try:
                 row = run_row(as_trained(run))
@@ -54,13 +56,9 @@ def runs(
     # The columns come from all the runs, so that they do not depend on which runs are kept.
     blank = {"run_id": None, "name": None, "studies": (), "origin": None}
     frame = typed_frame(rows or [blank | run_row(RunState(RunSpec()))])
-    where = flatten(where or {})
-    if "studies" in where:
-        where["studies"] = _labels(where["studies"], records)
-    conditions = where.items()
-    for key, wanted in conditions:
+    for key, wanted in conditions.items():
         _check(key, wanted, rows, [*map(str, frame.columns), *keys_of(RunSpec)])
-    kept = [i for i, row in enumerate(rows) if all(_has(row, *pair) for pair in conditions)]
+    kept = [i for i, row in enumerate(rows) if all(_has(row, *pair) for pair in conditions.items())]
     return frame.iloc[kept].reset_index(drop=True)
 
 
