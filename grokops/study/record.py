@@ -18,6 +18,7 @@ from grokops.specs.run import RunSpec
 from grokops.specs.study import StageSpec, StudySpec
 from grokops.specs.validation import validate
 from grokops.storage.location import STORE_FORMAT, check_format
+from grokops.tracking.naming import labelled_settings
 from grokops.tracking.pages import study_records
 from grokops.tracking.run_state import RunState
 from grokops.tracking.store import Store
@@ -40,6 +41,16 @@ class Configuration(Frozen):
         return self.pair or Configuration.model_construct(
             params=self.params, spec=without_regularizer(self.spec)
         )
+
+    @functools.cached_property
+    def key(self) -> str:
+        """A key that two configurations share if they give the same runs, whatever the budget."""
+        return self.run_states([0])[0].hash
+
+    @functools.cached_property
+    def settings(self) -> Document:
+        """The settings that a label may show."""
+        return labelled_settings(self.spec)
 
     def run_states(self, seeds: Sequence[int]) -> list[RunState]:
         """Return a run for each seed."""

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 
 from grokops.specs.study import PAPER_STAGE, StageSpec
+from grokops.study.arms import Arm, arms
 from grokops.study.record import Configuration, StudyRecord
 from grokops.study.stages import Stage, Trial, best, race
-from grokops.tracking.naming import trial_label
 from grokops.tracking.run_state import RunState
 from grokops.tracking.runs import Runs
 from grokops.tracking.stored_run import StoredRun
@@ -98,7 +98,15 @@ class StudyState:
         return trial.plain or self.stage_of(trial).baseline
 
     def label(self, trial: Trial) -> str:
-        return trial_label(trial.spec, self.record.baseline.spec)
+        return self.arm(trial).name
+
+    def arm(self, trial: Trial) -> Arm:
+        """Return the name and the colour under which a trial is shown everywhere."""
+        return self._arms[trial.configuration.key]
+
+    @functools.cached_property
+    def _arms(self) -> dict[str, Arm]:
+        return arms(self.record, self.stages.values(), self.winner)
 
     @functools.cached_property
     def confirmation(self) -> dict[str, Trial]:

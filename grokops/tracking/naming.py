@@ -4,12 +4,12 @@ import re
 from typing import Any
 
 from grokops.plugins.loader import source_digest
-from grokops.plugins.registries import REGISTRIES
 from grokops.specs.method import method_section
 from grokops.specs.overrides import Document, digest, flatten
 from grokops.specs.pluggable import Pluggable
 from grokops.specs.run import RunSpec
 
+BASELINE = "baseline"
 SYMBOLS = {
     "regularizer.d_star": "d*",
     "regularizer.lambda_max": "λ",
@@ -52,7 +52,7 @@ def parameters(spec: RunSpec) -> Document:
 def arm(spec: RunSpec) -> str:
     """Name the run's arm after its initial methods, or else the first method that a change adds."""
     methods = list(spec.named_methods.values()) or spec.every_method[:1]
-    return "+".join(method.short_name for method in methods) or "baseline"
+    return "+".join(method.short_name for method in methods) or BASELINE
 
 
 def experiment_name(spec: RunSpec) -> str:
@@ -81,8 +81,21 @@ def settings_label(values: Document) -> str:
     return " ".join(f"{short_key(key)}={show(value)}" for key, value in flatten(values).items())
 
 
-_UNLABELLED = ("seed", "steps", "grok.", "task.path", "task.layout")
-_FILLED_IN = ("task.data", "model.loaded", *(f"{section}.source" for section in REGISTRIES))
+_UNLABELLED = ("seed", "steps", "grok.", "task.layout")
+_DIGESTS = ("task.table", "task.data", "model.loaded")
+
+
+def labelled_settings(spec: RunSpec) -> Document:
+    """Return the `parameters` that a label may show: those that affect the curve, but no digest."""
+    return {
+        key: value
+        for key, value in parameters(spec).items()
+        if not (key.startswith(_UNLABELLED) or key in _DIGESTS or key.endswith(".source"))
+    }
+
+
+def is_method_key(key: str) -> bool:
+    return key.startswith(("regularizer.", "methods."))
 
 
 def differences(spec: RunSpec, reference: Document) -> Document:
@@ -98,7 +111,7 @@ def differences(spec: RunSpec, reference: Document) -> Document:
         if not method.is_geomdr:
             usual |= {"lambda_max": 1.0, "start": 0, "ramp": 0}
         plain |= {f"{method_section(name)}.{key}": value for key, value in usual.items()}
-    own = {key: v for key, v in parameters(spec).items() if not key.startswith(_UNLABELLED)}
+    own = labelled_settings(spec)
     plain = {f"changes.{name}.when.relative": False for name in spec.changes} | plain
     changed = [key for key, value in own.items() if plain.get(key) != value]
     return {
@@ -114,7 +127,6 @@ def configuration_label(spec: RunSpec) -> str:
     changed = differences(
         spec, plain | {"task.name": spec.task.name, "model.kind": spec.model.kind}
     )
-    changed = {k: v for k, v in changed.items() if k == "regularizer.source" or k not in _FILLED_IN}
     return f"{arm(spec)} {settings_label(changed)}".strip()
 
 
@@ -124,11 +136,6 @@ def trial_label(spec: RunSpec, baseline: RunSpec) -> str:
     A trial without a method, such as tuned weight decay, is a rival and is not called the baseline.
     """
     changed = differences(spec, parameters(baseline))
-    changed = {
-        key: value
-        for key, value in changed.items()
-        if key not in _FILLED_IN and not key.endswith(".source")
-    }
     if not spec.every_method:
         is_baseline = changed.keys() <= {"replica"}
         return (
