@@ -17,9 +17,10 @@ from scipy.special import stdtrit
 
 import grokops
 from grokops.reports import cells
-from grokops.reports.figures.style import COLOURS, STYLE, plain_ticks
+from grokops.reports.figures.style import STYLE, plain_ticks
 from grokops.reports.inference import Estimate, mean_estimate, speed_up
 from grokops.reports.statistics import Sample
+from grokops.study.arms import PALETTE
 
 ARMS = ("baseline", "geomdr", "shrinkage", "normalised", "switched-off")
 FITTED, CRASHED = 0.99, 0.9  # train accuracies
@@ -108,26 +109,23 @@ def column_of(arm: str, arms: dict[str, list[Run]]) -> Iterator[tuple[str, str]]
         return cells.estimate(None if slow == fast else speed_up(*samples))
 
     for event in ("Grok", "Gini over 0.5"):
-        yield f"{event}: step", cells.estimate(mean_estimate(time_to(event, runs)), 0, "")
+        yield f"{event}: step", cells.estimate(mean_estimate(time_to(event, runs)), "")
         yield "… sooner than the baseline", sooner(event, "baseline", arm)
         yield "… later than GeomDR", sooner(event, arm, "geomdr")
     for event in ("Key power over 0.5", "Restricted loss halved"):
         yield f"{event}: sooner", sooner(event, "baseline", arm)
-    for title, key, digits in (
-        ("Total variance", VARIANCE, 4),
-        ("Effective dimension", DIMENSION, 2),
-    ):
+    for title, key in (("Total variance", VARIANCE), ("Effective dimension", DIMENSION)):
         logs = [math.log(run.usual(key)) for run in runs]
-        yield title, cells.estimate(t_estimate(logs, math.exp), digits, "")
+        yield title, cells.estimate(t_estimate(logs, math.exp), "")
     rates = [run.crash_rate() for run in runs]
-    yield "Crashes in 10,000 steps", cells.estimate(t_estimate(rates), 1, "")
+    yield "Crashes in 10,000 steps", cells.estimate(t_estimate(rates), "")
     for title, key, column in (
         ("… their share of the steps", GINI, "steps"),
         ("… of the rise in Gini", GINI, "change"),
         ("… of the fall in restricted loss", RESTRICTED, "change"),
     ):
         shares = [run.share_in_crashes(key, column) for run in runs if run.grokked]
-        yield title, cells.estimate(t_estimate(shares), 0, "%")
+        yield title, cells.estimate(t_estimate(shares), "%")
 
 
 def table(arms: dict[str, list[Run]]) -> str:
@@ -142,7 +140,7 @@ def draw(arms: dict[str, list[Run]], path: Path) -> None:
     with matplotlib.rc_context(STYLE):
         figure = Figure((11, 5.2))
         grid = figure.subplots(len(panels), len(arms), sharex=True, sharey="row")
-        for (arm, runs), colour, column in zip(arms.items(), COLOURS, grid.T, strict=False):
+        for (arm, runs), colour, column in zip(arms.items(), PALETTE, grid.T, strict=False):
             for key, axes in zip(panels, column, strict=True):
                 for run in runs:
                     axes.plot(run.curve[key][run.curve["train/acc"] >= FITTED], c=colour, lw=0.6)

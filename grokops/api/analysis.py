@@ -30,9 +30,9 @@ from grokops.tracking.opening import check_exists, writing
 from grokops.tracking.readings import readings_of
 from grokops.tracking.run_state import RunState
 from grokops.tracking.runs import Runs, could_be_id
-lazy from grokops.reports.figures import arms_of
 lazy from grokops.reports.figures.probes import probe_plots
 lazy from grokops.reports.frames import readings_frame
+lazy from grokops.reports.question import Question
 lazy from grokops.reports.report import drawn
 
 
@@ -147,7 +147,7 @@ def _study_files(study_state: StudyState, probed: list[RunState]) -> dict[str, b
         if s.stored
     ]
     table = {"probes.csv": escaping.spreadsheet_csv(pd.concat(frames))} if frames else {}
-    return table | drawn(probe_plots([(arm.label, arm.typical) for arm in arms_of(study_state)]))[0]
+    return table | drawn(probe_plots(Question(study_state).portrayed))[0]
 
 
 def _run_document(run_state: RunState) -> Document:

@@ -8,9 +8,11 @@ from typing import Literal, get_args
 from grokops.api.reading import read_stored, result_of
 from grokops.errors import InputError
 from grokops.reports.findings import findings, joint_findings
+from grokops.reports.glossary import MARKS
 from grokops.reports.joint import JointStudy
-from grokops.reports.tables.conclusions import headline_table, unfinished_table
-from grokops.reports.tables.joint import joint_table
+from grokops.reports.tables import opening_tables
+from grokops.reports.tables.conclusions import unfinished_table
+from grokops.reports.tables.joint import joint_tables
 from grokops.reports.tables.table import Table
 from grokops.specs.files import label_with
 from grokops.specs.overrides import Document
@@ -33,7 +35,6 @@ def write_report(
 
     With `others`, it is the joint report on all these studies.
     """
-    shown: list[Table | str]
     with reading(location) as store:
         if others:
             stored, rescored = _side_by_side(store, [study, *others], overrides)
@@ -41,14 +42,10 @@ def write_report(
             stored, rescored = read_stored(store, study, overrides)
         if isinstance(stored, JointStudy):
             files, states = joint_report_files(stored, rescored), [*stored.started.values()]
-            shown = [joint_table(stored), " ".join(joint_findings(stored))]
             label = label_with(stored.name, overrides)
         else:
             files, states, label = report_files(stored, rescored), [stored], stored.record.label
-            shown = [headline_table(stored), " ".join(findings(stored))]
-            if stored.record.study.reference:
-                shown.append(joint_table(JointStudy.of(stored)))
-        document = result_of(store, stored).to_dict()
+        document, shown = result_of(store, stored).to_dict(), summary(stored)
     folder = folder or Path("reports", folder_name(label + ("-rescored" if rescored else "")))
     write_files(folder, files, "report")
     waiting = [
@@ -59,6 +56,13 @@ def write_report(
     ]
     document |= {"files": [str(folder / name) for name in files], "need_more_steps": waiting}
     return document, [*shown, *map(unfinished_table, states)] if rescored else shown
+
+
+def summary(stored: StudyState | JointStudy) -> list[Table | str]:
+    """Return a report's opening for the terminal. The finding is last, and so stays in sight."""
+    if isinstance(stored, JointStudy):
+        return [*joint_tables(stored), MARKS, *joint_findings(stored)]
+    return [*opening_tables(stored), MARKS, *findings(stored)]
 
 
 def _side_by_side(

@@ -10,14 +10,13 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from grokops.api.mlflow_ui import Links
+from grokops.api.reporting import summary
 from grokops.cli.options import DEFAULT_STORE
 from grokops.cli.progress import active_run
 from grokops.execution.timing import duration
-from grokops.reports.findings import findings, joint_findings
 from grokops.reports.joint import JointStudy
-from grokops.reports.tables import study_tables
-from grokops.reports.tables.joint import joint_table, settings_table
-from grokops.reports.tables.rows import DETAILS
+from grokops.reports.tables import stage_tables
+from grokops.reports.tables.joint import settings_tables
 from grokops.reports.tables.table import Table
 from grokops.specs.overrides import Document
 from grokops.specs.study import PAPER_STAGE
@@ -37,14 +36,14 @@ def _tables(tables: Iterable[Table | str]) -> View:
         if not (table.rows or table.notes):
             continue
         yield Text(f"\n{table.title}", style="bold")
-        columns = [name for name in table.columns if name not in DETAILS]
+        columns = table.columns
         shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for name in columns:
             shown.add_column(
                 name, justify="left" if name == columns[0] else "right", overflow="fold"
             )
-        for row in table.rows:
-            shown.add_row(*(Text(row.get(name, "")) for name in columns))
+        for row in table.cells:
+            shown.add_row(*map(Text, row))
         if table.rows:
             yield shown
         yield from table.notes
@@ -64,7 +63,7 @@ def _joint(joint: JointStudy) -> View:
     yield Text(f"\n{joint.name}", style="bold")
     if joint.description:
         yield joint.description
-    yield from _tables([settings_table(joint), joint_table(joint), " ".join(joint_findings(joint))])
+    yield from _tables([*settings_tables(joint), *summary(joint)])
     labels = ", ".join(study_state.record.label for study_state in joint.started.values())
     yield f"\nEach setting is a study for `grokops status`, `report` and `ui`: {labels}"
 
@@ -74,7 +73,7 @@ def _study(study_state: StudyState, links: Links, location: Location) -> View:
     yield Text(f"\n{record.label}", style="bold")
     if record.study.description:
         yield record.study.description
-    yield from _tables([*study_tables(study_state), " ".join(findings(study_state))])
+    yield from _tables([*stage_tables(study_state), *summary(study_state)])
     if study_state.winner and study_state.finished:
         yield f"\nThe winner's fastest seed: models:/{record.label}@champion"
         if study_state.contest[0].spec.name == PAPER_STAGE:

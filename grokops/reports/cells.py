@@ -1,16 +1,39 @@
-"""Formatting numbers as the text of a table's cells."""
+"""Numbers as text, rounded to the digits that their spread supports."""
+
+import decimal
+import math
 
 from grokops.reports import statistics
 from grokops.reports.inference import Estimate
+from grokops.reports.statistics import Sample
 from grokops.specs.study import PaperFigure, PaperSteps
 from grokops.study.stages import Trial
-from grokops.tracking.run_state import RunState
 
 NONE = "–"
+# A bound is rounded away from what it claims.
+_ROUNDING = {"≥": decimal.ROUND_FLOOR, "≤": decimal.ROUND_CEILING, "": decimal.ROUND_HALF_EVEN}
 
 
 def count(value: float) -> str:
     return f"{value:,.0f}"
+
+
+def significant(value: float, digits: int = 2, bound: str = "") -> str:
+    """Round to so many significant digits, but keep the units of a number under 1,000."""
+    exact = decimal.Decimal(f"{value:.12g}")
+    last = exact.adjusted() + 1 - digits
+    unit = decimal.Decimal(1).scaleb(min(last, 0) if abs(value) < 1000 else last)
+    return f"{exact.quantize(unit, _ROUNDING[bound]):,f}"
+
+
+def mean(sample: Sample, with_sd: bool = False) -> str:
+    """Format a mean of steps, rounded to the second digit of their standard deviation."""
+    unit = 10 ** max(math.floor(math.log10(sample.sd)) - 1, 0) if sample.sd else 1
+    units = round(sample.mean / unit) if sample.exact else math.floor(sample.mean / unit)
+    text = f"{'' if sample.exact else '≥ '}{count(units * unit)}"
+    if with_sd and sample.sd is not None and sample.grokked.any():
+        return f"{text} ± {count(round(sample.sd / unit) * unit)}"
+    return text
 
 
 def mean_and_sd(trial: Trial, event: str = "grok_step") -> str:
@@ -20,11 +43,19 @@ def mean_and_sd(trial: Trial, event: str = "grok_step") -> str:
     reflect the order of scheduling.
     """
     sample = statistics.steps(trial, event)
-    if not sample.values.any() and not sample.exact:
+    if trial.state == "FAIL" or not (sample.values.any() or sample.exact):
         return NONE
     settled = (sample.grokked | [run_state.finished for run_state in trial.runs]).all()
-    spread = f" ± {count(sample.sd)}" if settled and sample.sd is not None else ""
-    return f"{'' if sample.exact else '≥ '}{count(sample.mean)}{spread}"
+    return mean(sample, with_sd=bool(settled))
+
+
+def among(sample: Sample, trial: Trial) -> str:
+    """Format a mean that may be over only some of a trial's runs, and then add their number."""
+    if not len(sample.values):
+        return NONE
+    text = mean(sample, with_sd=trial.state == "COMPLETE")
+    every = len(sample.values) == len(trial.runs)
+    return text if every else f"{text} ({len(sample.values)}/{len(trial.runs)})"
 
 
 def grokked(trial: Trial) -> str:
@@ -37,67 +68,42 @@ def grokked(trial: Trial) -> str:
     return f"{ratio} ({', '.join(odd)})" if odd else ratio
 
 
-def one_run(run_state: RunState) -> str:
-    """Format a run's grok step, or how far it got without grokking."""
-    outcome = run_state.outcome
-    if outcome.grok_step is not None:
-        return count(outcome.grok_step) + ("†" if outcome.grokked_before_start else "")
-    if outcome.status == "censored":
-        return f"> {count(outcome.steps)}"
-    return f"{outcome.status} at {count(outcome.steps)}" if run_state.stored else NONE
+def value_and_interval(found: Estimate) -> tuple[str, str]:
+    """Return both as text, with two digits, or more to tell the ends from 1 and each other."""
+    if found.interval is None or not found.has_spread:
+        return f"{found.bound} {significant(found.value, 2, found.bound)}".strip(), ""
+    for digits in (2, 3, 4):
+        low, high = (significant(end, digits) for end in found.interval)
+        if len({low, high, significant(1, digits)}) == 3:
+            break
+    value = significant(found.value, digits, found.bound)
+    return f"{found.bound} {value}".strip(), f"{low} to {high}"
 
 
-def estimate(found: Estimate | None, digits: int = 2, unit: str = "×") -> str:
+def estimate(found: Estimate | None, unit: str = "×") -> str:
     if found is None:
         return NONE
-    text = f"{found.bound} {found.value:,.{digits}f}{unit}".strip()
-    if found.interval:
-        text += f" [{found.interval[0]:,.{digits}f}, {found.interval[1]:,.{digits}f}]"
-    return text
+    value, interval = value_and_interval(found)
+    return f"{value}{unit} ({interval})" if interval else f"{value}{unit}"
 
 
 def rank(places: tuple[int, int]) -> str:
     return " to ".join(map(str, dict.fromkeys(places)))
 
 
-def seeds(trial: Trial) -> str:
-    return ", ".join(str(run_state.spec.seed) for run_state in trial.runs)
-
-
-def seconds(trial: Trial) -> str:
-    sample = statistics.seconds(trial)
-    if not sample.values.any():
-        return NONE
-    engine = statistics.clock(trial) or "mixed"
-    return f"{'' if sample.exact else '≥ '}{sample.mean:,.1f} ({engine})"
-
-
-def median(trial: Trial) -> str:
-    found = statistics.median(statistics.steps(trial))
-    return NONE if found is None else count(found)
-
-
-def paper(figure: PaperFigure | None) -> str:
+def paper(figure: PaperFigure | PaperSteps | None) -> str:
     if figure is None:
         return NONE
     parts = [
         figure.mean is not None and count(figure.mean),
         figure.sd is not None and f"± {count(figure.sd)}",
-        figure.grokked and f"({figure.grokked})",
-        figure.note,
     ]
+    if isinstance(figure, PaperFigure):
+        parts += [figure.grokked and f"({figure.grokked})", figure.note or ""]
     return " ".join(part for part in parts if part) or NONE
 
 
-def paper_steps(steps: PaperSteps | None) -> str:
-    return paper(PaperFigure(mean=steps.mean, sd=steps.sd) if steps else None)
-
-
-def mean_where_known(trial: Trial, outcome: str, digits: int = 0) -> str:
-    """Format an outcome's mean over the runs that have it, followed by their number as k/n."""
-    known = [
-        v for run_state in trial.runs if (v := getattr(run_state.outcome, outcome)) is not None
-    ]
-    if not known:
-        return NONE
-    return f"{sum(known) / len(known):,.{digits}f} ({len(known)}/{len(trial.runs)})"
+def listed(items: list[str]) -> str:
+    """Join the items as a sentence does. Semicolons part those that have commas of their own."""
+    comma = "; " if any(", " in item for item in items) else ", "
+    return " and ".join(filter(None, [comma.join(items[:-1]), *items[-1:]]))

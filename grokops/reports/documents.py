@@ -45,7 +45,7 @@ def steps_summary(trial: Trial) -> Document:
     }
 
 
-def _speed_up(found: SpeedUp) -> Document:
+def speed_up_document(found: SpeedUp) -> Document:
     return {
         "value": found.value,
         "interval": list(found.interval) if found.interval else None,
@@ -65,7 +65,7 @@ def _trial(trial: Trial, reference: Trial | None = None) -> Document:
         "regimes": regime_counts(trial),
         "seeds": [run_state.spec.seed for run_state in trial.runs],
         "run_ids": trial.run_ids,
-        "speed_up": _speed_up(found) if found else None,
+        "speed_up": speed_up_document(found) if found else None,
         "paired": _trial(trial.plain) if trial.plain else None,
     }
 
@@ -99,7 +99,7 @@ def ranking_document(joint: JointStudy) -> Document:
     """Return the keys that rank the confirmed stages. Without fresh seeds, none is ranked."""
 
     def speed_up(found: SpeedUp | None) -> Document | None:
-        return _speed_up(found) if found else None
+        return speed_up_document(found) if found else None
 
     ranking = [
         {

@@ -1,7 +1,7 @@
 """Inference from a few seeds: 95% intervals, verdicts and ranks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Literal
 
@@ -25,6 +25,8 @@ class Estimate:
     value: float
     interval: Interval | None
     bound: str  # "≥" or "≤" under censoring, else ""
+    # False if no run of a sample grokked. Its interval would then show the budget, and no spread.
+    has_spread: bool = field(default=True, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def mean_estimate(sample: Sample) -> Estimate:
     would assume a distribution that the times may not have.
     """
     values, count, interval = sample.values, len(sample.values), None
-    if count >= FEWEST_SEEDS and values.all():
+    if count >= FEWEST_SEEDS and values.all() and sample.grokked.any():
         error = _jackknife_error(_log_means_without_each(values))
         centre, variance = np.log(values).mean(), np.log(values).var(ddof=1)
         cox_error = np.sqrt(variance / count + variance**2 / (2 * (count - 1)))
@@ -79,7 +81,7 @@ def speed_up(baseline: Sample, method: Sample) -> SpeedUp | None:
     if count >= FEWEST_SEEDS and baseline.values.all():
         above, below = (_log_means_without_each(sample.values) for sample in (baseline, method))
         error = _jackknife_error(above - below)
-    return _judged(ratio, error, count, baseline.exact, method.exact)
+    return _judged(ratio, error, count, [baseline], [method])
 
 
 def mean_speed_up(pairs: Sequence[tuple[Trial, Trial]]) -> SpeedUp | None:
@@ -91,8 +93,9 @@ def mean_speed_up(pairs: Sequence[tuple[Trial, Trial]]) -> SpeedUp | None:
     """
     references, trials = zip(*pairs, strict=True)
     everyone = (*references, *trials)
-    exact = [all(statistics.steps(t).exact for t in side) for side in (references, trials)]
-    if not any(exact) or not all(statistics.steps(trial).values.all() for trial in everyone):
+    sides = [[statistics.steps(trial) for trial in side] for side in (references, trials)]
+    exact = any(all(sample.exact for sample in side) for side in sides)
+    if not exact or not all(sample.values.all() for side in sides for sample in side):
         return None
 
     def log_mean(trial: Trial, without: int | None) -> float:
@@ -106,23 +109,26 @@ def mean_speed_up(pairs: Sequence[tuple[Trial, Trial]]) -> SpeedUp | None:
     if count >= FEWEST_SEEDS:
         seeds = sorted({run_state.spec.seed for trial in everyone for run_state in trial.runs})
         error = _jackknife_error(np.array([log_ratio(seed) for seed in seeds]))
-    return _judged(float(np.exp(log_ratio())), error, count, *exact)
+    return _judged(float(np.exp(log_ratio())), error, count, *sides)
 
 
 def _judged(
-    ratio: float, error: float | None, count: int, baseline_exact: bool, method_exact: bool
+    ratio: float, error: float | None, count: int, baselines: list[Sample], methods: list[Sample]
 ) -> SpeedUp:
     """Return a ratio with its interval and verdict, given the standard error of its log."""
+    baseline_exact, method_exact = (all(s.exact for s in side) for side in (baselines, methods))
     bound = "≥" if not baseline_exact else "≤" if not method_exact else ""
+    has_spread = all(any(s.grokked.any() for s in side) for side in (baselines, methods))
     if error is None:
         return SpeedUp(ratio, None, bound, "not told apart", None)
     low, high = interval = _around(np.log(ratio), error, count)
+    undecided = SpeedUp(ratio, interval, bound, "not told apart", None, has_spread=has_spread)
     # A censored side is slower than it looks, so it can be shown to lose but never to win.
     if not (method_exact if ratio > 1 else baseline_exact):
-        return SpeedUp(ratio, interval, bound, "not told apart", None)
+        return undecided
     if low > 1 or high < 1:
-        return SpeedUp(ratio, interval, bound, "faster" if low > 1 else "slower", None)
-    return SpeedUp(ratio, interval, bound, "not told apart", _seeds_to_decide(ratio, error, count))
+        return replace(undecided, verdict="faster" if low > 1 else "slower")
+    return replace(undecided, seeds_to_decide=_seeds_to_decide(ratio, error, count))
 
 
 def _seeds_to_decide(ratio: float, error: float, count: int) -> int | None:
@@ -133,14 +139,16 @@ def _seeds_to_decide(ratio: float, error: float, count: int) -> int | None:
     return int(enough[0]) if len(enough) else None
 
 
-def compare(reference: Trial | None, trial: Trial) -> SpeedUp | None:
-    """Return the trial's speed-up in steps over the reference, or None if they do not compare.
-
-    Both trials must be complete, learn the same task and be measured in the same way.
-    """
+def comparable(reference: Trial | None, trial: Trial) -> bool:
+    """Return whether both trials are complete, learn the same task and are measured alike."""
     if reference is None or {reference.state, trial.state} != {"COMPLETE"}:
-        return None
-    if not trial.compares_with(reference):
+        return False
+    return trial.compares_with(reference)
+
+
+def compare(reference: Trial | None, trial: Trial) -> SpeedUp | None:
+    """Return the trial's speed-up in steps over the reference, or None if they do not compare."""
+    if reference is None or not comparable(reference, trial):
         return None
     return speed_up(statistics.steps(reference), statistics.steps(trial))
 

@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass
-from statistics import geometric_mean
 
 from grokops.errors import InputError
 from grokops.reports import inference, statistics
@@ -10,6 +9,7 @@ from grokops.reports.inference import SpeedUp
 from grokops.specs.study import PAPER_STAGE, StageSpec
 from grokops.study.stages import Trial
 from grokops.study.state import StudyState
+from grokops.tracking.naming import BASELINE
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,8 @@ class Row:
     entries: dict[str, Entry]
 
     @property
-    def merit(self) -> tuple[int, float]:
-        """The key that sorts the best row first: the settings without a grok, then mean steps."""
-        samples = [statistics.steps(e.trial) for e in self.entries.values() if e.trial]
-        grokked = sum(bool(sample.grokked.any()) for sample in samples)
-        return -grokked, geometric_mean([max(sample.mean, 1) for sample in samples] or [1])
+    def trials(self) -> list[Trial]:
+        return [entry.trial for entry in self.entries.values() if entry.trial]
 
 
 @dataclass(frozen=True)
@@ -84,9 +81,9 @@ class JointStudy:
                 titles.setdefault(stage.name, stage.title)
         rows = [
             Row(stage, title, {name: self._entry(s, stage) for name, s in self.settings.items()})
-            for stage, title in (titles | {None: "Baseline"}).items()
+            for stage, title in (titles | {None: BASELINE}).items()
         ]
-        return sorted(rows, key=lambda row: row.merit)
+        return sorted(rows, key=lambda row: statistics.merit(row.trials))
 
     @property
     def reference(self) -> Row:
@@ -98,6 +95,11 @@ class JointStudy:
     def over(self) -> str:
         """The reference's name, for use within a sentence."""
         return self.reference.title if self.reference.stage else "the baseline"
+
+    def colour(self, row: Row) -> str:
+        """Return the colour that a method has in the first setting with a result for it."""
+        trials = ((s, row.entries[name].trial) for name, s in self.started.items())
+        return next(study_state.arm(trial).colour for study_state, trial in trials if trial)
 
     def speed_up(self, row: Row, setting: str | None = None) -> SpeedUp | None:
         """Return a row's speed-up in one setting, or else its geometric mean over all of them."""

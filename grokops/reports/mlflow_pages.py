@@ -6,8 +6,8 @@ from urllib.parse import quote
 from grokops.outcomes.scoring import dimension_key
 from grokops.reports import cells, inference, statistics
 from grokops.reports.findings import findings
-from grokops.reports.tables.conclusions import headline_table
-from grokops.reports.tables.rows import DETAILS, comparison
+from grokops.reports.tables import headline_table
+from grokops.reports.tables.table import comparison
 from grokops.specs import limits
 from grokops.study.stages import Trial
 from grokops.study.state import StudyState
@@ -73,8 +73,8 @@ def describe(home: StudyHome, study_state: StudyState, with_report: bool) -> Non
         markdown(" ".join(findings(study_state))),
     ]
     table = headline_table(study_state)
-    if columns := [name for name in table.columns if name not in DETAILS]:
-        rows = [columns, *([row[c] for c in columns] for row in table.rows)]
+    if columns := table.columns:
+        rows = [columns, *table.cells]
         # MLflow leaves no room between cells, so each gets an em space. Numbers get no-break
         # spaces, or MLflow would wrap them before it wraps the settings in the first column.
         rows = [[name, *(cell.replace(" ", "\u00a0") for cell in rest)] for name, *rest in rows]
@@ -82,7 +82,7 @@ def describe(home: StudyHome, study_state: StudyState, with_report: bool) -> Non
         parts.append("\n".join([head, "|:--" * len(columns) + "|", *body]))
     if PAGE_FIGURE in files:
         source = f"get-artifact?path={PAGE_FIGURE}&run_uuid={info.run_id}"
-        parts.append(f"![Accuracy and effective dimension over steps]({source})")
+        parts.append(f"![The figure of the finding]({source})")
     home.describe("\n\n".join([*parts, *map(markdown, table.notes)]))
 
 

@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import jinja2
@@ -13,17 +13,14 @@ from PIL import Image
 
 from grokops.reports import escaping
 from grokops.reports.documents import study_document
-from grokops.reports.figures import plots
-from grokops.reports.figures.joint import speed_up_plots
 from grokops.reports.figures.style import STYLE, Plot
 from grokops.reports.findings import findings, joint_findings
-from grokops.reports.frames import joint_frame, runs_frame, trials_frame
+from grokops.reports.frames import joint_frame, ranking_frame, runs_frame, trials_frame
+from grokops.reports.glossary import glossary
 from grokops.reports.joint import JointStudy
+from grokops.reports.layout import joint_blocks, study_blocks
 from grokops.reports.mlflow_pages import PAGE_FIGURE, describe
-from grokops.reports.tables import study_tables
-from grokops.reports.tables.conclusions import lag_table, unfinished_table
-from grokops.reports.tables.joint import joint_table, settings_table
-from grokops.reports.tables.rows import legend
+from grokops.reports.tables.table import Table
 from grokops.specs.overrides import Document, digest
 from grokops.study.edits import own_plugins, short_digest
 from grokops.study.record import Invocation
@@ -37,18 +34,21 @@ from grokops.version import VERSION
 _PAGES = ("report.html", "report.md", "tables.tex")
 
 
-def drawn(undrawn: Iterator[Plot]) -> tuple[dict[str, bytes], dict[str, str]]:
-    """Render the plots as PNG and PDF, and return the files by path and the captions by name."""
-    images, captions = {}, {}
+def drawn(blocks: Iterable[Table | Plot]) -> tuple[dict[str, bytes], list[Table | Plot]]:
+    """Render the plots as PNG and PDF, and return the files by path and the blocks as a list.
+
+    The plots must be made lazily, so that they get the report's style.
+    """
+    images = {}
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script the font lacks
-        for plot in undrawn:
+        blocks = list(blocks)
+        for plot in (block for block in blocks if isinstance(block, Plot)):
             for kind, metadata in (("png", None), ("pdf", {"CreationDate": None})):
                 plot.figure.savefig(image := io.BytesIO(), format=kind, metadata=metadata)
                 plot.figure.set_layout_engine("none")  # the layout is done
                 images[f"figures/{plot.name}.{kind}"] = image.getvalue()
-            captions[plot.name] = plot.caption
-    return images, captions
+    return images, blocks
 
 
 def report_files(study_state: StudyState, rescored: Document) -> dict[str, bytes]:
@@ -57,63 +57,55 @@ def report_files(study_state: StudyState, rescored: Document) -> dict[str, bytes
     `rescored` holds the changes of grok criterion, if there are any.
     """
     study_state = study_state.portable()
-    *details, headline = study_tables(study_state)
-    extra = [unfinished_table(study_state)] if rescored else []
-    tables = [
-        headline,
-        *extra,
-        *details,
-        *([lag_table(study_state)] if study_state.featured else []),
-    ]
+    record = study_state.record
     context = {
-        "study": study_state.record.study,
-        "label": study_state.record.label,
-        "findings": " ".join(findings(study_state)),
-        "summary": _summary(study_state, rescored),
-        "tables": [table for table in tables if table.rows or table is not headline],
-        "legend": legend(study_state),
-        "provenance": _provenance(study_state),
+        "study": record.study,
+        "label": record.label,
+        "preface": _preface(record.study.description, [study_state], rescored),
+        "findings": findings(study_state),
     }
     frames = {"runs.csv": runs_frame(study_state), "trials.csv": trials_frame(study_state)}
-    return _files(context, plots(study_state), frames)
+    if record.study.reference:
+        frames["ranking.csv"] = ranking_frame(JointStudy.of(study_state))
+    return _files(context, [study_state], study_blocks(study_state, bool(rescored)), frames)
 
 
 def joint_report_files(joint: JointStudy, rescored: Document) -> dict[str, bytes]:
     """Return the files of the report on several settings, with the HTML page first."""
     joint = JointStudy(joint.name, {name: s and s.portable() for name, s in joint.settings.items()})
-    alike: dict[str, list[str]] = {}
-    for name, study_state in joint.started.items():
-        alike.setdefault(_summary(study_state, rescored), []).append(name)
-    lines = (line for study_state in joint.started.values() for line in _provenance(study_state))
+    started = list(joint.started.values())
     context = {
         "study": joint,
         "label": joint.name,
-        "findings": " ".join(joint_findings(joint)),
-        "summary": " ".join(f"({', '.join(names)}) {text}" for text, names in alike.items()),
-        "tables": [joint_table(joint), settings_table(joint)],
-        "legend": "",
-        "provenance": list(dict.fromkeys(lines)),
+        "preface": _preface(joint.description, started, rescored),
+        "findings": joint_findings(joint),
     }
     frames = {
         "runs.csv": joint_frame(joint, runs_frame),
         "trials.csv": joint_frame(joint, trials_frame),
+        "ranking.csv": ranking_frame(joint),
     }
-    return _files(context, speed_up_plots(joint), frames)
+    return _files(context, started, joint_blocks(joint), frames)
 
 
 def _files(
-    context: Document, undrawn: Iterator[Plot], frames: dict[str, pd.DataFrame]
+    context: Document,
+    study_states: list[StudyState],
+    undrawn: Iterable[Table | Plot],
+    frames: dict[str, pd.DataFrame],
 ) -> dict[str, bytes]:
-    images, captions = drawn(undrawn)
-    figures = [
-        {
-            "name": name,
-            "caption": caption,
-            "png": base64.b64encode(images[f"figures/{name}.png"]).decode(),
-        }
-        for name, caption in captions.items()
+    images, blocks = drawn(undrawn)
+    pngs = {Path(n).stem: base64.b64encode(v).decode() for n, v in images.items() if ".png" in n}
+    said = [
+        b.caption if isinstance(b, Plot) else (b.title, b.columns, b.cells, b.notes) for b in blocks
     ]
-    context = context | {"figures": figures}
+    lines = (line for study_state in study_states for line in _provenance(study_state))
+    context = context | {
+        "blocks": blocks,
+        "pngs": pngs,
+        "provenance": [*dict.fromkeys(lines), f"Report by grokops {VERSION}"],
+        "glossary": glossary(study_states, str([context["preface"], context["findings"], said])),
+    }
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("grokops.reports"),
         autoescape=jinja2.select_autoescape(["html.j2"]),
@@ -127,28 +119,20 @@ def _files(
     return pages | {name: escaping.spreadsheet_csv(f) for name, f in frames.items()} | images
 
 
-def _summary(study_state: StudyState, rescored: Document) -> str:
-    spec, runs = study_state.record.baseline.spec, study_state.runs.values()
-    failed = sum(run_state.outcome.status == "failed" for run_state in runs)
-    parts = [
-        f"{'Finished' if study_state.finished else 'Unfinished'}: "
-        f"{sum(run_state.finished for run_state in runs)} of {len(runs)} runs have ended"
-        + (f", and {failed} failed." if failed else "."),
-        f"A run has grokked once it has {spec.grok.in_words}; its budget is {spec.steps:,} steps.",
-    ]
-    for stage in study_state.stages.values():
-        if stage.trials and (budget := stage.trials[0].spec.steps) != spec.steps:
-            parts.append(f"In stage {stage.spec.title} the budget is {budget:,} steps.")
-    if any(s.spec.task.label_noise and s.spec.grok != spec.grok for s in runs):
-        parts.append("Runs with label noise go by the test accuracy alone.")
-    if spec.task.has_validation:
-        parts.append("Winners are picked on the validation set, and reported on the test set.")
+def _preface(description: str, study_states: list[StudyState], rescored: Document) -> list[str]:
+    """Return what the study is, and anything that changes how its finding must be read."""
+    lines = [description] if description else []
+    for record in (study_state.record for study_state in study_states):
+        paper = record.study.paper
+        if record.overrides and (paper.baseline or paper.best or paper.figures):
+            changed = " ".join(f"{key}={value}" for key, value in record.overrides.items())
+            lines.append(f"Run with {changed}; the paper's figures are for the study as written.")
     if rescored:
-        parts.append(
+        lines.append(
             f"Rescored from the stored curves with {settings_label(rescored)}; "
             "each stage keeps the configurations that it tried."
         )
-    return " ".join(parts)
+    return list(dict.fromkeys(lines))
 
 
 def _provenance(study_state: StudyState) -> list[str]:
@@ -168,7 +152,7 @@ def _provenance(study_state: StudyState) -> list[str]:
     runs = [run_state.stored for run_state in study_state.runs.values() if run_state.stored]
     used = {(str(s.arithmetic), s.hardware) for run in runs for s in run.history.stretches}
     lines += [f"Trained by the {engine} on {hardware}" for engine, hardware in sorted(used)]
-    return [*lines, f"Report by grokops {VERSION}"]
+    return lines
 
 
 def _short_commit(commit: str | None) -> str:
@@ -200,7 +184,7 @@ def log_report(store: Store, study_state: StudyState) -> None:
     if home.artifacts.read("report.digest") != stamp:
         for name, data in (files := report_files(study_state, {})).items():
             home.artifacts.write(f"report/{name}", data)
-        if main := files.get("figures/dynamics.png"):
+        if main := next((data for name, data in files.items() if name.endswith(".png")), None):
             home.artifacts.write(PAGE_FIGURE, _narrowed(main))
         home.artifacts.write("report.digest", stamp)
     describe(home, study_state, with_report=True)

@@ -1,8 +1,9 @@
 """Descriptive statistics of grok times, which are few, skewed and sometimes censored."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from statistics import geometric_mean
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +47,32 @@ def steps(trial: Trial, event: str = "grok_step") -> Sample:
     found = [getattr(run_state.outcome, event) for run_state in trial.runs]
     values = [run_state.at_least(step) for run_state, step in zip(trial.runs, found, strict=True)]
     return Sample.of(values, [step is not None for step in found])
+
+
+def collapses(trial: Trial) -> Sample:
+    """Return the collapse step of each run that has one."""
+    found = [step for s in trial.runs if (step := s.outcome.collapse_step) is not None]
+    return Sample.of(found, [True] * len(found))
+
+
+def lags(trial: Trial) -> Sample:
+    """Return the lag of each run that has collapsed. It is censored if the run has not grokked."""
+    collapsed, groks = [s.outcome.collapse_step is not None for s in trial.runs], steps(trial)
+    return Sample(groks.values[collapsed] - collapses(trial).values, groks.grokked[collapsed])
+
+
+def merit(trials: Iterable[Trial]) -> tuple[int, float]:
+    """Return the key that sorts the best method first, given its trial in each setting.
+
+    The number of settings in which it grokked counts first, and then its mean steps.
+    """
+    samples = [steps(trial) for trial in trials]
+    grokked = sum(bool(sample.grokked.any()) for sample in samples)
+    return -grokked, geometric_mean([max(sample.mean, 1) for sample in samples] or [1])
+
+
+def are_numbers(values: Iterable[object]) -> bool:
+    return all(type(value) in (int, float) for value in values)
 
 
 def seconds_to_grok(run_state: RunState) -> float:

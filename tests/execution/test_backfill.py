@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from grokops.reports.figures.phase_diagram import phase_diagram
 from torch import nn
 
 import grokops
@@ -20,7 +21,6 @@ from grokops.execution.backfill import last_outside_a_crash
 from grokops.outcomes.curve import Curve
 from grokops.outcomes.scoring import outcome
 from grokops.probes.fourier import Fourier
-from grokops.reports.figures.phase_diagram import phase_diagram
 from grokops.reports.statistics import regime
 from grokops.specs.files import resolve_run
 from grokops.specs.task import TaskSpec

@@ -1,9 +1,9 @@
 """The paper's defaults, its figures in the study files, and stages with a budget of their own."""
 
 import pytest
+from grokops.reports.tables.rows import paper_figure
 
 import grokops
-from grokops.reports.tables.rows import paper_figure
 from grokops.specs.overrides import flatten
 from grokops.study.planner import Planner
 from grokops.study.request import StudyRequest

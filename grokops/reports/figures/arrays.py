@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from grokops.execution.backfill import landmarks
 from grokops.probes.readings import probe_arrays
 from grokops.reports.figures.dynamics import mark_changes
-from grokops.reports.figures.style import Plot, plain_ticks, wrapped
+from grokops.reports.figures.style import WIDTH, Plot, plain_ticks, wrapped
 from grokops.tracking.readings import readings_of
 from grokops.tracking.run_state import RunState
 
@@ -60,7 +60,7 @@ def _colours(*arrays: NDArray[Any]) -> dict[str, Any]:
 
 
 def _over_steps(key: str, runs: list[_Series]) -> tuple[str, Figure]:
-    figure = Figure((4.5 * max(len(runs), 1.5), 3.2))
+    figure = Figure((WIDTH, 3))
     tables = [np.array(list(run.by_step.values())) for run in runs]  # each (steps, entries)
     colours = _colours(*tables)
     panels = figure.subplots(1, len(runs), squeeze=False)[0]
@@ -69,7 +69,7 @@ def _over_steps(key: str, runs: list[_Series]) -> tuple[str, Figure]:
         entries = np.arange(table.shape[1] + 1) - 0.5
         mesh = axes.pcolormesh(edges, entries, table.T, rasterized=True, **colours)
         mark_changes(axes, run.run_state, colour="grey")
-        axes.set(title=wrapped(run.title), xlabel="step", ylabel="index")
+        axes.set(title=wrapped(run.title, 32), xlabel="step", ylabel="index")
         axes.yaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
         plain_ticks(axes.xaxis)
     figure.colorbar(mesh, ax=figure.axes, label=wrapped(key, 40))

@@ -14,9 +14,10 @@ from grokops.execution.backfill import landmarks
 from grokops.outcomes.curve import Curve
 from grokops.probes.readings import Readings, probe_metrics
 from grokops.reports.figures.arrays import array_plots
-from grokops.reports.figures.dynamics import mark_changes
-from grokops.reports.figures.style import COLOURS, Arm, Plot, plain_ticks, wrapped
-from grokops.study.state import StudyState
+from grokops.reports.figures.dynamics import draw_splits, mark_changes, run_ends
+from grokops.reports.figures.style import WIDTH, Plot, plain_ticks, step_axis, wrapped
+from grokops.reports.question import Question, Result
+from grokops.study.arms import PALETTE
 from grokops.tracking.readings import readings_of
 from grokops.tracking.run_state import RunState
 
@@ -61,16 +62,13 @@ def _measures(runs: list[_Probed]) -> Plot:
         by_measure.setdefault(key.partition("/layer")[0], []).append(key)
     panels = [group for group in (losses, *by_measure.values()) if group]
     panels = panels[:_MOST_MEASURES]
-    figure = Figure((4.5 * max(len(runs), 1.5), 1.0 + 1.7 * (1 + len(panels))))
+    figure = Figure((WIDTH, 1.0 + 1.5 * (1 + len(panels))))
     grid = figure.subplots(1 + len(panels), len(runs), sharex=True, sharey="row", squeeze=False)
     for run, found, (accuracy, *below) in zip(runs, metrics, grid.T, strict=True):
-        for split, colour in (("train", "#AAAAAA"), ("test", "black")):
-            accuracy.plot(
-                run.curve["step"], run.curve[f"{split}/acc"], c=colour, lw=0.8, label=split
-            )
-        accuracy.set(title=wrapped(run.title), ylim=(-0.03, 1.05))
+        draw_splits(accuracy, run.run_state, with_test=True)
+        accuracy.set(title=wrapped(run.title, 36), ylim=(-0.03, 1.05))
         for axes, group in zip(below, panels, strict=True):
-            for key, colour in zip(group, itertools.cycle(COLOURS)):
+            for key, colour in zip(group, itertools.cycle(PALETTE)):
                 points = sorted(
                     p for p in found.get(key, {}).items() if p[0] <= run.curve["step"][-1]
                 )
@@ -83,7 +81,8 @@ def _measures(runs: list[_Probed]) -> Plot:
         for axes in (accuracy, *below):
             mark_changes(axes, run.run_state, named=axes is accuracy)
         below[-1].set_xlabel("step")
-        plain_ticks(below[-1].xaxis)
+    ends = run_ends(run.run_state for run in runs)
+    step_axis(grid[-1, 0].xaxis, ends, first=runs[0].run_state.spec.eval_every)
     for axes, group in zip(grid[:, 0], [["accuracy", ""], *panels], strict=True):
         axes.set_ylabel(
             "loss"
@@ -100,7 +99,7 @@ def _name(key: str) -> str:
 
 
 def _frequencies(runs: list[_Probed]) -> Plot:
-    figure = Figure((4.5 * max(len(runs), 1.5), 3.6))
+    figure = Figure((WIDTH, 3.2))
     top = max(run.fourier("embedding_power")[1].max() for run in runs)
     for run, axes in zip(runs, figure.subplots(1, len(runs), squeeze=False)[0], strict=True):
         steps, shares = run.fourier("embedding_power")
@@ -108,9 +107,11 @@ def _frequencies(runs: list[_Probed]) -> Plot:
         rows = np.arange(shares.shape[1] + 1) + 0.5
         mesh = axes.pcolormesh(edges, rows, shares.T, vmin=0, vmax=top, rasterized=True)
         for keys in run.fourier("key_frequencies")[1][-1:]:
-            axes.scatter([edges[-1]] * len(keys), keys, 22, COLOURS[1], marker=8, clip_on=False)
+            axes.scatter([edges[-1]] * len(keys), keys, 22, PALETTE[1], marker=8, clip_on=False)
         mark_changes(axes, run.run_state, colour="white")
-        axes.set(title=wrapped(run.title), xlabel="step", ylabel="frequency", xlim=edges[[0, -1]])
+        axes.set(
+            title=wrapped(run.title, 32), xlabel="step", ylabel="frequency", xlim=edges[[0, -1]]
+        )
         axes.yaxis.get_major_locator().set_params(integer=True)
         plain_ticks(axes.xaxis)
     figure.colorbar(mesh, ax=figure.axes, label="share of the embedding's power")
@@ -147,46 +148,43 @@ def _circles(runs: list[_Probed]) -> Plot:
 _MOST_TRIALS = 6
 
 
-def layer_plots(study_state: StudyState) -> Iterator[Plot]:
+def layer_plots(question: Question) -> Iterator[Plot]:
     """Yield a figure for the baseline and for each small stage, if they probe `neighbors`."""
+    study_state = question.study_state
     groups = {"baseline": [study_state.baseline] if study_state.baseline else []}
     for number, stage in enumerate(study_state.stages.values(), start=1):
         groups[str(number)] = list(stage.trials) if len(stage.trials) <= _MOST_TRIALS else []
     for name, trials in groups.items():
         probed = (t for t in trials if any(p.kind == "neighbors" for p in t.spec.probes))
-        if arms := [Arm(study_state.label(trial), trial) for trial in probed if trial.started]:
-            yield _layers(f"layers-{name}", arms)
+        if results := [question.result(trial) for trial in probed if trial.started]:
+            yield _layers(f"layers-{name}", results)
 
 
-def _layers(name: str, arms: list[Arm]) -> Plot:
-    figure = Figure((max(6.4, 2.6 * len(arms)), 6.2))
-    grid = figure.subplots(3, len(arms), sharex=True, sharey="row", squeeze=False)
-    for arm, (accuracy, dimension, rho) in zip(arms, grid.T, strict=True):
-        run_state = arm.typical
+def _layers(name: str, results: list[Result]) -> Plot:
+    figure = Figure((WIDTH, 0.9 + 1.45 * len(results)))
+    grid = figure.subplots(len(results), 3, sharex=True, sharey="col", squeeze=False)
+    runs = [result.trial.typical for result in results]
+    for result, run_state, (accuracy, dimension, rho) in zip(results, runs, grid, strict=True):
         assert run_state.stored
         curve, spec = run_state.stored.curve.until(run_state.outcome.steps), run_state.spec
         probed = probe_metrics(readings_of(run_state.stored))
-        for split, colour in (("train", "#AAAAAA"), ("test", "black")):
-            accuracy.plot(curve["step"], curve[f"{split}/acc"], c=colour, lw=0.9, label=split)
+        draw_splits(accuracy, run_state, with_test=True)
         for layer in range(spec.model.hidden_layers):
-            look = {"c": COLOURS[layer % len(COLOURS)], "lw": 0.9}
+            look = {"c": PALETTE[layer % len(PALETTE)], "lw": 0.9}
             values = curve[f"effective_dim/layer{layer}"]
             dimension.plot(curve["step"], values, label=f"layer {layer}", **look)
             read = probed.get(f"probe/rho/layer{layer}", {}).items()
             points = [point for point in read if point[0] <= run_state.outcome.steps]
             rho.plot(*np.reshape(points, (-1, 2)).T, **look)
-        for axes in (accuracy, dimension, rho):
+        for axes, label in ((accuracy, "accuracy"), (dimension, "effective dimension"), (rho, "ρ")):
             mark_changes(axes, run_state)
-        accuracy.set(title=wrapped(f"{arm.label}, seed {spec.seed}", 26), ylim=(-0.03, 1.05))
-        rho.set_xlabel("step")
-        plain_ticks(rho.xaxis)
-    labels = ("accuracy", "effective dimension", "neighbourhood distance ρ")
-    for axes, label in zip(grid[:, 0], labels, strict=True):
-        axes.set_ylabel(label)
-    handles = [h for axes in grid[:2, 0] for h in axes.get_legend_handles_labels()[0]]
+            axes.set(ylabel=label, xlabel="step" if run_state is runs[-1] else "")
+        accuracy.set_title(wrapped(f"{result.title}, seed {spec.seed}", 32), loc="left", size=9)
+    step_axis(grid[-1, 0].xaxis, run_ends(runs), first=runs[0].spec.eval_every)
+    handles = [h for axes in grid[0, :2] for h in axes.get_legend_handles_labels()[0]]
     figure.legend(handles=handles, loc="outside lower center", ncols=6)
     caption = (
         "Accuracy, and each hidden layer's effective dimension and neighbourhood distance ρ, on "
-        "the median seed and unsmoothed. Dashed: t_s."
+        "the median seed and unsmoothed. A dashed line is t_s."
     )
     return Plot(name, caption, figure)

@@ -1,18 +1,22 @@
 """The style, types and tick formats that all figures share."""
 
 import textwrap
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
-from grokops.study.stages import Trial
-from grokops.tracking.run_state import RunState
+from grokops.reports.question import Question
+from grokops.study.stages import Stage
+from grokops.tracking.naming import differences, settings_label, short_key, show
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart. Shapes differ as well.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+WIDTH = 7.0  # inches; at this width the text is legible in MLflow's viewer
+_WIDE = 10  # values that differ by this factor go on a logarithmic axis
+_KEYS = {"optimizer.lr": "learning rate", "task.train_fraction": "share of the examples trained on"}
 DASHES = ("-", "--", "-.", ":")
 GREY = "#555555"
 STYLE: dict[Any, Any] = {
@@ -36,24 +40,8 @@ class Plot:
     figure: Figure
 
 
-@dataclass(frozen=True)
-class Arm:
-    """A trial and its label, as one series or panel of a figure."""
-
-    label: str
-    trial: Trial
-
-    @property
-    def started(self) -> list[RunState]:
-        return self.trial.started
-
-    @property
-    def typical(self) -> RunState:
-        return self.trial.typical
-
-
-def wrapped(text: str, width: int = 48) -> str:
-    return textwrap.fill(text, width, max_lines=3)
+def wrapped(text: str, width: int = 48, lines: int = 3) -> str:
+    return textwrap.fill(text, width, max_lines=lines)
 
 
 def thousands(value: float) -> str:
@@ -65,7 +53,60 @@ def plain_ticks(axis: Axis) -> None:
     if axis.get_scale() == "log":
         low, high = axis.get_view_interval()
         span = high / low
-        subs = (1,) if span > 1000 else (1, 2, 5) if span > 8 else (1, 1.5, 2, 3, 4, 5, 7)
+        subs = (1,) if span > 300 else (1, 2, 5) if span > 8 else (1, 1.5, 2, 3, 4, 5, 7)
         axis.set_major_locator(LogLocator(subs=subs))
         axis.set_minor_formatter(NullFormatter())
     axis.set_major_formatter(FuncFormatter(lambda value, _: thousands(value)))
+
+
+def step_axis(axis: Axis, steps: Iterable[float], first: float | None = None) -> None:
+    """Make an axis for these steps logarithmic if they differ widely, and else start it at 0.
+
+    A logarithmic axis begins at `first`, or by default just before the lowest step.
+    """
+    known = [step for step in steps if step > 0] or [1]
+    name, low, high = axis.axis_name, min(known), max(known)
+    if high >= _WIDE * low:
+        axis.axes.set(**{f"{name}scale": "log", f"{name}lim": (first or low / 1.5, 1.5 * high)})
+    else:
+        axis.axes.set(**{f"{name}lim": (-0.02 * high, 1.1 * high)})
+    plain_ticks(axis)
+
+
+def value_axis(axis: Axis, values: Sequence[float], marked: bool = True) -> None:
+    """Scale an axis for a setting's values, with a tick at each if they are `marked`."""
+    sizes = [abs(value) for value in values if value]
+    set_scale = getattr(axis.axes, f"set_{axis.axis_name}scale")
+    evenly = len(values) > 2 and np.allclose(np.diff(sorted(values), 2), 0)
+    if sizes and max(sizes) >= 4 * min(sizes) and not evenly:
+        if min(values) > 0:
+            set_scale("log")
+        else:  # linear around 0, which has no logarithm
+            set_scale("symlog", linthresh=min(sizes), linscale=0.5)
+    axis.set_minor_locator(NullLocator())
+    if marked and len(values) <= 16:
+        axis.set_ticks(values, [show(value) for value in values])
+    else:
+        if axis.get_scale() == "log" and max(sizes) < 300 * min(sizes):
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+
+
+def key_label(key: str) -> str:
+    short = short_key(key)
+    return _KEYS.get(key) or (short if "t_s" in short else short.replace("_", " "))
+
+
+def stage_title(question: Question, stage: Stage) -> str:
+    """Return a title that names the swept keys and the settings that are held fixed."""
+    baseline, swept = question.study_state.record.baseline, tuple(stage.spec.axes)
+    every = [trial.configuration.settings for trial in stage.trials]
+    held = {
+        key: value
+        for key, value in differences(stage.trials[0].spec, baseline.settings).items()
+        if not key.startswith(swept) and all(own.get(key) == value for own in every)
+    }
+    methods = {question.study_state.arm(trial).method for trial in stage.trials}
+    method = methods.pop() if len(methods) == 1 and stage.trials[0].spec.every_method else ""
+    setting = f"{method} {settings_label(held)}".strip()
+    return f"By {' and '.join(map(short_key, swept))}{f', at {setting}' if setting else ''}"

@@ -1,109 +1,106 @@
 """The tables that sum a study up."""
 
+from collections import Counter
+
 from grokops.outcomes.scoring import Outcome
-from grokops.reports import cells, findings, inference, statistics
-from grokops.reports.tables.rows import comparison, paper_figure, trial_row
-from grokops.reports.tables.table import Table
-from grokops.study.stages import Trial
+from grokops.reports import cells, inference, statistics
+from grokops.reports.question import Question, Result
+from grokops.reports.tables.table import Table, result_row
 from grokops.study.state import StudyState
-from grokops.tracking.naming import settings_label
 
 
-def headline_table(study_state: StudyState) -> Table:
-    """Return the table that compares the baseline, the winner and the paper's figures."""
-    paper, winner, label = study_state.record.study.paper, study_state.winner, study_state.label
-    reference = study_state.reference(winner) if winner else study_state.baseline
-    rows, notes = [], []
-    if reference:
-        rows.append(
-            trial_row(label(reference), reference, None, paper_figure(study_state, reference))
-        )
-    if winner:
-        same = paper_figure(study_state, winner)
-        rows.append(trial_row(label(winner), winner, reference, same or paper.best))
-        notes += findings.doubts(winner, reference)
-        if paper.best and not same:
-            notes.append(
-                f"The paper's figure is for its own winner: {settings_label(paper.winner)}."
-            )
-        if fresh := study_state.confirmation.get(study_state.stage_of(winner).spec.name):
-            base = fresh.plain or study_state.fresh_baseline
-            assert base
-            rows.append(trial_row(f"{label(base)}, fresh seeds", base, None, None))
-            rows.append(trial_row(f"{label(fresh)}, fresh seeds", fresh, base, None))
-        elif study_state.was_picked:
-            notes.append(
-                "The winner was picked on the seeds it is scored on, which flatters it; "
-                "--confirm tests it on fresh ones."
-            )
-    study = study_state.record.study
+def headline_tables(question: Question) -> list[Table]:
+    """Return the main results on the fresh seeds, and then on the study's own."""
+    study, record = question.study, question.study_state.record
     used = sorted({*study.confirm.seeds} - {*study.fresh_seeds}) if study.confirm else []
-    if used and study_state.record.confirming:
+    notes = []
+    if used and record.confirming:
         notes.append(f"The stages now use the seeds {used}, so those confirm nothing.")
-    if study_state.record.overrides and (paper.baseline or paper.best or paper.figures):
-        changed = " ".join(f"{key}={value}" for key, value in study_state.record.overrides.items())
-        notes.append(f"Run with {changed}; the paper's figures are for the study as written.")
-    return Table("Baseline against winner", rows, notes)
+    ranks = _ranks(question.fresh)
+    fresh = [
+        {"Configuration": result.name, "Rank": rank} | result_row(result.name, result)
+        for result, rank in zip(question.fresh, ranks, strict=True)
+    ]
+    repeated = Counter(result.arm for result in question.headline)
+    own = [
+        result_row(r.name if repeated[r.arm] == 1 else f"{r.name} on {len(r.seeds)} seeds", r)
+        for r in question.headline
+    ]
+    seeds = ", ".join(map(str, study.fresh_seeds))
+    tables = [
+        Table(f"On fresh seeds ({seeds})", fresh).narrowed(),
+        Table("On the study's seeds", own, notes).narrowed(),
+    ]
+    return [table for table in tables if table.rows]
 
 
-def ranking_table(study_state: StudyState) -> Table | None:
-    """Return the table that ranks the confirmed methods on fresh seeds, by steps and seconds."""
-    baseline = study_state.fresh_baseline
-    if baseline is None or len(study_state.confirmation) < 2:
-        return None
-    entries = {"baseline": baseline} | {
-        f"{study_state.stages[name].spec.title}: {study_state.label(trial)}": trial
-        for name, trial in study_state.confirmation.items()
-    }
-    order = sorted(
-        entries.items(), key=lambda e: (e[1].state != "COMPLETE", statistics.steps(e[1]).mean)
-    )
-    rows = [
-        {"Method": name} | _ranked(trial, baseline, [*entries.values()]) for name, trial in order
-    ]
-    notes = [
-        "Ranks order the means, and do not say that neighbours are told apart. A lower bound "
-        "leaves open every place from its own down.",
-        "Seconds are compared only among runs of one engine on one kind of processor.",
-    ]
-    if not statistics.clock(*entries.values()):
-        notes.append(
-            "These used several: for one, run the study with --engine torch in a new store."
+def _ranks(results: list[Result]) -> list[str]:
+    """Return each result's rank by steps, if there are several methods to rank."""
+    complete = [r.trial for r in results if r.trial.state == "COMPLETE"]
+    ranks = []
+    for trial in (result.trial for result in results):
+        others = [
+            statistics.steps(t) for t in complete if t is not trial and t.compares_with(trial)
+        ]
+        has_rank = len(others) > 1 and trial.state == "COMPLETE" and trial.crossed
+        ranks.append(
+            cells.rank(inference.rank(statistics.steps(trial), others)) if has_rank else cells.NONE
         )
-    confirm = study_state.record.study.confirm
-    unconfirmed = [
-        study_state.stages[name].spec.title
-        for name in (confirm.stages if confirm else ())
-        if name in study_state.stages and not study_state.stages[name].winner
+    return ranks
+
+
+def names_table(question: Question) -> Table:
+    """Return the table of the settings behind the names in the finding."""
+    arms = dict.fromkeys(result.arm for result in (*question.shown, *question.fresh))
+    rows = [{"Name": arm.name, "Settings": arm.settings} for arm in arms if arm.settings]
+    return Table("How each differs from the baseline", rows)
+
+
+def seconds_table(question: Question) -> Table:
+    """Return the table of the confirmed winners' training time."""
+    complete = [r for r in question.fresh if r.trial.state == "COMPLETE" and r.trial.crossed]
+    rows = []
+    for result in complete:
+        trial, reference, own = result.trial, result.reference, statistics.seconds(result.trial)
+        peers = [
+            statistics.seconds(other.trial)
+            for other in complete
+            if other is not result and statistics.clock(trial, other.trial)
+        ]
+        quicker = None
+        if reference and result.speed_up and statistics.clock(trial, reference):
+            quicker = inference.speed_up(statistics.seconds(reference), own)
+        rank = f"{cells.rank(inference.rank(own, peers))} of {len(peers) + 1}"
+        rows.append(
+            {
+                "Configuration": result.name,
+                "Rank": rank if peers else cells.NONE,
+                "Seconds": cells.estimate(inference.mean_estimate(own), ""),
+                "Speed-up": cells.estimate(quicker),
+                "Engine": statistics.clock(trial) or "several",
+            }
+        )
+    notes = ["Seconds are compared only among runs of one engine on one kind of processor."]
+    if not statistics.clock(*(result.trial for result in complete)):
+        notes.append("To put all on one, run the study with --engine torch in a new store.")
+    return Table("Seconds to grok, on fresh seeds", rows, notes)
+
+
+def lag_table(question: Question) -> Table:
+    """Return the table of collapse and grok steps, and of the lag between them."""
+    rows = [
+        {
+            "Configuration": result.title,
+            "Collapse step": cells.among(statistics.collapses(result.trial), result.trial),
+            "Grok step": cells.mean_and_sd(result.trial),
+            "Lag": cells.among(statistics.lags(result.trial), result.trial),
+            "Paper's collapse": cells.paper(result.paper and result.paper.collapse),
+            "Paper's lag": cells.paper(result.paper and result.paper.lag),
+        }
+        for result in question.shown
     ]
-    if unconfirmed:
-        notes.append(f"No winner to confirm in: {', '.join(unconfirmed)}.")
-    return Table("Methods on fresh seeds", rows, notes)
-
-
-def _ranked(trial: Trial, baseline: Trial, everyone: list[Trial]) -> dict[str, str]:
-    steps, seconds = statistics.steps(trial), statistics.seconds(trial)
-    complete = [other for other in everyone if other.state == "COMPLETE" and other is not trial]
-    rivals = [other for other in complete if other.compares_with(trial)]
-    peers = [other for other in rivals if statistics.clock(trial, other)]
-    has_rank, engine = trial.state == "COMPLETE" and steps.grokked.any(), statistics.clock(trial)
-    by_steps = cells.rank(inference.rank(steps, [statistics.steps(other) for other in rivals]))
-    by_seconds = cells.rank(inference.rank(seconds, [statistics.seconds(other) for other in peers]))
-    reference = None if trial is baseline else trial.plain or baseline
-    quicker = None
-    if reference and inference.compare(reference, trial) and statistics.clock(trial, reference):
-        quicker = inference.speed_up(statistics.seconds(reference), seconds)
-    return {
-        "Rank by steps": by_steps if has_rank else cells.NONE,
-        "Grok step": cells.estimate(inference.mean_estimate(steps), 0, ""),
-        "Grokked": cells.grokked(trial),
-        **comparison(reference, trial),
-        "Rank by seconds": f"{by_seconds} of {len(peers) + 1} ({engine})"
-        if has_rank and engine
-        else cells.NONE,
-        "Seconds to grok": cells.estimate(inference.mean_estimate(seconds), 1, ""),
-        "Speed-up in seconds": cells.estimate(quicker),
-    }
+    collapsed = any(row["Collapse step"] != cells.NONE for row in rows)
+    return Table("Collapse and lag", rows if collapsed else [])
 
 
 def unfinished_table(study_state: StudyState) -> Table:
@@ -125,36 +122,3 @@ def _need(outcome: Outcome) -> str:
     if outcome.lacks_checks:
         return "a replay, for the checks from there on"
     return "more steps to grok" if outcome.grok_step is None else "its tail"
-
-
-def lag_table(study_state: StudyState) -> Table:
-    """Return the table of memorise, collapse and grok steps, and of the lag from collapse to grok.
-
-    It lists the baselines, the winners, and every trial whose lag the paper gives.
-    """
-    tried = [trial for stage in study_state.stages.values() for trial in stage.trials]
-    paper = {
-        id(trial): paper_figure(study_state, trial) for trial in (*study_state.featured, *tried)
-    }
-    shown = {id(trial): trial for trial in study_state.featured}
-    shown |= {id(t): t for t in tried if (figure := paper[id(t)]) and figure.lag}
-    rows = [
-        {
-            "Configuration": study_state.label(trial),
-            "Seeds": cells.seeds(trial),
-            "Memorise step": cells.mean_where_known(trial, "memorize_step"),
-            "Collapse step": cells.mean_where_known(trial, "collapse_step"),
-            "Lasting collapse": cells.mean_where_known(trial, "lasting_collapse_step"),
-            "Grok step": cells.mean_where_known(trial, "grok_step"),
-            "Lag": cells.mean_where_known(trial, "lag"),
-            "Lasting lag": cells.mean_where_known(trial, "lasting_lag"),
-            "Paper's collapse": cells.paper_steps(figure.collapse if figure else None),
-            "Paper's lag": cells.paper_steps(figure.lag if figure else None),
-            "Crashes": cells.mean_where_known(trial, "crashes", digits=1),
-            "Relapses": cells.mean_where_known(trial, "relapses", digits=1),
-        }
-        for trial in shown.values()
-        for figure in [paper[id(trial)]]
-    ]
-    note = "Each mean is over the k of n runs that have one."
-    return Table("Collapse and lag", rows, [note], dash="no run has one")

@@ -1,48 +1,58 @@
 """The tables that set methods against each other in several settings."""
 
+import itertools
 from collections.abc import Iterator
 
 from grokops.reports import cells, statistics
 from grokops.reports.joint import Entry, JointStudy, Row
-from grokops.reports.tables.table import Table
+from grokops.reports.tables.table import MOST_COLUMNS, Table
 
-_NO_RATIO = "a result is missing, or both sides have runs that did not grok"
 _OWN_COLUMNS = ("Method", "Speed-up", "Verdict")
 
 
-def joint_table(joint: JointStudy) -> Table:
-    """Return the table for a paper, with a row for each method and a column for each setting."""
+def joint_tables(joint: JointStudy) -> list[Table]:
+    """Return the table for a paper, with a row for each method and a column for each setting.
+
+    With four settings it has no room for the verdicts. With more, the steps get separate tables.
+    """
     headers = {
         name: f"{name} (setting)" if name in _OWN_COLUMNS else name for name in joint.settings
     }
     if len(headers) == 1:
         headers = dict.fromkeys(headers, "Grok step")
-    rows = [
-        {"Method": row.title}
-        | {headers[name]: _steps(entry) for name, entry in row.entries.items()}
-        | _comparison(joint, row)
-        for row in joint.rows
-    ]
-    return Table(
-        f"Steps to grok, and speed-up over {joint.over}", rows, [*_notes(joint)], _NO_RATIO
-    )
+
+    def table(title: str, settings: tuple[str, ...], judged: bool) -> Table:
+        rows = [
+            {"Method": row.title}
+            | {headers[name]: _steps(row.entries[name]) for name in settings}
+            | (_comparison(joint, row) if judged else {})
+            for row in joint.rows
+        ]
+        return Table(title, rows, [*_notes(joint)] if judged else []).narrowed()
+
+    if len(headers) <= MOST_COLUMNS - 2:
+        return [table(f"Steps to grok, and speed-up over {joint.over}", (*headers,), judged=True)]
+    batches = itertools.batched(headers, MOST_COLUMNS - 1, strict=False)
+    steps = [table("Steps to grok", settings, judged=False) for settings in batches]
+    return [table(f"Speed-up over {joint.over}", (), judged=True), *steps]
 
 
-def settings_table(joint: JointStudy) -> Table:
-    """Return the table of what each method was tuned to in each setting, and its speed-up there."""
-    rows = [
-        {
-            "Setting": name,
-            "Method": row.title,
-            "Configuration": study_state.label(trial),
-            "Grokked": cells.grokked(trial) + _mark(row.entries[name]),
-            **_comparison(joint, row, name),
-        }
-        for name, study_state in joint.started.items()
-        for row in joint.rows
-        if (trial := row.entries[name].trial)
-    ]
-    return Table(f"Each setting: speed-up over {joint.over}", rows, dash=_NO_RATIO)
+def settings_tables(joint: JointStudy) -> list[Table]:
+    """Return a table for each setting, of what each method was tuned to and its speed-up there."""
+    tables = []
+    for name, study_state in joint.started.items():
+        rows = [
+            {
+                "Method": row.title,
+                "Settings": study_state.arm(trial).settings,
+                "Grokked": cells.grokked(trial) + _mark(row.entries[name]),
+                **_comparison(joint, row, name),
+            }
+            for row in joint.rows
+            if (trial := row.entries[name].trial)
+        ]
+        tables.append(Table(f"{name}: speed-up over {joint.over}", rows))
+    return tables
 
 
 def _mark(entry: Entry) -> str:
@@ -55,8 +65,7 @@ def _steps(entry: Entry) -> str:
     sample = statistics.steps(entry.trial)
     if sample.exact:
         return cells.mean_and_sd(entry.trial) + _mark(entry)
-    count = f"{sample.grokked.sum()}/{len(sample.values)}{_mark(entry)}"
-    return f"≥ {cells.count(sample.mean)} ({count})"
+    return f"{cells.mean(sample)} ({sample.grokked.sum()}/{len(sample.values)}{_mark(entry)})"
 
 
 def _comparison(joint: JointStudy, row: Row, setting: str | None = None) -> dict[str, str]:
@@ -72,21 +81,9 @@ def _notes(joint: JointStudy) -> Iterator[str]:
     if not counts:
         return
     seeds = "seed" if counts == [1] else "seeds"
-    if joint.fresh:
-        seeds = f"fresh {seeds}"
-    yield f"Mean ± standard deviation over {' or '.join(map(str, counts))} {seeds}."
-    criteria = dict.fromkeys(s.record.baseline.spec.grok.in_words for s in joint.started.values())
-    yield f"A run has grokked once it has {', or in other settings '.join(criteria)}."
-    if not joint.fresh:
-        yield "Each method was tuned on these same seeds, which flatters it."
-    if any(e.trial and not statistics.steps(e.trial).exact for e in entries):
-        yield (
-            "Where only k/n runs grokked, the others count at their budget, so ≥ and ≤ mark bounds."
-        )
+    seeds = f"fresh {seeds}" if joint.fresh else f"{seeds}, on which each method was also tuned"
+    yield f"The means are over {' or '.join(map(str, counts))} {seeds}."
+    if len(joint.settings) > 1:
+        yield "The speed-up is the geometric mean over the settings."
     if any(entry.unconfirmed for entry in entries):
         yield "† Nothing grokked in tuning, so these are the tuning seeds."
-    mean = "the geometric mean over the settings of " if len(joint.settings) > 1 else ""
-    yield (
-        f"The speed-up is {mean}the ratio of mean steps. From three seeds up it has a 95% "
-        "jackknife interval, and the verdict says whether that excludes 1."
-    )

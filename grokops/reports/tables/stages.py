@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from grokops.reports import findings
-from grokops.reports.statistics import regime_counts
-from grokops.reports.tables.rows import paper_figure, trial_row
-from grokops.reports.tables.table import Table
+from grokops.reports import cells, inference
+from grokops.reports.question import Question
+from grokops.reports.statistics import are_numbers, regime_counts
+from grokops.reports.tables.table import Table, result_row
 from grokops.specs.lineage import without_regularizer
 from grokops.specs.study import Range
 from grokops.study.stages import Stage, Trial, best
@@ -13,36 +13,40 @@ from grokops.study.state import StudyState
 from grokops.tracking.naming import differences, parameters, settings_label, short_key, show
 
 
-def stage_table(study_state: StudyState, stage: Stage) -> Table:
-    rows = []
-    if stage.baseline and not stage.spec.paired:
-        rows.append(
-            trial_row("baseline", stage.baseline, None, study_state.record.study.paper.baseline)
-        )
-    for number, trial in enumerate(stage.trials, start=1):
-        name = settings_label(trial.configuration.params) or study_state.label(trial)
-        if stage.spec.ranges or len(stage.spec.grid) > 1:  # as the stage's figure numbers them
-            name = f"{number}: {name}"
-        if plain := trial.plain:
-            shared = settings_label(plain.configuration.params)
-            own = name if plain.configuration.params == trial.configuration.params else shared
-            title = f"{own}, baseline" if own else "baseline"
-            rows.append(trial_row(title, plain, None, paper_figure(study_state, plain)))
-        if trial is stage.winner and stage.spec.competes:
-            name += " (winner)"
-        elif trial.state == "PRUNED":
-            name += " (pruned)"
-        rows.append(
-            trial_row(name, trial, plain or stage.baseline, paper_figure(study_state, trial))
-        )
+def detailed_stages(question: Question) -> list[Stage]:
+    """Return the stages of which there is more to say than the report's opening does."""
+    opening = [result.trial for result in question.headline]
+    return [
+        stage
+        for stage in question.study_state.stages.values()
+        if not question.sweeps_over(stage)
+        if any(_notes(question.study_state, stage))
+        or not all(any(t.run_ids == shown.run_ids for shown in opening) for t in stage.trials)
+    ]
+
+
+def stage_table(question: Question, stage: Stage) -> Table:
+    rows, results = [], question.results_of(stage)
+    numbers = {id(trial): number for number, trial in enumerate(stage.trials, start=1)}
+    for result in results:
+        name = f"{result.title} ({result.role})" if result.role else result.title
+        if id(result.trial) in numbers and (stage.spec.ranges or len(stage.spec.grid) > 1):
+            name = f"{numbers[id(result.trial)]}: {name}"  # as the stage's figure numbers them
+        rows.append(result_row(name, result))
         if stage.spec.survey:
-            ended = regime_counts(trial).items()
-            rows[-1]["Ended"] = ", ".join(f"{count} {how}" for how, count in ended if count)
-    seeds = ", ".join(map(str, study_state.record.study.seeds_of(stage.spec)))
+            ended = regime_counts(result.trial).items()
+            rows[-1]["Ending"] = ", ".join(f"{count} {how}" for how, count in ended if count)
+    # The paper's tuning may have taken another path than ours.
+    matched = [result.paper for result in results]
+    rows += [
+        {"Configuration": f"{settings_label(figure.set)} (not run)", "Paper": cells.paper(figure)}
+        for figure in question.study.paper.figures
+        if stage.trials and figure.stage == stage.spec.name and figure not in matched
+    ]
+    seeds = ", ".join(map(str, question.study.seeds_of(stage.spec)))
     kind = "Survey" if stage.spec.survey else "Control" if stage.spec.control else "Stage"
-    return Table(
-        f"{kind}: {stage.spec.title} (seeds {seeds})", rows, list(_notes(study_state, stage))
-    )
+    notes = list(_notes(question.study_state, stage))
+    return Table(f"{kind}: {stage.spec.title} (seeds {seeds})", rows, notes).narrowed()
 
 
 def _notes(study_state: StudyState, stage: Stage) -> Iterator[str]:
@@ -60,9 +64,9 @@ def _notes(study_state: StudyState, stage: Stage) -> Iterator[str]:
         )
         return
     followers = [s.name for s in study_state.record.stages if s.after == stage.spec.name]
-    if stage.winner:
-        yield from _winner_notes(study_state, stage, stage.winner)
-    elif not stage.spec.survey:
+    if stage.winner and stage.spec.size > 1:
+        yield from _winner_notes(stage, stage.winner)
+    elif stage.spec.size > 1 and not stage.spec.survey:
         yield "No winner: nothing grokked."
         if stage.carried and followers:
             yield f"Carried on for its final accuracy: {study_state.label(stage.carried)}."
@@ -75,7 +79,7 @@ def _notes(study_state: StudyState, stage: Stage) -> Iterator[str]:
             "[across] compares methods on several tasks."
         )
     if early := sum(s.outcome.grokked_before_start for trial in stage.trials for s in trial.runs):
-        yield f"{early} run(s) grokked before their regulariser started, and say nothing about it."
+        yield f"{early} of the runs grokked before their method started, and say nothing about it."
 
 
 def _left_out_of_pairs(stage: Stage) -> list[str]:
@@ -86,7 +90,7 @@ def _left_out_of_pairs(stage: Stage) -> list[str]:
         if trial.plain
         for key in differences(without_regularizer(trial.spec), parameters(trial.plain.spec))
     )
-    return [key for key in dict.fromkeys(keys) if not key.endswith(".source")]
+    return list(dict.fromkeys(keys))
 
 
 def _failure_note(study_state: StudyState, stage: Stage, followers: list[str]) -> str:
@@ -100,18 +104,22 @@ def _failure_note(study_state: StudyState, stage: Stage, followers: list[str]) -
     )
 
 
-def _winner_notes(study_state: StudyState, stage: Stage, winner: Trial) -> Iterator[str]:
-    if stage.spec.competes:
-        reference = winner.plain or stage.baseline
-        among = " of those that did not fail" if stage.failed else ""
-        judged = findings.against(reference, winner)
-        yield f"Winner{among}: {study_state.label(winner)}{f'; {judged}' if judged else ''}."
-        yield from findings.doubts(winner, reference)
+def _winner_notes(stage: Stage, winner: Trial) -> Iterator[str]:
+    """Yield reasons to doubt a winner, which only has its stage's lowest mean."""
+    if stage.spec.paired:  # the sweep is over conditions, and is no search for the best one
+        return
+    if stage.spec.competes and winner.crossed < len(winner.runs):
+        yield (
+            f"Only {winner.crossed} of the winner's {len(winner.runs)} runs grokked, so a larger "
+            "budget may make another trial the winner."
+        )
+    found = inference.compare(stage.baseline, winner)
+    if stage.spec.competes and found and found.value < 1 and found.bound != "≥":
+        yield "The winner is only the best of those tried: the baseline's mean is lower."
     if all(run_state.outcome.grokked_before_start for run_state in winner.runs):
         return
     for key, axis in stage.spec.axes.items():
         value = winner.configuration.params[key]
         values = [axis.low, axis.high] if isinstance(axis, Range) else axis
-        numeric = len(values) > 1 and all(type(v) in (int, float) for v in values)
-        if numeric and value in (min(values), max(values)):
+        if len(values) > 1 and are_numbers(values) and value in (min(values), max(values)):
             yield f"{short_key(key)} = {show(value)} lies on the grid's edge: try beyond it."

@@ -1,46 +1,19 @@
-"""A table of text, and what its columns and dashes mean."""
+"""A table of text, and a trial as one of its rows."""
 
 from dataclasses import dataclass, field
 
-from grokops.reports import cells
+from grokops.reports import cells, inference
+from grokops.reports.question import Result
+from grokops.study.stages import Trial
 
-_MEANINGS = {
-    "Sustained step": "the first of grok.sustain successive evaluations that all meet the grok "
-    "criterion",
-    "Median": "the Kaplan–Meier median of the grok step, which allows for runs that did not grok",
-    "Seconds": "training time to the grok step, with the engine; “mixed” means several engines or "
-    "processors, whose times do not compare",
-    "Memorise step": "the first evaluation with train accuracy at the threshold",
-    "Collapse step": "the first with the deepest layer's effective dimension under "
-    "grok.collapse_ratio of its value at step 0",
-    "Lasting collapse": "the first of grok.sustain successive such evaluations",
-    "Lag": "grok step minus collapse step",
-    "Lasting lag": "grok step minus lasting collapse",
-    "Crashes": "falls of train accuracy below grok.relapse_below before the grok step",
-    "Relapses": "such falls of test accuracy after it",
-}
-_NO_RATIO = "a baseline, a trial that has not ended, two lower bounds, or different tasks"
-_DASHES = {
-    "Validation step": "not started",
-    "Grok step": "not started, or failed",
-    "Speed-up": _NO_RATIO,
-    "Verdict": _NO_RATIO,
-    "Speed-up in seconds": "no speed-up in steps, or another engine or processor",
-    "Paper": "it gives no figure",
-    "Median": "fewer than half grokked",
-    "Seconds": "not started",
-    "Each seed": "not started",
-    "Rank by steps": "not ended, or nothing grokked",
-    "Rank by seconds": "no rank by steps, or mixed engines",
-}
+MOST_COLUMNS = 6  # what a report's table may have, so as to fit MLflow's viewer
 
 
 @dataclass(frozen=True)
 class Table:
     title: str
-    rows: list[dict[str, str]]
+    rows: list[dict[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    dash: str | None = None  # what a dash means in every column, in place of `_DASHES`
 
     @property
     def columns(self) -> list[str]:
@@ -53,13 +26,26 @@ class Table:
         columns = self.columns
         return [[row.get(name, cells.NONE) for name in columns] for row in self.rows]
 
-    @property
-    def key(self) -> str:
-        """The text under the table, which defines its terms and explains its dashes."""
-        parts = [f"{name}: {_MEANINGS[name]}." for name in self.columns if name in _MEANINGS]
-        dashed: dict[str, list[str]] = {}
-        for name in self.columns:
-            if any(cells.NONE in row.get(name, cells.NONE) for row in self.rows):
-                dashed.setdefault(self.dash or _DASHES.get(name, ""), []).append(name)
-        parts += [f"– under {', '.join(names)}: {why}." for why, names in dashed.items() if why]
-        return " ".join(parts)
+    def narrowed(self) -> Table:
+        """Return the table without its columns after the sixth. The CSV files have those too."""
+        kept = self.columns[:MOST_COLUMNS]
+        rows = [{name: row.get(name, cells.NONE) for name in kept} for row in self.rows]
+        return Table(self.title, rows, self.notes)
+
+
+def comparison(reference: Trial | None, trial: Trial) -> dict[str, str]:
+    found = inference.compare(reference, trial)
+    return {"Speed-up": cells.estimate(found), "Verdict": found.verdict if found else cells.NONE}
+
+
+def result_row(name: str, result: Result) -> dict[str, str]:
+    trial = result.trial
+    validated = trial.spec.task.has_validation
+    return {
+        "Configuration": name,
+        "Grok step": cells.mean_and_sd(trial),
+        "Grokked": cells.grokked(trial),
+        **comparison(result.reference, trial),
+        "Paper": cells.paper(result.paper),
+        "Validation step": cells.mean_and_sd(trial, "validation_step") if validated else cells.NONE,
+    }
