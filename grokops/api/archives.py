@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from grokops.api.mlflow_ui import log_reports
+from grokops.api.mlflow_ui import log_joint_report, log_reports
 from grokops.api.reading import read_stored
 from grokops.archive.exporting import Size, write_archive
 from grokops.archive.importing import import_archive
@@ -72,6 +72,7 @@ def import_studies(
             done = import_archive(archive, store, adopt, present)
             label = done.study_state.record.label
             log_reports(done.store_runs, label)
+            log_joint_report(done.store_runs, done.study_state.record, {})
             if not studies:
                 note_latest(location, label)
             if len(archives) > 1:

@@ -54,7 +54,7 @@ def study_status(
     with reading(location) as store:
         stored, _ = read_stored(store, study, overrides)
         if isinstance(stored, JointStudy):
-            links, counts = Links(None, None), _counts(*stored.started.values())
+            links, counts = Links.of(store, stored), _counts(*stored.started.values())
         else:
             links, counts = Links.of(store, stored), _counts(stored)
         document = result_of(store, stored).to_dict()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from grokops.api.before_training import announce
-from grokops.api.mlflow_ui import Links, log_analysis, log_reports
+from grokops.api.mlflow_ui import Links, log_analysis, log_joint_report, log_reports
 from grokops.api.repeating import RunSource, spec_to_train
 from grokops.api.results import JointResult, RunResult, StudyResult
 from grokops.engines.choice import Compute, EngineName
@@ -138,18 +138,20 @@ def watched_study(
 ) -> tuple[StudyResult, StudyState | JointStudy, Links]:
     """Train a study, or its settings in turn, and report the progress to `watch`."""
     planners = [plan_for(request, compute) for request in requests]  # check all before training
-    states: dict[str, StudyState | None] = {}
+    states: dict[str, StudyState] = {}
     urls = {}
     for number, (request, planner) in enumerate(zip(requests, planners, strict=True), start=1):
         if request.setting:
             log.info(f"Setting {number} of {len(requests)}: the study {request.label}.")
-        study_state, links = _train(request, planner, location, compute, workers, remote, watch)
+        study_state, links, joint_page = _train(
+            request, planner, location, compute, workers, remote, watch, states
+        )
         if not (setting := request.setting):
             return StudyResult(study_state, links.comparison), study_state, links
         states[setting.name], urls[setting.name] = study_state, links.comparison
     assert setting
-    joint = JointStudy(setting.study, states)
-    return JointResult(joint, urls), joint, Links(None, None)
+    joint = JointStudy(setting.study, dict(states))
+    return JointResult(joint, urls), joint, Links(None, joint_page)
 
 
 def _train(
@@ -160,8 +162,12 @@ def _train(
     workers: int | None,
     remote: str | Executor | None,
     watch: Watcher,
-) -> tuple[StudyState, Links]:
-    """Train an ordinary study, and log its report."""
+    earlier: Mapping[str, StudyState],
+) -> tuple[StudyState, Links, str | None]:
+    """Train an ordinary study, and log its report.
+
+    For a setting, also return the URL of the page that it shares with the `earlier` settings.
+    """
     versions = {
         key.removeprefix("version."): v
         for key, v in version_tags().items()
@@ -173,7 +179,12 @@ def _train(
         writing(location, f"grokops study {request.label}") as store,
     ):
         note_latest(location, request.label)
+
+        def print_links(expected: StudyState) -> None:
+            log.info("\n".join(Links.of(store, expected).lines(location)))
+
         with Session(store, pool, compute, request.label, planner.blank.baseline.spec) as session:
-            study_state = train_study(planner, session, invocation, watch, present)
+            study_state = train_study(planner, session, invocation, watch, present, print_links)
         log_reports(session.runs, request.label)
-        return study_state, Links.of(store, study_state)
+        joint_page = log_joint_report(session.runs, study_state.record, earlier)
+        return study_state, Links.of(store, study_state), joint_page

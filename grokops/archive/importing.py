@@ -61,7 +61,7 @@ def import_archive(archive: Archive, store: Store, adopt: bool, present: Present
         pinned[archived.run_state.hash] = run.id
     record = archive.record.model_copy(update={"label": label, "imported_runs": pinned})
     record = take_in(record, runs, present)
-    study_state, publisher = StudyState.read(record, runs), Publisher(store, record.label, present)
+    study_state, publisher = StudyState.read(record, runs), Publisher(runs, record.label, present)
     publisher.show(study_state, final=True)
     missing = withheld = 0
     for run_state in list(publisher.unregistered(study_state)):

@@ -371,7 +371,7 @@ def ui(
         chosen = None if served else free_port(port)
         document = arrival(location, study, parse_overrides(overrides or ()), chosen, token)
         out.finish(document, printing.arrival(document, location))
-        link = document["comparison_url"] or document["experiments_url"]
+        link = document["comparison_url"] or document["page_url"] or document["experiments_url"]
         to_open = link if open_browser and not json and has_display() else None
         if to_open and token:
             to_open = forwarding_page(location, to_open)

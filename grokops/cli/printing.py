@@ -1,6 +1,5 @@
 """Formatting each command's result for a person to read."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -10,7 +9,6 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from grokops.api.mlflow_ui import Links
-from grokops.cli.options import DEFAULT_STORE
 from grokops.cli.progress import active_run
 from grokops.execution.timing import duration
 from grokops.reports.findings import findings, joint_findings
@@ -23,7 +21,6 @@ from grokops.specs.overrides import Document
 from grokops.specs.study import PAPER_STAGE
 from grokops.storage.location import Location
 from grokops.study.state import StudyState
-from grokops.tracking.ui import port_in_use
 
 View = Iterator[RenderableType]
 
@@ -57,7 +54,8 @@ def run(document: Document) -> View:
 
 
 def study(stored: StudyState | JointStudy, links: Links, location: Location) -> View:
-    return _joint(stored) if isinstance(stored, JointStudy) else _study(stored, links, location)
+    yield from _joint(stored) if isinstance(stored, JointStudy) else _study(stored)
+    yield from links.lines(location)
 
 
 def _joint(joint: JointStudy) -> View:
@@ -69,27 +67,16 @@ def _joint(joint: JointStudy) -> View:
     yield f"\nEach setting is a study for `grokops status`, `report` and `ui`: {labels}"
 
 
-def _study(study_state: StudyState, links: Links, location: Location) -> View:
+def _study(study_state: StudyState) -> View:
     record = study_state.record
     yield Text(f"\n{record.label}", style="bold")
     if record.study.description:
         yield record.study.description
     yield from _tables([*study_tables(study_state), " ".join(findings(study_state))])
     if study_state.winner and study_state.finished:
-        yield f"\nThe winner's fastest seed: models:/{record.label}@champion"
+        yield f"\nThe champion: models:/{record.label}@champion"
         if study_state.contest[0].spec.name == PAPER_STAGE:
             yield "The paper's setting holds that alias only until the study has its own winner."
-    if links.comparison:
-        yield _link(links.comparison, location)
-    if links.page:
-        yield f"The study's page: {links.page}"
-
-
-def _link(url: str, location: Location) -> str:
-    elsewhere = location.folder != DEFAULT_STORE.resolve()
-    start = f"grokops ui --store {shlex.quote(str(location.folder))}" if elsewhere else "grokops ui"
-    served = location.web_address or port_in_use(location)
-    return f"Compare the runs{'' if served else f' (after `{start}`)'}: {url}"
 
 
 def arrival(document: Document, location: Location) -> View:
@@ -172,8 +159,7 @@ def exported(document: Document) -> View:
 def imported(document: Document, location: Location, adopted: bool) -> View:
     for entry in document["studies"]:
         yield "{model_name}: {runs} runs, {changed} of them new or extended.".format_map(entry)
-        if entry["comparison_url"]:
-            yield f"  {_link(entry['comparison_url'], location)}"
+        yield from (f"  {line}" for line in Links(entry["comparison_url"], None).lines(location))
     if adopted:
         yield "Adopted: `grokops study`, given the study's own name or file, goes on from here."
 

@@ -14,7 +14,7 @@ from grokops.reports import cells
 from grokops.study.coordinator import Progress, Watcher
 from grokops.study.stages import best
 from grokops.study.state import StudyState
-from grokops.tracking.naming import configuration_label, trial_label
+from grokops.tracking.naming import configuration_label
 from grokops.tracking.run_state import RunState
 
 _PLAIN_SECONDS = 15
@@ -65,8 +65,8 @@ def _study_state(study_state: StudyState) -> list[str]:
 def active_run(run_state: RunState, study_state: StudyState | None) -> str:
     """Return a line with the run's label, step and latest accuracies."""
     spec, outcome = run_state.spec, run_state.outcome
-    baseline = study_state.record.baseline.spec if study_state else None
-    label = trial_label(spec, baseline) if baseline else configuration_label(spec)
+    own = study_state.trial_of(run_state) if study_state else None
+    label = study_state.label(own) if study_state and own else configuration_label(spec)
     line = f"  {label} seed={spec.seed}: step {outcome.steps:,}"
     if outcome.train_accuracy is None:
         return line

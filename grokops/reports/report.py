@@ -187,20 +187,15 @@ def _narrowed(png: bytes) -> bytes:
 def log_report(store: Store, study_state: StudyState) -> None:
     """Put the report among the artifacts of the study's own run, unless it is there already."""
     home = StudyHome(store, study_state.record.label)
-    shown = (
-        run_state.stored
-        for trial in study_state.compared
-        for run_state in trial.runs
-        if run_state.stored
-    )
-    probed = [(r.version, r.final, len(r.rows)) for run in shown for r in readings_of(run).values()]
-    stamp = digest(
-        [study_document(study_state), study_state.record.study, VERSION, probed]
-    ).encode()
-    if home.artifacts.read("report.digest") != stamp:
-        for name, data in (files := report_files(study_state, {})).items():
-            home.artifacts.write(f"report/{name}", data)
-        if main := files.get("figures/dynamics.png"):
-            home.artifacts.write(PAGE_FIGURE, _narrowed(main))
-        home.artifacts.write("report.digest", stamp)
+    readings = (one for run in study_state.stored.values() for one in readings_of(run).values())
+    probed = [(one.version, one.final, len(one.rows)) for one in readings]
+    arms = [repr(study_state.arm(trial)) for _, trial in study_state.groups()]
+
+    def files() -> dict[str, bytes]:
+        made = report_files(study_state, {})
+        main = made.get("figures/dynamics.png")
+        return made | ({PAGE_FIGURE.removeprefix("report/"): _narrowed(main)} if main else {})
+
+    stamp = [study_document(study_state), study_state.record.study, VERSION, probed, arms]
+    home.write_report(digest(stamp), files)
     describe(home, study_state, with_report=True)

@@ -1,8 +1,10 @@
 """Access to a run's files, and the checksummed format in which arrays are written."""
 
 import json
+import re
 import shutil
 import zlib
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
@@ -23,6 +25,19 @@ class Artifacts(Protocol):
 
     def names(self, folder: str) -> list[str]: ...
 
+    def remove(self, name: str) -> None: ...
+
+
+def replace_files(artifacts: Artifacts, folder: str, files: Mapping[str, bytes]) -> None:
+    """Write a report or an analysis into `folder`, and remove the figures that it no longer has."""
+    for name, data in files.items():
+        artifacts.write(f"{folder}/{name}", data)
+    earlier = [*artifacts.names(folder), *artifacts.names(f"{folder}/figures")]
+    for path in earlier:
+        name = path.removeprefix(f"{folder}/")
+        if name not in files and re.fullmatch(r"page\.png|figures/.*\.(png|pdf)", name):
+            artifacts.remove(path)
+
 
 class FolderArtifacts:
     def __init__(self, folder: Path) -> None:
@@ -37,6 +52,9 @@ class FolderArtifacts:
 
     def names(self, folder: str) -> list[str]:
         return [f"{folder}/{path.name}" for path in (self.folder / folder).glob("*")]
+
+    def remove(self, name: str) -> None:
+        (self.folder / name).unlink(missing_ok=True)
 
     def size(self) -> int:
         return sum(path.lstat().st_size for path in self.folder.rglob("*") if path.is_file())

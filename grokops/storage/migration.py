@@ -89,6 +89,9 @@ class InPresentFormat:
     def names(self, folder: str) -> list[str]:
         return self._artifacts.names(folder)
 
+    def remove(self, name: str) -> None:
+        self._artifacts.remove(name)
+
 
 _MARKS = {
     "report": {

@@ -34,6 +34,12 @@ class Arm:
     )
     settings: str  # all that differs from the study's baseline, such as `d*=0 λ=0.3 t_s=200`
 
+    @property
+    def label(self) -> str:
+        """The name, followed in brackets by the settings that it leaves out."""
+        rest = " ".join(word for word in self.settings.split() if word not in self.name.split())
+        return f"{self.name} ({rest})" if rest else self.name
+
 
 def arms(record: StudyRecord, stages: Iterable[Stage], winner: Trial | None) -> dict[str, Arm]:
     """Return each arm of a study under its `Configuration.key`, the most prominent first."""

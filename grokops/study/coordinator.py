@@ -33,18 +33,29 @@ Watcher = Callable[[Progress], None]
 
 
 def train_study(
-    planner: Planner, session: Session, invocation: Invocation, watch: Watcher, present: Presenter
+    planner: Planner,
+    session: Session,
+    invocation: Invocation,
+    watch: Watcher,
+    present: Presenter,
+    announce: Callable[[StudyState], None],
 ) -> StudyState:
-    """Train the stages that this command asked for, and return their final state."""
+    """Train the stages that this command asked for, and return their final state.
+
+    Before any training, `announce` is given the state that is expected, unless all is done.
+    """
     label, find = planner.blank.label, session.runs.find
     planner.recall(earlier := earlier_record(planner.blank, session.runs))
     session.check_access(planner.study_state(find, guess=True).runs.values(), label)
     announce_edits(planner.blank, session.runs)
     make_way(planner.blank, session.runs, present)
     planner.blank = _invoked(planner.blank, earlier, invocation)
-    publisher = Publisher(session.store, label, present)
+    publisher = Publisher(session.runs, label, present)
+    publisher.prepare(expected := planner.study_state(find, guess=True))
     publisher.show(planner.study_state(find, also=earlier))
-    _announce_duration(planner.study_state(find, guess=True), session)
+    if not expected.finished:
+        announce(expected)
+    _announce_duration(expected, session)
     deferred: set[str] = set()  # runs that need a replay, and so are registered at the end
     while True:
         study_state = planner.study_state(find)

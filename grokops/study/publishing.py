@@ -1,14 +1,20 @@
 """Publishing a study's state to its mirrors: MLflow's pages, Optuna and the registry."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
+from grokops.outcomes.scoring import dimension_key
 from grokops.specs.overrides import digest
+from grokops.study.charted import charted_runs
 from grokops.study.optuna_mirror import OptunaMirror
 from grokops.study.state import StudyState
+from grokops.tracking.mirror import mirror
+from grokops.tracking.naming import experiment_name
 from grokops.tracking.pages import StudyHome
 from grokops.tracking.registry import RegisteredModel
+from grokops.tracking.run_pages import name_run
 from grokops.tracking.run_state import RunState
-from grokops.tracking.store import Store
+from grokops.tracking.runs import Runs
+from grokops.tracking.views import Comparison
 
 # A presenter writes the study's pages in MLflow. It is passed in because the pages need the
 # reports' statistics. Its last argument is True on the final call.
@@ -16,7 +22,9 @@ Presenter = Callable[[StudyHome, StudyState, bool], None]
 
 
 class Publisher:
-    def __init__(self, store: Store, label: str, present: Presenter) -> None:
+    def __init__(self, runs: Runs, label: str, present: Presenter) -> None:
+        store, self._runs = runs.store, runs
+        self._comparison = Comparison(store, label)
         self.model = RegisteredModel(store, label)
         self.home = StudyHome(store, label)
         self._optuna, self._present = OptunaMirror(store.location.folder), present
@@ -40,9 +48,54 @@ class Publisher:
             ended = [(t.state, t.value, t.run_ids) for t in stage.trials if t.ended]
             if stage.trials and self._is_news(name, ended):
                 self._optuna.update(record, stage)
+        progress = [(t.state, t.run_ids) for _, t in study_state.groups()]
+        if self._is_news("/runs", progress):
+            self._name_runs(study_state)
+            self._chart_runs(study_state)
         complete = [t.run_ids for _, t in study_state.groups() if t.state == "COMPLETE"]
         if self._is_news("/pages", [complete, [t.run_ids for t in study_state.compared]]) or final:
             self._present(self.home, study_state, final)
+
+    def prepare(self, expected: StudyState) -> None:
+        """Save the comparison wherever these runs will go, so that its link never changes."""
+        names = {experiment_name(s.spec) for s in expected.runs.values() if not s.stored}
+        self._save_comparison(expected, map(self._runs.store.experiment_id, sorted(names)))
+
+    def _save_comparison(self, study_state: StudyState, experiments: Iterable[str]) -> None:
+        specs = study_state.record.specs
+        dimensions = [*dict.fromkeys(filter(None, map(dimension_key, specs)))]
+        self._comparison.save(
+            experiments, ["test/acc", "train/acc", *dimensions[:2]], specs[0].grok
+        )
+
+    def _chart_runs(self, study_state: StudyState) -> None:
+        stored = study_state.stored.values()
+        self._save_comparison(study_state, {run.entity.info.experiment_id for run in stored})
+        shown = {run.id for run in charted_runs(study_state)}
+        for run in self._runs.by_id.values():
+            self._comparison.chart(run, run.id in shown)
+
+    def _name_runs(self, study_state: StudyState) -> None:
+        """Give each run its arm's name and colour, and mark those that a race has dropped."""
+        own, trials = study_state.stored, [trial for _, trial in study_state.groups()]
+        others = (run for run in self._runs.by_id.values() if run.id not in own)
+        taken = {(run.entity.info.experiment_id, run.name) for run in others}
+        pruned = [t for t in trials if t.state == "PRUNED"]
+        unneeded = {id(one) for trial in pruned for one in (trial, trial.plain)}
+        needed = {run_id for t in trials if id(t) not in unneeded for run_id in t.run_ids}
+        arms = {run_id: study_state.arm(trial) for trial in trials for run_id in trial.run_ids}
+        for run_state in study_state.runs.values():
+            if not (run := run_state.stored):
+                continue
+            arm, dropped = arms[run.id], run.id not in needed and not run_state.finished
+            name = f"{arm.name[:140]} seed={run_state.spec.seed}"
+            if (run.entity.info.experiment_id, name) in taken:
+                name += f" in {study_state.record.label[:80]}"
+            # This is skipped for speed only: a study may have thousands of runs.
+            if self._is_news(run.id, [name, arm.colour, arm.method, arm.label, dropped]):
+                name_run(run, name, arm.colour, arm.method, arm.label, dropped)
+                if dropped and run.status == "KILLED":
+                    mirror(run)
 
     def unregistered(self, study_state: StudyState) -> Iterator[RunState]:
         """Yield the finished runs that grokked and are not yet in the registry."""

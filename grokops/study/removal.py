@@ -13,11 +13,11 @@ from grokops.study.record import stored_records
 from grokops.study.state import StudyState
 from grokops.tracking import deleting
 from grokops.tracking.deleting import AnyRun
-from grokops.tracking.pages import study_records, summary_experiment
+from grokops.tracking.pages import JOINT, joint_pages, study_records, summary_experiment
 from grokops.tracking.registry import RegisteredModel, lone_model
 from grokops.tracking.runs import Runs
 from grokops.tracking.tags import SUMMARY_SUFFIX
-from grokops.tracking.views import delete_comparison
+from grokops.tracking.views import Comparison
 
 
 def studies_by_run(runs: Runs) -> dict[str, list[str]]:
@@ -34,7 +34,8 @@ def studies_by_run(runs: Runs) -> dict[str, list[str]]:
 def study_labels(runs: Runs) -> list[str]:
     """Return the labels of all studies, including one whose removal was interrupted."""
     names = (name for name, _ in runs.store.experiments() if name.endswith(SUMMARY_SUFFIX))
-    return list(dict.fromkeys(name.removesuffix(SUMMARY_SUFFIX) for name in names))
+    labels = dict.fromkeys(name.removesuffix(SUMMARY_SUFFIX) for name in names)
+    return [label for label in labels if not label.endswith(JOINT)]
 
 
 class Removal:
@@ -56,7 +57,7 @@ class Removal:
             v for v in self._versions if v.is_ours and (v.name in labels or v.run_id in ids)
         ]
         self.optuna_studies = optuna_mirror.names_of(store.location.folder, labels)
-        summaries = set(map(summary_experiment, labels))
+        summaries = set(map(summary_experiment, [*labels, *joint_pages(store, labels)]))
         self._experiments = [
             e.experiment_id for name, e in store.experiments() if name in summaries
         ]
@@ -87,7 +88,7 @@ class Removal:
         self._unregister()
         optuna_mirror.delete(store.location.folder, self.optuna_studies)
         for label in self.labels:
-            delete_comparison(store, label)
+            Comparison(store, label).delete()
         for run, _ in self.kept:
             run.tag_studies([label for label in run.studies if label not in self.labels])
         for run in self.runs:

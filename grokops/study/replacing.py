@@ -78,7 +78,7 @@ def _set_aside(stored: StudyRecord, kept: StudyRecord, runs: Runs, present: Pres
 
     Its model versions are copied, not moved, so `models:/NAME/3` always means the same weights.
     """
-    study_state, publisher = StudyState.read(kept, runs), Publisher(runs.store, kept.label, present)
+    study_state, publisher = StudyState.read(kept, runs), Publisher(runs, kept.label, present)
     publisher.show(study_state, final=True)
     RegisteredModel(runs.store, stored.label).hand_over(publisher.model, study_state.stored)
     StudyHome(runs.store, stored.label).show_trials([], only=True)

@@ -93,6 +93,10 @@ class StudyState:
     def stage_of(self, trial: Trial) -> Stage:
         return next(s for s in self.stages.values() if any(t is trial for t in s.trials))
 
+    def trial_of(self, run_state: RunState) -> Trial | None:
+        trials = (trial for _, trial in self.groups())
+        return next((t for t in trials if any(s.hash == run_state.hash for s in t.runs)), None)
+
     def reference(self, trial: Trial) -> Trial | None:
         """Return the baseline that a stage's trial is measured against, seed for seed."""
         return trial.plain or self.stage_of(trial).baseline

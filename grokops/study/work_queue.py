@@ -21,7 +21,8 @@ def _open_runs(trial: Trial | None) -> list[RunState]:
 def work_queue(study_state: StudyState, slots: int) -> list[WorkItem]:
     """Return a work item for each unfinished run, most urgent first.
 
-    The stages' runs come first, because later stages wait for them. Baselines fill the spare cores.
+    The stages' runs come first, because later stages wait for them. But baselines get as many steps
+    as the stages have had, so that there is something to compare with, and they fill spare cores.
     """
     urgent: list[WorkItem] = []
     rest = _open_runs(study_state.baseline)
@@ -39,13 +40,34 @@ def work_queue(study_state: StudyState, slots: int) -> list[WorkItem]:
         rest += _open_runs(trial.plain)
     rest += _open_runs(study_state.fresh_baseline)
     distinct: dict[str, WorkItem] = {}
-    for item in (*urgent, *map(WorkItem, rest)):
+    for item in (*map(WorkItem, _lagging_baselines(study_state)), *urgent, *map(WorkItem, rest)):
         distinct.setdefault(item.run_state.hash, item)
     ordered = list(distinct.values())
     if len(ordered) < 2 * slots and all(stage.trials for stage in study_state.stages.values()):
         # The last few runs take turns on the cores, so that they end together.
         ordered.sort(key=lambda item: item.step)
     return _with_fork_points(ordered, study_state)
+
+
+def _lagging_baselines(study_state: StudyState) -> list[RunState]:
+    """Return the baselines of the runs that have begun, if they have had fewer steps than those."""
+    stages, fresh = study_state.stages.values(), study_state.confirmation.values()
+    tuning = [(trial, trial.plain or stage.baseline) for stage in stages for trial in stage.trials]
+    confirming = [(trial, trial.plain or study_state.fresh_baseline) for trial in fresh]
+    lagging: list[RunState] = []
+    for compared in (tuning, confirming):
+        pairs = [
+            (run_state, baseline)
+            for trial, reference in compared
+            if reference and not trial.pruned
+            for run_state, baseline in zip(trial.runs, reference.runs, strict=True)
+            if run_state.outcome.steps
+        ]
+        steps = {run_state.hash: run_state.outcome.steps for run_state, _ in pairs}
+        baselines = {baseline.hash: baseline for _, baseline in pairs}.values()
+        if sum(baseline.outcome.steps for baseline in baselines) < sum(steps.values()):
+            lagging += (s for s in baselines if s.outcome.status == "unfinished")
+    return sorted(lagging, key=lambda run_state: run_state.outcome.steps)
 
 
 def _with_fork_points(ordered: list[WorkItem], study_state: StudyState) -> list[WorkItem]:

@@ -62,5 +62,8 @@ class ServerArtifacts:
         return sum(self.size(item.path) if item.is_dir else item.file_size or 0 for item in items)
 
     def delete(self) -> None:
+        self.remove(None)
+
+    def remove(self, name: str | None) -> None:
         with self._request():
-            get_artifact_repository(self._uri, self.client.tracking_uri).delete_artifacts()
+            get_artifact_repository(self._uri, self.client.tracking_uri).delete_artifacts(name)

@@ -1,10 +1,36 @@
 """The Markdown descriptions of registered models and their versions."""
 
+import re
+
+import numpy as np
+
 from grokops.specs.run import RunSpec
 from grokops.specs.task import TaskSpec
 from grokops.storage.location import Location, without_credentials
-from grokops.tracking.naming import configuration_label, markdown
+from grokops.tracking.naming import markdown
+from grokops.tracking.run_pages import label_of
 from grokops.tracking.stored_run import StoredRun
+
+# What each built-in operation computes. The snippet's b is odd, for which `div_or_sub` divides.
+_FORMULAS = {
+    "add": "{a} + {b}",
+    "sub": "{a} - {b}",
+    "mul": "{a} * {b}",
+    "div": "{a} / {b}",
+    "div_or_sub": "{a} / {b}",
+    "squares": "{a}^2 + {b}^2",
+    "quadratic": "{a}^2 + {a} * {b} + {b}^2",
+    "quadratic_x": "{a}^2 + {a} * {b} + {b}^2 + {a}",
+    "cubic": "{a}^3 + {a} * {b}",
+    "cubic_y": "{a}^3 + {a} * {b}^2 + {b}",
+    "perm_conjugate": "{a} ∘ {b} ∘ {a}^-1",
+    "perm_sandwich": "{a} ∘ {b} ∘ {a}",
+}
+# An earlier grokops described a version in this form, and did not sign the text.
+UNSIGNED_VERSION = re.compile(
+    r"Test accuracy [\d.]+ at .*, whose weights these are\. .*, seed \d+\.( Its run .* grokking\.)?"
+    r"\n\nInput: .*(\d\)|`)\.\n\n```python\n(.*\n){4,5}```"
+)
 
 
 def _task(spec: RunSpec) -> str:
@@ -17,17 +43,28 @@ def _task(spec: RunSpec) -> str:
     return f"{model} trained on `{task.name}` {size}"
 
 
+def _sum(task: TaskSpec) -> str:
+    """Return code that prints the model's answer to a question that a reader can work out."""
+    if task.table:
+        a, b = np.argwhere(task.table.results() >= 0)[-1].tolist()
+    else:
+        a, b = (5, 3) if task.vocabulary > 5 else (task.vocabulary - 1, 1)
+    question = _FORMULAS.get(task.name, "{a} ∘ {b}")
+    modulus = "" if task.table or task.is_permutation else f" (mod {task.modulus})"
+    return (
+        'symbols = model.metadata.metadata["symbols"]\n'
+        f"a, b = symbols[{a}], symbols[{b}]\n"
+        f"answer = symbols[model.predict(np.array([[{a}, {b}]])).argmax()]\n"
+        f'print(f"{question} = {{answer}}{modulus}")'
+    )
+
+
 def _usage(task: TaskSpec, location: Location, uri: str) -> str:
     shape = task.shape
     if task.data is None:
-        inputs, meaning = (
-            "int64 token pairs (a, b)",
-            " Token and class i both stand for `symbols[i]`.",
-        )
-        example = (
-            'symbols = model.metadata.metadata["symbols"]\n'
-            "print(symbols[model.predict(np.array([[0, 1]])).argmax()])"
-        )
+        inputs = "int64 token pairs (a, b)"
+        meaning = " Token and class i both stand for `symbols[i]`."
+        example = _sum(task)
     else:
         dtype = "float32" if shape.vocabulary is None else "int64"
         inputs = (
@@ -55,7 +92,7 @@ def describe_version(
     when = f"the grok step, {step:,}" if step == grok_step else f"step {step:,} ({grokked})"
     text = (
         f"Test accuracy {accuracy:.3f} at {when}, whose weights these are. "
-        f"{_task(spec)}: {markdown(configuration_label(spec))}, seed {spec.seed}."
+        f"{_task(spec)}: {markdown(label_of(run))}, seed {spec.seed}."
     )
     if curve and curve["step"][-1] > step and (last := curve["test/acc"][-1]) < accuracy - 0.0005:
         text += (
@@ -67,10 +104,12 @@ def describe_version(
 
 def describe_model(run: StoredRun, aliases: list[str], uri: str) -> str:
     """Return a registered model's description. `run` is the run of the version at `uri`."""
-    return "\n\n".join(
-        [
-            f"{_task(run.spec)}. Each grokked run has a version, with its grok step's weights.",
-            "\n".join(f"- {line}" for line in aliases),
-            _usage(run.spec.task, run.store.location, uri),
-        ]
-    )
+    versions = "Each version holds one run's weights, of its grok step unless it says otherwise."
+    if not run.is_own:
+        versions += " A run whose weights were left out of the archive has no version."
+    parts = [
+        f"{_task(run.spec)}. {versions}",
+        "\n".join(f"- {line}" for line in aliases),
+        _usage(run.spec.task, run.store.location, uri),
+    ]
+    return "\n\n".join(filter(None, parts))

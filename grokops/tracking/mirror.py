@@ -14,9 +14,10 @@ from grokops.outcomes.scoring import COUNTS, Outcome, judged_splits
 from grokops.storage.snapshot import spectra_arrays
 from grokops.tracking.database import append_metrics
 from grokops.tracking.naming import parameters
+from grokops.tracking.notes import COLOUR
+from grokops.tracking.run_pages import FIRST_COLOURS, describe_run, is_dropped
 from grokops.tracking.stored_run import StoredRun
 from grokops.tracking.tags import as_params, protected
-from grokops.tracking.views import COLOUR, COLOURS
 
 _BATCH = 900  # MLflow accepts at most 1,000 items per call
 _STATUS = {"unfinished": "KILLED", "failed": "FAILED"}
@@ -29,6 +30,11 @@ def mirror(run: StoredRun, study: str | None = None, active: bool = False) -> bo
     """
     client, history, outcome = run.store.client, run.history, run.outcome(run.spec)
     status = "RUNNING" if active else _STATUS.get(outcome.status, "FINISHED")
+    if status == "KILLED" and is_dropped(
+        run
+    ):  # it ended as planned, and MLflow shows KILLED in red
+        status = "FINISHED"
+    describe_run(run)
     tags = _tags(run, outcome, study)
     changed = [RunTag(key, value) for key, value in tags.items() if run.tags.get(key) != value]
     if not changed and run.status == status:
@@ -75,7 +81,7 @@ def stop(run: StoredRun) -> None:
 def _tags(run: StoredRun, outcome: Outcome, study: str | None) -> dict[str, str]:
     history = run.history
     studies = {*run.tags.get("studies", "").split(), *([study] if study else [])}
-    baseline_colour, method_colour = COLOURS
+    baseline_colour, method_colour = FIRST_COLOURS
     colour = method_colour if run.spec.every_method else baseline_colour
     tags = {
         **protected(run.identity),

@@ -119,15 +119,15 @@ def differences(spec: RunSpec, reference: Document) -> Document:
     }
 
 
-def configuration_label(spec: RunSpec) -> str:
-    """Return the run's arm, and the settings that are not the defaults for its model and task."""
+def configuration_label(spec: RunSpec, method: str | None = None) -> str:
+    """Return the run's arm, or `method`, and the settings that are not the defaults."""
     task = {"name": "add" if spec.task.table or spec.task.data else spec.task.name}
     model = {"kind": spec.model.kind} if spec.model.built_in else {}
     plain = parameters(RunSpec.model_validate({"task": task, "model": model}))
     changed = differences(
         spec, plain | {"task.name": spec.task.name, "model.kind": spec.model.kind}
     )
-    return f"{arm(spec)} {settings_label(changed)}".strip()
+    return f"{method or arm(spec)} {settings_label(changed)}".strip()
 
 
 def trial_label(spec: RunSpec, baseline: RunSpec) -> str:

@@ -15,21 +15,24 @@ from mlflow.exceptions import MlflowException
 from grokops.errors import InputError, cause_of
 from grokops.specs.model import ModelSpec
 from grokops.specs.run import RunSpec
-from grokops.tracking.descriptions import describe_model, describe_version
+from grokops.tracking.descriptions import UNSIGNED_VERSION, describe_model, describe_version
 from grokops.tracking.naming import arm, configuration_label, markdown
+from grokops.tracking.notes import merged, signature
+from grokops.tracking.run_pages import label_of, method_of
 from grokops.tracking.store import Store, all_pages
 from grokops.tracking.stored_run import StoredRun
-from grokops.tracking.tags import HIDDEN, WRITTEN, may_replace, signature
+from grokops.tracking.tags import HIDDEN, WRITTEN
 lazy from grokops.tracking.packaging import package_model
 
 log = logging.getLogger("grokops")
 # Another engine rounds differently, which can flip an example whose top two logits nearly tie.
 _FLIPS_ALLOWED = 2
 _FACTS = ("configuration", "seed", "grok_step", "test_accuracy")
+_LABEL = f"{HIDDEN}label"  # on a version: the name of the arm under which it was last described
 _ALIASES = {
-    "champion": "the winner's fastest seed",
-    "stable": "the most accurate weights that the winner's runs kept",
-    "baseline": "the fastest baseline",
+    "champion": "the winner's fastest run on the stages' seeds",
+    "stable": "the most accurate weights that the winner kept on those seeds",
+    "baseline": "the baseline's fastest run on the stages' seeds",
 }
 
 
@@ -82,7 +85,8 @@ def our_versions(store: Store, name: str | None) -> Iterator[tuple[ModelVersion,
 
 
 def facts_of(run: StoredRun, grok_step: int | None, accuracy: float) -> dict[str, str]:
-    values = (configuration_label(run.spec)[:1000], run.spec.seed, grok_step, accuracy)
+    configuration = configuration_label(run.spec, method_of(run))[:1000]
+    values = (configuration, run.spec.seed, grok_step, accuracy)
     return dict(zip(_FACTS, map(str, values), strict=True))
 
 
@@ -185,20 +189,37 @@ class RegisteredModel:
 
     def _create(self, run: StoredRun, step: int, facts: dict[str, str]) -> Version:
         if not self._entities():
-            self.client.create_registered_model(self.name, signature(""))
+            self.client.create_registered_model(self.name, {WRITTEN: signature("")})
         run.set_tags({facts_tag(step): json.dumps(facts)})
-        tags = facts | {"spec_hash": run.hash, "arm": arm(run.spec)}
+        tags = facts | {"spec_hash": run.hash, "arm": method_of(run)}
         source = f"{run.entity.info.artifact_uri}/{model_folder(step)}"
         entity = self.client.create_model_version(self.name, source, run.id, tags)
         version = self._versions[run.id, step] = _version(entity, step, {}, facts)
-        self._describe_version(version, run)
+        self._describe_version(entity, version, run)
         return version
 
-    def _describe_version(self, version: Version, run: StoredRun) -> None:
-        text = describe_version(
+    def _describe_version(self, entity: ModelVersion, version: Version, run: StoredRun) -> None:
+        """Bring our part of a version's description and tags up to date with its arm's name."""
+        number, known, present = str(version.version), entity.tags, entity.description or ""
+        if present and known.get(_LABEL) == label_of(run):
+            return
+        facts = facts_of(run, version.grok_step, version.test_accuracy)
+        ours = describe_version(
             run, version.step, version.grok_step, version.test_accuracy, version.uri
         )
-        self.client.update_model_version(self.name, str(version.version), text)
+        unsigned = UNSIGNED_VERSION.search(present)
+        earlier = known.get(WRITTEN) or signature(unsigned[0] if unsigned else "")
+        text, written = merged(ours, present, earlier)
+        tags = {WRITTEN: written}
+        for key, value in (("arm", method_of(run)), ("configuration", facts["configuration"])):
+            # We only ever wrote these values. Any other is the user's.
+            if known.get(key) in (arm(run.spec), version.configuration) and known[key] != value:
+                tags[key] = value
+        for tag in tags.items():
+            self.client.set_model_version_tag(self.name, number, *tag)
+        self.client.update_model_version(self.name, number, text)
+        run.set_tags({facts_tag(version.step): json.dumps(facts)})
+        self.client.set_model_version_tag(self.name, number, _LABEL, label_of(run))
 
     def hand_over(self, heir: RegisteredModel, runs: Mapping[str, StoredRun]) -> None:
         """Copy these runs' versions to `heir`, and move their aliases there."""
@@ -220,22 +241,23 @@ class RegisteredModel:
     def describe(self, runs: Mapping[str, StoredRun]) -> None:
         """Describe the model by its aliases, or else its latest version. `runs` is keyed by id."""
         versions = [v for v in list_versions(self.store, self.name) if v.run_id in runs]
-        blank = {
-            int(e.version) for e, _ in our_versions(self.store, self.name) if not e.description
+        entities = {
+            int(entity.version): entity for entity, _ in our_versions(self.store, self.name)
         }
-        for version in (version for version in versions if version.version in blank):
-            self._describe_version(version, runs[version.run_id])  # a kill left it undescribed
+        for version in versions:
+            self._describe_version(entities[version.version], version, runs[version.run_id])
         named = {alias: v for alias in _ALIASES for v in versions if alias in v.aliases}
         for model in self._entities() if versions else ():
             alias, shown = next(iter(named.items()), (None, versions[-1]))
             lines = [
-                f"`@{alias}`, {_ALIASES[alias]}: {markdown(v.configuration)}, seed {v.seed}, "
-                f"test accuracy {v.test_accuracy:.3f} at step {v.step:,}"
+                f"`@{alias}` is version {v.version}, {_ALIASES[alias]}: "
+                f"{markdown(label_of(runs[v.run_id]))}, seed {v.seed}, with test accuracy "
+                f"{v.test_accuracy:.3f} at step {v.step:,}."
                 for alias, v in named.items()
             ]
             uri = f"models:/{self.name}@{alias}" if alias else shown.uri
-            text = describe_model(runs[shown.run_id], lines, uri)
-            if may_replace(model.description, model.tags) and text != model.description:
+            ours = describe_model(runs[shown.run_id], lines, uri)
+            text, written = merged(ours, model.description, model.tags.get(WRITTEN, ""))
+            if text != model.description:
+                self.client.set_registered_model_tag(self.name, WRITTEN, written)
                 self.client.update_registered_model(self.name, text)
-                for tag in signature(text).items():
-                    self.client.set_registered_model_tag(self.name, *tag)

@@ -10,6 +10,7 @@ from mlflow.entities import Run
 from grokops.errors import InputError
 from grokops.specs.run import RunSpec
 from grokops.tracking.naming import arm, configuration_label, experiment_name, run_name, trial_label
+from grokops.tracking.notes import NAME, record_of
 from grokops.tracking.run_state import RunState
 from grokops.tracking.store import Store
 from grokops.tracking.stored_run import StoredRun
@@ -122,7 +123,8 @@ class Runs:
             "spec_hash": run_state.hash,
             "origin": origin,
         }
-        tags = protected(known) | {"arm": arm(spec), "configuration": configuration[:1000]}
+        shown = {"arm": arm(spec), "configuration": configuration[:1000]}
+        tags = protected(known) | shown | record_of(shown | {NAME: name})
         tags |= version_tags() if origin == "local" else {}
         tags |= {} if baseline else {LONE: "true"}
         entity = self.store.client.create_run(experiment, None, tags, spec.name or name)

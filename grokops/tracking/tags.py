@@ -36,7 +36,7 @@ _FORMS = {
     "spec_hash": "[0-9a-f]{16}",
     "origin": "local|imported|adopted",
 }
-WRITTEN = f"{HIDDEN}written"
+WRITTEN = f"{HIDDEN}written"  # the signatures of our part of a description
 LONE = f"{HIDDEN}lone"  # marks a run that `grokops run` began, so that it outlasts any study
 
 
@@ -60,16 +60,6 @@ def is_whole(known: Mapping[str, str]) -> bool:
     """Return whether these identity tags include all that a run of grokops needs."""
     needed = {FAMILY, "spec_hash", "origin"} if known.get(ROLE) == "run" else {ROLE}
     return known.keys() >= needed
-
-
-def signature(text: str) -> dict[str, str]:
-    """Return the tag by which `may_replace` knows our description, even if the store has moved."""
-    return {WRITTEN: digest(re.sub(r"set_tracking_uri\(.*", "", text))}
-
-
-def may_replace(text: str | None, tags: Mapping[str, str]) -> bool:
-    """Return whether a description is empty or ours. Text that a user wrote in the UI is kept."""
-    return not text or signature(text).items() <= tags.items()
 
 
 def mlflow_key(name: str) -> str:

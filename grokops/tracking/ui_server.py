@@ -116,6 +116,17 @@ _SETTINGS = """<script>
 localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
 localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true";
 localStorage["mlflow.assistant.panelOpen_v1"] = "false";
+// MLflow copies a saved view's filter into the address, and ignores the view at an address that has
+// a filter. So take it out again whenever the browser arrives, before MLflow reads the address.
+function restoreSavedView() {
+  const [path, text] = location.hash.split("?"), query = new URLSearchParams(text);
+  if (!query.has("viewStateShareKey")) return;
+  for (const key of ["searchFilter", "orderByKey", "orderByAsc", "startTime", "lifecycleFilter",
+                     "modelVersionFilter", "datasetsFilter"]) query.delete(key);
+  history.replaceState(history.state, "", `${path}?${query}`);
+}
+restoreSavedView();
+addEventListener("popstate", restoreSavedView);
 </script>
 <style>[data-assistant-ui] { display: none !important }</style>"""
 

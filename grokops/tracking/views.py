@@ -5,18 +5,21 @@ that form when MLflow is upgraded.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
+from mlflow.entities import Run
+
+from grokops.specs.grok import GrokSpec
 from grokops.specs.overrides import Document, digest
+from grokops.tracking.notes import noted, retag
 from grokops.tracking.store import Store
 from grokops.tracking.stored_run import StoredRun
+from grokops.tracking.tags import HIDDEN, mlflow_key
 
-COLOUR = "mlflow.runColor"
-COLOURS = ("#0072B2", "#D55E00")  # baseline and method, as in the figures
 _VIEW = "mlflow.sharedViewState."
-_MOST_RUNS = 25  # per arm: more would make the chart unreadable and the tag too long
+MOST_RUNS = 48  # in one chart; more would make it unreadable
 
 
 def route(path: str, **query: str) -> str:
@@ -31,88 +34,117 @@ def _compact(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-def _saved(name: str, state: Document) -> str:
-    return _compact({"name": name, "createdAt": 0, "state": _compact(state)})
+def _saved(name: str, state: Document, **more: str) -> str:
+    return _compact({"name": name, "createdAt": 0, "state": _compact(state), **more})
+
+
+def curves_route(runs: Sequence[StoredRun], metric: str = "test/acc") -> str:
+    """Return the route of a plain chart of these runs, which needs no saved view."""
+    experiments = sorted({run.entity.info.experiment_id for run in runs})
+    plot = {"metric": _compact(metric), "plot_metric_keys": _compact([metric]), "x_axis": "step"}
+    ids = _compact([run.id for run in runs])
+    return route("metric", runs=ids, experiments=_compact(experiments), **plot)
+
+
+def run_route(run: Run, tab: str = "") -> str:
+    return route(f"experiments/{run.info.experiment_id}/runs/{run.info.run_id}/{tab}".rstrip("/"))
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """A saved view that charts a study's baseline runs beside the runs of its method."""
+    """A saved view that charts a study's arms side by side.
 
+    An open tab keeps the filter that it was opened with. So the view selects runs by a tag, and we
+    move that tag as the study goes on.
+    """
+
+    store: Store
     label: str
-    arms: Sequence[Sequence[StoredRun]]
-    metrics: Sequence[str]
-
-    @property
-    def _runs(self) -> list[StoredRun]:
-        return list({run.id: run for arm in self.arms for run in arm[:_MOST_RUNS]}.values())
-
-    @property
-    def _experiments(self) -> list[str]:
-        return sorted({run.entity.info.experiment_id for run in self._runs})
 
     @property
     def _key(self) -> str:
         return f"compare-{digest(self.label, 8)}"
 
     @property
-    def _view(self) -> str:
-        chart = {"type": "LINE", "metricSectionId": "ours", "runsCountToCompare": 2 * _MOST_RUNS}
+    def _tag(self) -> str:
+        return mlflow_key(f"{HIDDEN}charted.{self.label}")
+
+    def _views(self) -> dict[str, str]:
+        """Return the saved view in each experiment that has it, by the experiment's id."""
+        key, found = _VIEW + self._key, self.store.experiments()
+        return {e.experiment_id: e.tags[key] for _, e in found if key in e.tags}
+
+    def save(self, experiments: Iterable[str], metrics: Sequence[str], criterion: GrokSpec) -> None:
+        """Save the view in these experiments, and in those that already have it."""
+        chart = {"type": "LINE", "metricSectionId": "ours", "runsCountToCompare": MOST_RUNS}
         chart |= {"xAxisKey": "step", "scaleType": "linear", "xAxisScaleType": "linear"}
         chart |= {"lineSmoothness": 0, "useGlobalXaxisKey": True, "useGlobalLineSmoothing": True}
         section = {"uuid": "ours", "name": self.label, "display": True, "isReordered": True}
         state = {
-            "searchFilter": f"attributes.run_id IN ({', '.join(repr(r.id) for r in self._runs)})",
-            # Sorting by seed alternates the arms, so that even a truncated legend names both.
+            "searchFilter": f"tags.`{self._tag}` = 'true'",
+            # Sorting by seed alternates the arms, so that even a truncated legend names them all.
             "orderByKey": "params.`seed`",
             "orderByAsc": True,
             "runsHiddenMode": "SHOW_ALL",
             # On a team's server, a new browser gives a quarter of its window to an assistant.
             "runListHidden": True,
             "viewMaximized": True,
+            "hideEmptyCharts": False,
             "isAccordionReordered": True,
-            "compareRunSections": [section | {"columns": len(self.metrics), "cardHeight": 480}],
-            "compareRunCharts": [chart | {"uuid": key, "metricKey": key} for key in self.metrics],
+            "compareRunSections": [section | {"columns": len(metrics), "cardHeight": 480}],
+            "compareRunCharts": [chart | {"uuid": key, "metricKey": key} for key in metrics],
         }
-        return _saved(f"{self.label}: baseline against method", state)
+        view = _saved(f"{self.label}: its arms compared", state, criterion=criterion.in_words)
+        views = self._views()
+        for experiment in {*experiments, *views}:
+            if views.get(experiment) != view:
+                self.store.tag_experiment(experiment, {_VIEW + self._key: view})
+                self._name_studies(experiment)
 
-    def save(self, store: Store) -> None:
-        for experiment in self._experiments:
-            store.tag_experiment(experiment, {_VIEW + self._key: self._view})
-        for colour, arm in zip(COLOURS, self.arms, strict=False):
-            for run in arm:
-                if run.tags.get(COLOUR, colour) in COLOURS:  # else the user has chosen one
-                    run.set_tags({COLOUR: colour})
+    def chart(self, run: StoredRun, shown: bool) -> None:
+        """Add a run to the charts, or take it out."""
+        if shown or self._tag in run.tags:
+            retag(self.store.client, run.id, run.tags, lambda _: {self._tag: str(shown).lower()})
 
-    def route(self, store: Store) -> str:
-        """Return the route of the saved view, or of a plain chart of the first metric.
-
-        The plain chart is for a study with no saved view of these runs, because it was rescored or
-        was written before grokops saved views.
-        """
-        first, *others = experiments = self._experiments
-        if store.experiment(first).tags.get(_VIEW + self._key) != self._view:
-            runs, metric = _compact([run.id for run in self._runs]), self.metrics[0]
-            plot = {"metric": _compact(metric), "plot_metric_keys": _compact([metric])}
-            return route(
-                "metric", runs=runs, experiments=_compact(experiments), **plot, x_axis="step"
-            )
+    def route(self, criterion: GrokSpec) -> str | None:
+        """Return the route of the saved view, unless there is none for this grok criterion."""
+        if not (views := self._views()):
+            return None
+        first, *others = experiments = sorted(views)
+        if json.loads(views[first]).get("criterion") not in (None, criterion.in_words):
+            return None
         view = {"viewStateShareKey": self._key, "compareRunsMode": "CHART"}
         if others:
             return route("compare-experiments/s", experiments=_compact(experiments), **view)
         return route(f"experiments/{first}/runs", **view)
 
+    def delete(self) -> None:
+        for experiment in self._views():
+            self.store.client.delete_experiment_tag(experiment, _VIEW + self._key)
+            del self.store.experiment(experiment).tags[_VIEW + self._key]
+            self._name_studies(experiment)
 
-def delete_comparison(store: Store, label: str) -> None:
-    key = _VIEW + Comparison(label, (), ())._key
-    for _, experiment in store.experiments():
-        if key in experiment.tags:
-            store.client.delete_experiment_tag(experiment.experiment_id, key)
+    def _name_studies(self, experiment: str) -> None:
+        """Describe an experiment by the studies whose comparisons it has."""
+        tags = self.store.experiment(experiment).tags
+        views = (json.loads(tags[key]) for key in tags if key.startswith(f"{_VIEW}compare-"))
+        labels = sorted(view["name"].partition(":")[0] for view in views)
+        studies = f"{'study' if len(labels) == 1 else 'studies'} {', '.join(labels)}"
+        text = f"Runs of the {studies}." if labels else "Runs that belong to no study."
+        describe_experiment(self.store, experiment, text)
+
+
+def describe_experiment(store: Store, experiment_id: str, text: str) -> None:
+    """Put this plain text into an experiment's description. MLflow's list shows no Markdown."""
+    experiment = store.client.get_experiment(experiment_id)
+    if experiment.lifecycle_stage == "active":
+        for key, value in noted(experiment.tags, text).items():
+            store.client.set_experiment_tag(experiment_id, key, value)
 
 
 def save_table(store: Store, experiment: str, name: str, widths: dict[str, int]) -> str:
     """Save a view that lists the experiment's runs with these tag columns, and return its route."""
-    columns = {"attributes.`Run Name`": 190} | {f"tags.`{t}`": w for t, w in widths.items()}
+    columns = {"attributes.`Run Name`": 300} | {f"tags.`{t}`": w for t, w in widths.items()}
     state = {"selectedColumns": [*columns][1:], "columnOrder": [*columns], "columnWidths": columns}
     store.tag_experiment(experiment, {f"{_VIEW}trials": _saved(name, state)})
     return route(f"experiments/{experiment}/runs", viewStateShareKey="trials")

@@ -26,6 +26,7 @@ from grokops.storage.migration import in_present_format
 from grokops.tracking import registry, ui
 from grokops.tracking.faults import is_denial
 from grokops.tracking.migration import schema
+from grokops.tracking.notes import signature
 from grokops.tracking.runs import Runs
 from grokops.tracking.store import Store, all_pages, local_path
 from grokops.tracking.tags import (
@@ -35,11 +36,11 @@ from grokops.tracking.tags import (
     ROLE,
     SUMMARY_SUFFIX,
     TRIAL,
+    WRITTEN,
     hidden,
     identity,
     is_whole,
     protected,
-    signature,
 )
 
 log = logging.getLogger("grokops")
@@ -137,8 +138,7 @@ def _complete_versions(runs: Runs) -> None:
         if mlmodel := run.artifacts.read(name := f"{registry.model_folder(step)}/MLmodel"):
             run.artifacts.write(name, registry.on_the_cpu(mlmodel))
         if client.get_registered_model(entity.name).description == _FIRST_DESCRIPTION:
-            for tag in signature(_FIRST_DESCRIPTION).items():
-                client.set_registered_model_tag(entity.name, *tag)
+            client.set_registered_model_tag(entity.name, WRITTEN, signature(_FIRST_DESCRIPTION))
         if (accuracy := run.curve.accuracy_at(step, "test")) is not None:
             facts = registry.facts_of(run, step, accuracy)
             run.set_tags({registry.facts_tag(step): json.dumps(facts)})
