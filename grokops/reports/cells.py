@@ -8,6 +8,7 @@ from grokops.reports.inference import Estimate
 from grokops.reports.statistics import Sample
 from grokops.specs.study import PaperFigure, PaperSteps
 from grokops.study.stages import Trial
+from grokops.tracking.run_state import RunState
 
 NONE = "–"
 # A bound is rounded away from what it claims.
@@ -68,16 +69,29 @@ def grokked(trial: Trial) -> str:
     return f"{ratio} ({', '.join(odd)})" if odd else ratio
 
 
+def one_run(run_state: RunState) -> str:
+    """Format a run's grok step, or how far it got without grokking."""
+    outcome = run_state.outcome
+    if outcome.grok_step is not None:
+        return count(outcome.grok_step)
+    if outcome.status == "censored":
+        return f"> {count(outcome.steps)}"
+    return f"{outcome.status} at {count(outcome.steps)}" if run_state.stored else NONE
+
+
 def value_and_interval(found: Estimate) -> tuple[str, str]:
-    """Return both as text, with two digits, or more to tell the ends from 1 and each other."""
-    if found.interval is None or not found.has_spread:
-        return f"{found.bound} {significant(found.value, 2, found.bound)}".strip(), ""
-    for digits in (2, 3, 4):
-        low, high = (significant(end, digits) for end in found.interval)
-        if len({low, high, significant(1, digits)}) == 3:
-            break
-    value = significant(found.value, digits, found.bound)
-    return f"{found.bound} {value}".strip(), f"{low} to {high}"
+    """Return both as text. They have two digits, or three if the interval is narrow."""
+    interval = found.interval if found.has_spread else None
+    is_narrow = interval and 0 < interval[1] - interval[0] < 0.1 * abs(found.value)
+    digits = 3 if is_narrow else 2
+    value = f"{found.bound} {significant(found.value, digits, found.bound)}".strip()
+    return value, " to ".join(_end(end, digits) for end in interval or ())
+
+
+def _end(value: float, digits: int) -> str:
+    """Format an interval's end with enough digits to show on which side of 1 it lies."""
+    texts = [significant(value, more) for more in range(digits, 5)]
+    return next((text for text in texts if float(text.replace(",", "")) != 1), texts[0])
 
 
 def estimate(found: Estimate | None, unit: str = "×") -> str:
@@ -103,7 +117,7 @@ def paper(figure: PaperFigure | PaperSteps | None) -> str:
     return " ".join(part for part in parts if part) or NONE
 
 
-def listed(items: list[str]) -> str:
+def listed(items: list[str], last: str = "and") -> str:
     """Join the items as a sentence does. Semicolons part those that have commas of their own."""
     comma = "; " if any(", " in item for item in items) else ", "
-    return " and ".join(filter(None, [comma.join(items[:-1]), *items[-1:]]))
+    return f" {last} ".join(filter(None, [comma.join(items[:-1]), *items[-1:]]))

@@ -26,7 +26,8 @@ def study_blocks(study_state: StudyState, rescored: bool) -> Blocks:
     if lag.rows and question.asks_for_lag:
         yield from (timing.collapse_and_grok(question.shown), lag)
     for stage in question.sweeps:
-        yield from (*_stage_plots(question, stage), stage_table(question, stage))
+        plots = list(_stage_plots(question, stage))
+        yield from (*plots[:1], stage_table(question, stage), *plots[1:])
     groups = {"On fresh seeds": question.fresh, "On the study's seeds": question.headline}
     if panels := {title: [(r.name, r) for r in rows] for title, rows in groups.items() if rows}:
         yield seeds.by_row("grok-steps", "The step at which each seed grokked.", panels)
@@ -42,11 +43,14 @@ def study_blocks(study_state: StudyState, rescored: bool) -> Blocks:
     if len(question.fresh) > 2 and (seconds := conclusions.seconds_table(question)).rows:
         yield seconds
     if question.shown:
-        yield from (Table("How the runs unfold"), *_curves(question))
+        count = len({study_state.arm(trial) for _, trial in study_state.groups()})
+        note = f"These figures show {len(question.shown)} of the study's {count} configurations."
+        yield from (Table("How the runs unfold", notes=[note]), *_curves(question))
     if lag.rows and not question.asks_for_lag:
         yield from (lag, timing.collapse_and_grok(question.shown))
     if inside := [*layer_plots(question), *_portraits(question)]:
-        yield from (Table("Inside the network"), *inside)
+        note = "Each panel shows one run: the median seed of the configuration that it names."
+        yield from (Table("Inside the network", notes=[note]), *inside)
 
 
 def joint_blocks(joint: JointStudy) -> Blocks:
@@ -86,6 +90,5 @@ def _portraits(question: Question) -> Iterator[Plot]:
     runs = question.portrayed
     # A minimal archive has the spectra of only some runs.
     known = [(title, run) for title, run in runs if run.stored and run.stored.load().spectra]
-    which = "Each panel is the median seed of the one configuration that it names."
-    for plot in (*([dynamics.spectra(known)] if known else []), *probe_plots(runs)):
-        yield replace(plot, caption=f"{plot.caption} {which}")
+    yield from [dynamics.spectra(known)] if known else []
+    yield from probe_plots(runs)

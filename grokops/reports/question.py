@@ -27,6 +27,7 @@ class Result:
     reference: Trial | None  # what its speed-up is measured against; a baseline has none
     paper: PaperFigure | None
     role: str = ""  # such as `winner` or `control`
+    is_fresh: bool = False
 
     @property
     def name(self) -> str:
@@ -107,25 +108,31 @@ class Question:
         if (trial := self.study_state.confirmation.get(stage.spec.name)) is None:
             return None
         reference = trial.plain or self.study_state.fresh_baseline
-        return Result(self.study_state.arm(trial), trial, reference, None)
+        return Result(self.study_state.arm(trial), trial, reference, None, is_fresh=True)
 
     @functools.cached_property
     def papers_setting(self) -> Result | None:
         """The paper's winner, if `--paper` has run it or a step of tuning has tried it."""
         stages, paper = self.study_state.stages.values(), self.study.paper
-        for stage in reversed(stages) if paper.winner else ():
-            for trial in () if self.sweeps_over(stage) else stage.trials:
-                if _has(self.study_state, trial, paper.winner):
-                    found = self.result(trial, trial.plain or stage.baseline, PAPERS_SETTING)
-                    return replace(found, paper=paper.best or found.paper)
-        return None
+        found = [
+            replace(result, role=PAPERS_SETTING, paper=paper.best or result.paper)
+            for stage in reversed(stages)
+            if paper.winner and not self.sweeps_over(stage)
+            for result in self.results_of(stage)
+            if _has(self.study_state, result.trial, paper.winner)
+        ]
+        seeds = paper.seeds or self.study.seeds
+        return max(found, key=lambda result: result.seeds == seeds, default=None)
 
     @functools.cached_property
     def headline(self) -> list[Result]:
         """The best of each rival stage, the paper's setting and the controls, with baselines."""
         leaders = [self.leader(stage) for stage in self.rivals if not self.sweeps_over(stage)]
         chosen = [*leaders, self.papers_setting, *map(self.leader, self.controls)]
-        return self._with_baselines([result for result in chosen if result])
+        results, baseline = [result for result in chosen if result], self.study_state.baseline
+        if baseline and not (results or self.sweeps):  # no trial has ended yet
+            return [self.result(baseline)]
+        return self._with_baselines(results)
 
     @functools.cached_property
     def fresh(self) -> list[Result]:

@@ -22,7 +22,7 @@ from grokops.reports.figures.style import (
 )
 from grokops.reports.question import Question, Result
 from grokops.study.stages import Stage
-from grokops.tracking.naming import settings_label
+from grokops.tracking.naming import BASELINE, settings_label
 
 _MOST_ROWS = 30
 _MARKS: dict[str, dict[str, Any]] = {
@@ -67,8 +67,17 @@ def stage_plot(question: Question, stage: Stage, number: int) -> Plot:
         ]
         return by_row(name, caption, {title: rows})
     figure = Figure((WIDTH, 3.6))
-    axes = figure.subplots()
-    axes.set(title=wrapped(title, 80), ylabel="grok step")
+    if stage.baseline and not stage.spec.paired:
+        side, axes = figure.subplots(1, 2, sharey=True, width_ratios=(1, 8))
+        _draw(side, results[0], _fan(results[0], 0.4), 0, across=False)
+        side.set(xlim=(-1, 1), xticks=[0], xticklabels=[BASELINE])
+        if stage.baseline.state == "COMPLETE":
+            mean = statistics.steps(stage.baseline).mean
+            axes.axhline(mean, color=results[0].arm.colour, ls="--", lw=0.8)
+    else:
+        side = axes = figure.subplots()
+    side.set_ylabel("grok step")
+    axes.set_title(wrapped(title, 70))
     if numeric:
         value_axis(axes.xaxis, values, marked=not stage.spec.ranges)
         axes.set_xlabel(key_label(key))
@@ -98,19 +107,15 @@ def _against_values(
         pairs = tuple(trial.plain for trial in stage.trials if trial.plain)
         method = by_trial[id(stage.trials[0])].arm.method
         series = [
-            ("baseline (left)", pairs, -0.2, "--"),
-            (f"{method} (right)", stage.trials, 0.2, "-"),
+            ("baseline (left)", pairs, -0.25, "--"),
+            (f"{method} (right)", stage.trials, 0.25, "-"),
         ]
-    elif stage.baseline and stage.baseline.state == "COMPLETE":
-        sample, colour = statistics.steps(stage.baseline), results[0].arm.colour
-        label = "the baseline's mean" if sample.exact else "the baseline's mean, at least"
-        axes.axhline(sample.mean, color=colour, ls="--", lw=1, label=label)
     for label, trials, shift, dashes in series:
         centres = places + shift * room
         for trial, centre in zip(trials, centres, strict=True):
             result = by_trial[id(trial)]
             _draw(axes, result, at(centre + _fan(result, 0.1 * room)), at(centre)[0], across=False)
-            if result.role == "winner":
+            if result.role == "winner" and not stage.spec.paired:
                 top = (at(centre)[0], statistics.steps(trial).values.max())
                 axes.annotate("winner", top, (0, 6), textcoords="offset points", ha="center")
         means = np.array(

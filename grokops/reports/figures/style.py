@@ -10,6 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
+from grokops.reports.cells import listed
 from grokops.reports.question import Question
 from grokops.study.stages import Stage
 from grokops.tracking.naming import differences, settings_label, short_key, show
@@ -109,4 +110,4 @@ def stage_title(question: Question, stage: Stage) -> str:
     methods = {question.study_state.arm(trial).method for trial in stage.trials}
     method = methods.pop() if len(methods) == 1 and stage.trials[0].spec.every_method else ""
     setting = f"{method} {settings_label(held)}".strip()
-    return f"By {' and '.join(map(short_key, swept))}{f', at {setting}' if setting else ''}"
+    return f"By {listed([*map(short_key, swept)])}{f', at {setting}' if setting else ''}"

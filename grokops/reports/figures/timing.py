@@ -36,7 +36,7 @@ def collapse_and_grok(results: Sequence[Result]) -> Plot:
     """Draw each run that has collapsed. There must be one."""
     figure = Figure((WIDTH, 3.6))
     axes = figure.subplots()
-    across, up, left_out = [], [], 0
+    steps, left_out = [], 0
     for result, marker in zip(results, itertools.cycle("soDPXv*")):
         x, lags = statistics.collapses(result.trial).values, statistics.lags(result.trial)
         y, done, look = x + lags.values, lags.grokked, {"c": result.arm.colour, "ms": 5.5}
@@ -45,11 +45,11 @@ def collapse_and_grok(results: Sequence[Result]) -> Plot:
                 x[done], y[done], marker, label=wrapped(result.arm.name, 28), alpha=0.8, **look
             )
             axes.plot(x[~done], y[~done], "^", mfc="none", **look)
-        across, up = [*across, *x], [*up, *y]
+        steps += [*x, *y]
         left_out += len(result.trial.started) - len(x)
-    step_axis(axes.xaxis, across)
-    step_axis(axes.yaxis, up)
-    line = np.geomspace(max(axes.get_xlim()[0], 0.01), axes.get_xlim()[1])
+    for axis in (axes.xaxis, axes.yaxis):
+        step_axis(axis, steps)
+    line = axes.get_xlim()
     axes.plot(line, line, c=GREY, lw=0.8, label="no lag", scalex=False, scaley=False)
     axes.set(xlabel="collapse step", ylabel="grok step")
     figure.legend(loc="outside right upper")

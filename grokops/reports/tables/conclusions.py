@@ -52,7 +52,9 @@ def _ranks(results: list[Result]) -> list[str]:
 def names_table(question: Question) -> Table:
     """Return the table of the settings behind the names in the finding."""
     arms = dict.fromkeys(result.arm for result in (*question.shown, *question.fresh))
-    rows = [{"Name": arm.name, "Settings": arm.settings} for arm in arms if arm.settings]
+    rows = [
+        {"Name": arm.name, "Settings": arm.settings} for arm in arms if arm.settings not in arm.name
+    ]
     return Table("How each differs from the baseline", rows)
 
 

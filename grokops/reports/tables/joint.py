@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from grokops.reports import cells, statistics
 from grokops.reports.joint import Entry, JointStudy, Row
-from grokops.reports.tables.table import MOST_COLUMNS, Table
+from grokops.reports.tables.table import MOST_COLUMNS, Table, comparison
 
 _OWN_COLUMNS = ("Method", "Speed-up", "Verdict")
 
@@ -71,8 +71,7 @@ def _steps(entry: Entry) -> str:
 def _comparison(joint: JointStudy, row: Row, setting: str | None = None) -> dict[str, str]:
     if row is joint.reference:
         return {"Speed-up": "1×", "Verdict": "reference"}
-    found = joint.speed_up(row, setting)
-    return {"Speed-up": cells.estimate(found), "Verdict": found.verdict if found else cells.NONE}
+    return comparison(joint.speed_up(row, setting))
 
 
 def _notes(joint: JointStudy) -> Iterator[str]:

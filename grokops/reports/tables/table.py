@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from grokops.reports import cells, inference
+from grokops.reports import cells
+from grokops.reports.inference import SpeedUp
 from grokops.reports.question import Result
-from grokops.study.stages import Trial
 
 MOST_COLUMNS = 6  # what a report's table may have, so as to fit MLflow's viewer
 
@@ -33,8 +33,7 @@ class Table:
         return Table(self.title, rows, self.notes)
 
 
-def comparison(reference: Trial | None, trial: Trial) -> dict[str, str]:
-    found = inference.compare(reference, trial)
+def comparison(found: SpeedUp | None) -> dict[str, str]:
     return {"Speed-up": cells.estimate(found), "Verdict": found.verdict if found else cells.NONE}
 
 
@@ -45,7 +44,7 @@ def result_row(name: str, result: Result) -> dict[str, str]:
         "Configuration": name,
         "Grok step": cells.mean_and_sd(trial),
         "Grokked": cells.grokked(trial),
-        **comparison(result.reference, trial),
+        **comparison(result.speed_up),
         "Paper": cells.paper(result.paper),
         "Validation step": cells.mean_and_sd(trial, "validation_step") if validated else cells.NONE,
     }
