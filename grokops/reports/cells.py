@@ -82,7 +82,7 @@ def one_run(run_state: RunState) -> str:
 def value_and_interval(found: Estimate) -> tuple[str, str]:
     """Return both as text. They have two digits, or three if the interval is narrow."""
     interval = found.interval if found.has_spread else None
-    is_narrow = interval and 0 < interval[1] - interval[0] < 0.1 * abs(found.value)
+    is_narrow = interval and 1e-9 < interval[1] - interval[0] < 0.1 * abs(found.value)
     digits = 3 if is_narrow else 2
     value = f"{found.bound} {significant(found.value, digits, found.bound)}".strip()
     return value, " to ".join(_end(end, digits) for end in interval or ())

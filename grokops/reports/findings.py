@@ -77,12 +77,12 @@ def _lag(question: Question) -> str:
     for result in (result for result in question.shown if result.trial.state == "COMPLETE"):
         name, lags = called(result.arm.name), statistics.lags(result.trial)
         if len(lags.values):
-            ours.append(f"{sentences.in_words(cells.mean(lags))} steps for {name}")
+            ours.append(f"{sentences.in_words(cells.mean(lags))} for {name}")
         if uncollapsed := len(result.seeds) - len(lags.values):
-            none.append(f"{uncollapsed} of {name}")
+            none.append(f"{uncollapsed} for {name}")
         if result.paper and result.paper.lag:
             theirs.append(f"{cells.count(result.paper.lag.mean)} for {name}")
-    lead = "The mean lag from the collapse of effective dimension to grokking is"
+    lead = "The mean lag, in steps from the collapse of effective dimension to grokking, is"
     return paragraph(
         f"{lead} {listed(ours)}." if ours else "",
         f"Runs with no collapse have no lag: {listed(none)}." if none else "",
@@ -204,8 +204,12 @@ def _papers_setting(question: Question) -> str:
 def _controls(question: Question) -> Iterator[str]:
     """Yield each control's result against the baseline, and against the study's winner."""
     winner = question.study_state.winner
-    for result in filter(None, map(question.leader, question.controls)):
-        parts = [outcome(f"The control, {result.title},", result)]
+    for stage in question.controls:
+        if (result := question.leader(stage)) is None:
+            continue
+        name = "" if result.title == "control" else result.title
+        changes = settings_label(stage.spec.set)
+        parts = [outcome(paragraph("The control", name, changes and f"({changes})"), result)]
         comparable = inference.comparable(winner, result.trial)
         if winner and comparable and (found := inference.mean_speed_up([(winner, result.trial)])):
             parts.append(f"It {sentences.claim(found, question.study_state.label(winner))}.")

@@ -45,7 +45,8 @@ def study_blocks(study_state: StudyState, rescored: bool) -> Blocks:
     if question.shown:
         count = len({study_state.arm(trial) for _, trial in study_state.groups()})
         note = f"These figures show {len(question.shown)} of the study's {count} configurations."
-        yield from (Table("How the runs unfold", notes=[note]), *_curves(question))
+        yield Table("How the runs unfold", notes=[note] if len(question.shown) < count else [])
+        yield from _curves(question)
     if lag.rows and not question.asks_for_lag:
         yield from (lag, timing.collapse_and_grok(question.shown))
     if inside := [*layer_plots(question), *_portraits(question)]:

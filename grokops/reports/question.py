@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from grokops.reports import inference, statistics
@@ -167,7 +168,11 @@ class Question:
             first = distinct.get((result.arm, result.seeds), result)
             role = ", ".join(filter(None, dict.fromkeys([first.role, result.role])))
             distinct[result.arm, result.seeds] = replace(result, role=role)
-        return list(distinct.values())
+        count = Counter(arm for arm, _ in distinct)
+        return [
+            replace(r, role=r.role or f"{len(r.seeds)} seeds") if count[r.arm] > 1 else r
+            for r in distinct.values()
+        ]
 
 
 def _continues(later: Stage, stage: Stage) -> bool:

@@ -71,6 +71,9 @@ def outcome(subject: str, result: Result, over: str = THE_BASELINE) -> str:
     takes = f"takes {steps(trial, ' steps')}"
     if not (reference and inference.comparable(reference, trial)):
         return f"{subject} {takes}."
+    if not statistics.steps(trial).grokked.any():
+        within = f"does not grok on any seed within {trial.spec.steps:,} steps"
+        return f"{subject} {within}, and {over} takes {steps(reference)}."
     if result.speed_up is None:
         why = f"There is no speed-up, as {_NO_RATIO}."
         return f"{subject} {takes}, and {over} {steps(reference)}. {why}"
@@ -96,7 +99,7 @@ def ranking(ranked: Mapping[str, Sequence[Trial]], over: str, lead: str) -> Iter
     if not placed:
         yield f"{lead}, nothing grokked."
         return
-    bounded = [name for name, own in placed.items() if not all(sample.exact for sample in own)]
+    bounded = [name for name in [*placed][:-1] if not all(own.exact for own in placed[name])]
     places = [
         name if more else f"{name} ({in_words(cells.mean(sample))})"
         for name, (sample, *more) in placed.items()

@@ -66,7 +66,7 @@ def test_plan_study_and_status(store, study_file, reference):
     assert not lab.sql(store / "mlflow.db", "SELECT 1 FROM runs")
 
     printed = lab.command("study", *where).stdout
-    for part in ("Stage: dimension", "Baseline against winner", "12,345", "viewStateShareKey="):
+    for part in ("Stage: dimension", "On the study's seeds", "12,345", "viewStateShareKey="):
         assert part in printed
     assert list(store.glob("artifacts/tiny-summary/*/artifacts/report/report.html"))
     status = lab.command_json("status", *where)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from grokops.reports.figures.phase_diagram import phase_diagram
 from torch import nn
 
 import grokops
@@ -21,6 +20,8 @@ from grokops.execution.backfill import last_outside_a_crash
 from grokops.outcomes.curve import Curve
 from grokops.outcomes.scoring import outcome
 from grokops.probes.fourier import Fourier
+from grokops.reports.figures.grids import phase_diagram
+from grokops.reports.question import Question
 from grokops.reports.statistics import regime
 from grokops.specs.files import resolve_run
 from grokops.specs.task import TaskSpec
@@ -241,10 +242,16 @@ def test_a_phase_diagram_has_its_values_rising_upwards(store):
     )
     trials = result.to_dict()["stages"][0]["trials"]
     assert trials[0]["regimes"]["never fitted"] == trials[3]["regimes"]["memorised"] == 1
-    (axes,) = phase_diagram(result._study_state.stages["map"], 1).figure.axes
-    assert [label.get_text() for label in axes.get_yticklabels()] == ["0.1", "50"]
-    fills = {patch.get_xy(): patch.get_facecolor() for patch in axes.patches}
-    assert len({fills[0.5, 0.5], fills[-0.5, -0.5], fills[0.5, -0.5]}) == 3
+    study_state = result._study_state
+    (axes,) = phase_diagram(Question(study_state), study_state.stages["map"], 1).figure.axes
+    assert axes.get_ylim()[0] < 0.1 < 50 < axes.get_ylim()[1]
+    fills = [
+        patch.get_facecolor()
+        for point in ((0.8, 50), (0.1, 0.1), (0.8, 0.1))
+        for patch in axes.patches
+        if patch.get_bbox().contains(*point)
+    ]
+    assert len(set(fills)) == len(fills) == 3
     assert [text.get_text() for text in axes.texts] == ["1/1"] * 4
 
 

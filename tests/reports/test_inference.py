@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from grokops.reports import cells, findings, inference
+from grokops.reports import cells, inference, sentences
 from grokops.reports.statistics import Sample
 
 # Each with its true mean. The published division runs have a log-spread of 0.2 to 0.6.
@@ -45,7 +45,7 @@ def test_the_speed_up_is_a_paired_jackknife_t_interval():
 def test_two_seeds_give_no_interval_and_no_verdict():
     found = inference.speed_up(exact(100, 101), exact(10, 11))
     assert (found.interval, found.verdict) == (None, "not told apart")
-    assert "needs 3 seeds" in findings.verdict(found)
+    assert "needs 3 seeds" in sentences.to_decide(found)
     assert inference.mean_estimate(exact(100, 101)).interval is None
 
 
@@ -64,7 +64,7 @@ def test_two_seeds_give_no_interval_and_no_verdict():
 def test_a_verdict_allows_for_censoring(baseline, method, bound, verdict):
     found = inference.speed_up(baseline, method)
     assert (found.bound, found.verdict) == (bound, verdict)
-    assert ("budget" in findings.verdict(found)) == (bool(bound) and verdict == "not told apart")
+    assert ("budget" in sentences.to_decide(found)) == (bool(bound) and verdict == "not told apart")
 
 
 def test_two_lower_bounds_have_no_ratio():
@@ -83,3 +83,44 @@ def test_a_lower_bound_leaves_ranks_open():
     samples = [exact(1000), censored(3200), exact(3900), exact(5000)]
     ranks = [inference.rank(s, [other for other in samples if other is not s]) for s in samples]
     assert list(map(cells.rank, ranks)) == ["1", "2 to 4", "2 to 3", "3 to 4"]
+
+
+def test_runs_that_all_failed_have_no_spread_and_no_interval():
+    failed = Sample.of([900] * 3, [False] * 3)
+    assert inference.mean_estimate(failed).interval is None
+    assert cells.mean(failed, with_sd=True) == "≥ 900"
+    assert cells.estimate(inference.speed_up(failed, exact(90, 100, 110))) == "≥ 9.0×"
+
+
+def test_a_mean_is_rounded_to_its_spread_and_a_lower_bound_is_rounded_down():
+    assert cells.mean(exact(52_345, 62_845, 73_345), with_sd=True) == "63,000 ± 10,000"
+    assert cells.mean(exact(62_720, 62_845, 62_970), with_sd=True) == "62,840 ± 120"
+    assert cells.mean(censored(52_345, 62_845, 73_345)) == "≥ 62,000"
+    assert cells.mean(exact(62_845), with_sd=True) == "62,845"
+
+
+@pytest.mark.parametrize(
+    ("value", "interval", "bound", "verdict", "words"),
+    [
+        (
+            30.92,
+            (8.0, 115.73),
+            "≥",
+            "faster",
+            "at least 30 times sooner than X (95% interval: 8.0 to 116)",
+        ),
+        (1.48, (1.004, 2.19), "", "faster", "1.5 times sooner than X (95% interval: 1.004 to 2.2)"),
+        (1.13, (1.11, 1.15), "", "faster", "1.13 times sooner than X (95% interval: 1.11 to 1.15)"),
+        (
+            0.35,
+            (0.2, 0.5),
+            "≤",
+            "slower",
+            "at least 2.8 times as long as X (95% interval: 2.0 to 5.0)",
+        ),
+        (1.21, None, "≤", "not told apart", "is not told apart from X (speed-up at most 1.3)"),
+    ],
+)
+def test_rounding_never_makes_a_claim_stronger(value, interval, bound, verdict, words):
+    found = inference.SpeedUp(value, interval, bound, verdict, None)
+    assert sentences.claim(found, "X").endswith(words)

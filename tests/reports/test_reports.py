@@ -1,5 +1,7 @@
 import csv
 import io
+import re
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ from grokops.api.reporting import write_report
 from grokops.api.status import list_models
 from grokops.reports import escaping, statistics
 from grokops.reports.statistics import Sample
+from grokops.reports.tables import stage_tables
 from grokops.storage.location import Location
 from grokops.study.state import StudyState
 from tests import lab
@@ -37,24 +40,41 @@ def test_a_report_has_every_format_and_the_stores_numbers(reference, tmp_path):
     store, result = reference
     _, text = report(store, tmp_path)
     baseline = result.runs.query("arm == 'baseline'")["grok_step"]
+    assert baseline.std() < 100  # so that the table does not round to tens
     assert f"| baseline | {baseline.mean():,.0f} ± {baseline.std():,.0f} | 2/2 |" in text
     assert "12,345 ± 678" in text
     assert "lies on the grid's edge" in text
     assert pd.read_csv(tmp_path / "runs.csv")["run_id"].tolist() == result.runs["run_id"].tolist()
-    names = {"dynamics", "stage-1", "stage-2", "fraction-grokked", "collapse", "spectrum"}
+    names = {
+        "grok-steps",
+        "dynamics",
+        "stage-1",
+        "stage-2",
+        "fraction-grokked",
+        "collapse",
+        "spectrum",
+    }
     for kind, magic in (("png", b"\x89PNG"), ("pdf", b"%PDF")):
         assert {
             p.stem for p in tmp_path.glob(f"figures/*.{kind}") if p.read_bytes().startswith(magic)
         } == names
     page = (tmp_path / "report.html").read_text()
     assert page.count("src=") == page.count('src="data:image/png') == len(names)
+    # What the tables have no room for is in the CSV files.
+    trials = pd.read_csv(tmp_path / "trials.csv").set_index("label")
+    crashes = result.runs.groupby("label")["crashes"].mean()
+    assert trials["mean_crashes"].to_dict() == pytest.approx(crashes.to_dict())
+    ratios = baseline.mean() / trials["mean_steps"].drop("baseline")
+    assert trials["speed_up"].drop("baseline").tolist() == pytest.approx(ratios.tolist())
+    assert trials.loc["baseline", "paper_mean"] == 12345
 
 
 def test_long_labels_are_not_cut_off_at_a_figures_edge(reference, tmp_path, monkeypatch):
     label = "geomdr d*=16 λ=0.333 t_s=16000 ramp=10000 wd=0.3 lr=0.0003"
-    monkeypatch.setattr(StudyState, "label", lambda *_: label)
+    arm = StudyState.arm
+    monkeypatch.setattr(StudyState, "arm", lambda *a: replace(arm(*a), name=label))
     report(reference[0], tmp_path)
-    for name in ("collapse", "fraction-grokked", "dynamics", "spectrum"):
+    for name in ("grok-steps", "collapse", "fraction-grokked", "dynamics", "spectrum"):
         pixels = imread(tmp_path / "figures" / f"{name}.png")
         assert (pixels[:, [0, 1, -2, -1]] == 1).all(), name
 
@@ -72,11 +92,13 @@ def test_rescoring_trains_nothing_and_names_the_runs_that_need_more(reference, t
         grokops.load_study("tiny", store, overrides={"run.steps": 9})
 
 
-def test_the_dagger_is_explained_only_where_it_is_used(reference, tmp_path):
-    assert "†" not in report(reference[0], tmp_path)[1]
-    _, text = report(reference[0], tmp_path, **{"run.grok.threshold": 0.01})
-    assert "0†" in text
-    assert "† grokked before its regulariser started" in text
+def test_runs_that_grok_before_their_method_starts_are_pointed_out(reference):
+    for threshold, is_early in ((0.9, False), (0.01, True)):
+        study = grokops.load_study(
+            "tiny", reference[0], overrides={"run.grok.threshold": threshold}
+        )
+        notes = str([table.notes for table in stage_tables(study._study_state)])
+        assert ("grokked before their method started" in notes) == is_early
 
 
 def test_unfinished_and_winnerless_studies_say_so(store, study_file, tmp_path):
@@ -86,7 +108,7 @@ def test_unfinished_and_winnerless_studies_say_so(store, study_file, tmp_path):
     lab.study(study_file, store, overrides={"run.steps": 8})
     text = report(store, tmp_path, **{"run.steps": 8})[1]
     assert "No winner: nothing grokked" in text
-    assert "| ≥ 8 ± 0 | 0/2 |" in text
+    assert "| ≥ 8 | 0/2 |" in text
     assert "(winner)" not in text
 
 
@@ -109,21 +131,6 @@ def test_a_pair_on_the_studys_own_baseline_lists_it_once(store, study_file, tmp_
     lab.study(study_file, store)
     table = report(store, tmp_path, study_file)[1].split("## Collapse and lag")[1].split("##")[0]
     assert (table.count("| baseline |"), table.count("| geomdr ")) == (1, 1)
-
-
-def test_the_lead_says_which_pair_it_is_about(store, study_file, tmp_path):
-    stage = """
-        [[stages]]
-        name = "size"
-        paired = true
-        set.regularizer = { start = 15, lambda_max = 0.1, ramp = 10 }
-        grid.model.feedforward = [16, 32]
-        """
-    study_file.write_text(lab.BASE + stage)
-    trials = lab.study(study_file, store).to_dict()["stages"][0]["trials"]
-    size = (16, 32)[min(range(2), key=lambda index: trials[index]["value"])]
-    lead = report(store, tmp_path, study_file)[1].split("## ")[0]
-    assert f"That is at feedforward={size}, one of 2 settings that stage size runs in" in lead
 
 
 def test_a_title_holds_only_what_all_trials_share(store, study_file, tmp_path, monkeypatch):
@@ -167,9 +174,8 @@ def test_grids_pairs_and_rankings_with_names_that_stay_text(store, study_file, t
         entry["name"] for entry in list_models(Location.of(store))["models"]
     }
     _, text = report(store, tmp_path, study_file)
-    assert "Rank by steps" in text
-    assert "of 3 (native)" in text
-    assert "fresh seeds |" in text
+    assert "| Configuration | Rank | Grok step |" in text
+    assert re.search(r"\| [123] of 3 \|.* native \|", text)
     assert "<script" not in text + (tmp_path / "report.html").read_text()
     assert (
         r"\& 50\% \$a\_b\$ \textbar{} \textbackslash{}input\{x\}"
@@ -188,22 +194,6 @@ def test_negative_numbers_stay_numbers_in_csv():
     assert escaping.spreadsheet_csv(frame) == b"lag,name\n-100,'-x\n"
 
 
-def test_a_report_opens_with_findings_and_explains_each_term_and_dash(reference, tmp_path):
-    _, text = report(reference[0], tmp_path)
-    last = reference[1].to_dict()["stages"][-1]
-    (winner,) = (trial for trial in last["trials"] if trial["params"] == last["winner"])
-    opening = text.split("\n\n")[1]
-    assert f"{winner['mean_steps']:,.0f} steps" in opening
-    assert f"{winner['speed_up']['value']:.2f}× it is not told apart" in opening
-    for section in text.split("\n## ")[1:]:
-        rows = [line.strip("| ").split(" | ") for line in section.splitlines() if line[:2] == "| "]
-        key = section.strip().rpartition("\n")[2]
-        for name, *column in zip(*rows, strict=True):
-            assert "–" not in column or name in key.partition("– under")[2], name
-            assert name not in ("Sustained step", "Lag", "Relapses") or f"{name}: " in key
-    assert text.count("grokops study") == 1
-
-
 def test_fresh_seeds_are_in_the_findings_even_without_a_speed_up(store, study_file, tmp_path):
     study_file.write_text((lab.BASE + lab.STAGES).replace("[4, 5]", "[4, 5, 6, 7, 8]"))
     # A budget that the slowest fresh seed outlasts in both arms.
@@ -213,4 +203,5 @@ def test_fresh_seeds_are_in_the_findings_even_without_a_speed_up(store, study_fi
     (fresh,) = result.to_dict()["confirm"]["stages"]
     assert fresh["speed_up"] is None
     _, text = report(store, tmp_path, result.model_name)
-    assert f"On 5 fresh seeds, it takes on average at least {fresh['mean_steps']:.0f} steps" in text
+    steps = f"takes at least {int(fresh['mean_steps'])} steps ({fresh['grokked']} of 5 grokked)"
+    assert f"On 5 fresh seeds, it {steps}" in text

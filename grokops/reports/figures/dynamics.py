@@ -47,7 +47,7 @@ def curves(results: Sequence[Result]) -> Plot:
     """Draw a row for each arm: its accuracy, and its effective dimension if it has layers."""
     results, left_out = results[:_MOST_ARMS], len(results[_MOST_ARMS:])
     layered = any(dimension_key(result.trial.spec) for result in results)
-    figure = Figure((WIDTH, 0.9 + 1.45 * len(results)))
+    figure = Figure((WIDTH, 0.8 + 1.6 * len(results)))
     grid = figure.subplots(len(results), 1 + layered, sharex=True, sharey="col", squeeze=False)
     for result, row in zip(results, grid, strict=True):
         accuracy, dimension, typical = row[0], row[-1], result.trial.typical
@@ -56,6 +56,7 @@ def curves(results: Sequence[Result]) -> Plot:
         draw_splits(accuracy, typical)
         for axes in row:
             mark_changes(axes, typical, named=axes is accuracy)
+            axes.tick_params(labelbottom=True)
         accuracy.set_title(wrapped(result.title, 50, 2), loc="left", size=9)
         dimension.set_ylabel("effective dimension")
         accuracy.set(ylabel="accuracy", ylim=(-0.05, 1.08))

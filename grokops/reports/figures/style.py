@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from grokops.reports.cells import listed
 from grokops.reports.question import Question
@@ -49,21 +49,22 @@ def thousands(value: float) -> str:
     return f"{value / 1000:.4g}K" if abs(value) >= 1000 else f"{value:.4g}"
 
 
-def plain_ticks(axis: Axis) -> None:
+def plain_ticks(axis: Axis, is_small: bool = False) -> None:
     """Label ticks as 20K, not 2 × 10⁴. A logarithmic axis gets as many as it has room for."""
     if axis.get_scale() == "log":
         low, high = axis.get_view_interval()
         span = high / low
-        subs = (1,) if span > 300 else (1, 2, 5) if span > 8 else (1, 1.5, 2, 3, 4, 5, 7)
-        axis.set_major_locator(LogLocator(subs=subs))
-        axis.set_minor_formatter(NullFormatter())
+        subs = (1, 3) if span > 200 else (1, 2, 5) if span > 8 else (1, 1.5, 2, 3, 4, 5, 7)
+        axis.set_major_locator(LogLocator(subs=(1,) if is_small or span > 10_000 else subs))
+        axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: thousands(value)))
 
 
 def step_axis(axis: Axis, steps: Iterable[float], first: float | None = None) -> None:
     """Make an axis for these steps logarithmic if they differ widely, and else start it at 0.
 
-    A logarithmic axis begins at `first`, or by default just before the lowest step.
+    A logarithmic axis begins just before the lowest step. That of a small panel of curves begins at
+    `first`, their first evaluation.
     """
     known = [step for step in steps if step > 0] or [1]
     name, low, high = axis.axis_name, min(known), max(known)
@@ -71,7 +72,7 @@ def step_axis(axis: Axis, steps: Iterable[float], first: float | None = None) ->
         axis.axes.set(**{f"{name}scale": "log", f"{name}lim": (first or low / 1.5, 1.5 * high)})
     else:
         axis.axes.set(**{f"{name}lim": (-0.02 * high, 1.1 * high)})
-    plain_ticks(axis)
+    plain_ticks(axis, is_small=first is not None)
 
 
 def value_axis(axis: Axis, values: Sequence[float], marked: bool = True) -> None:

@@ -36,7 +36,7 @@ def collapse_and_grok(results: Sequence[Result]) -> Plot:
     """Draw each run that has collapsed. There must be one."""
     figure = Figure((WIDTH, 3.6))
     axes = figure.subplots()
-    steps, left_out = [], 0
+    across, up, left_out = [], [], 0
     for result, marker in zip(results, itertools.cycle("soDPXv*")):
         x, lags = statistics.collapses(result.trial).values, statistics.lags(result.trial)
         y, done, look = x + lags.values, lags.grokked, {"c": result.arm.colour, "ms": 5.5}
@@ -45,10 +45,11 @@ def collapse_and_grok(results: Sequence[Result]) -> Plot:
                 x[done], y[done], marker, label=wrapped(result.arm.name, 28), alpha=0.8, **look
             )
             axes.plot(x[~done], y[~done], "^", mfc="none", **look)
-        steps += [*x, *y]
+        across, up = [*across, *x], [*up, *y]
         left_out += len(result.trial.started) - len(x)
     for axis in (axes.xaxis, axes.yaxis):
-        step_axis(axis, steps)
+        step_axis(axis, across + up)
+    axes.set_xlim(right=1.5 * max(1, *across))
     line = axes.get_xlim()
     axes.plot(line, line, c=GREY, lw=0.8, label="no lag", scalex=False, scaley=False)
     axes.set(xlabel="collapse step", ylabel="grok step")

@@ -1,7 +1,5 @@
 """The tables that sum a study up."""
 
-from collections import Counter
-
 from grokops.outcomes.scoring import Outcome
 from grokops.reports import cells, inference, statistics
 from grokops.reports.question import Question, Result
@@ -21,11 +19,7 @@ def headline_tables(question: Question) -> list[Table]:
         {"Configuration": result.name, "Rank": rank} | result_row(result.name, result)
         for result, rank in zip(question.fresh, ranks, strict=True)
     ]
-    repeated = Counter(result.arm for result in question.headline)
-    own = [
-        result_row(r.name if repeated[r.arm] == 1 else f"{r.name} on {len(r.seeds)} seeds", r)
-        for r in question.headline
-    ]
+    own = [result_row(result.name, result) for result in question.headline]
     seeds = ", ".join(map(str, study.fresh_seeds))
     tables = [
         Table(f"On fresh seeds ({seeds})", fresh).narrowed(),
