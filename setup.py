@@ -8,7 +8,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 
 SOURCES = Path("grokops/engines/native/src")
-FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden"]
+FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-pthread"]
 # Python builds with -fwrapv, which keeps the compiler from simplifying loop indices.
 FLAGS += ["-fno-wrapv", "-fno-math-errno", "-ffp-contract=fast"]
 # One library an instruction set, so that no wide instruction can leak into the baseline's code.
@@ -36,6 +36,7 @@ setup(
             sources=[str(SOURCES / "api.cpp")],
             depends=sorted(map(str, SOURCES.glob("*.h"))),
             extra_compile_args=FLAGS + flags,
+            extra_link_args=["-pthread"],
             language="c++",
             optional=True,  # without a compiler, grokops installs and uses its torch engine
         )

@@ -45,7 +45,7 @@ def run(
     tracking_uri: str | None = None,
     engine: EngineName = "auto",
     device: str = "cpu",
-    threads: int = 1,
+    threads: int | None = None,
     trust: bool = False,
     executor: Executor | None = None,
 ) -> RunResult:
@@ -99,7 +99,9 @@ def open_pool(compute: Compute, workers: int | None, remote: str | Executor | No
         return DaskPool(remote)
     devices = [compute.device] if remote else working_devices(compute.device)
     slots = workers or (usable_cores() if compute.device == "cpu" else len(devices))
-    return ExecutorPool(remote, slots) if remote else LocalPool(slots, compute.threads, devices)
+    return (
+        ExecutorPool(remote, slots) if remote else LocalPool(slots, compute.threads or 1, devices)
+    )
 
 
 def watched_run(
@@ -108,7 +110,7 @@ def watched_run(
     """Train one run, reporting its progress to `watch`."""
     announce([spec], compute)
     with (
-        closing(open_pool(compute, 1, executor)) as pool,
+        closing(open_pool(compute, 1 if executor or compute.threads else None, executor)) as pool,
         writing(location, "grokops run") as store,
         Session(store, pool, compute) as session,
     ):

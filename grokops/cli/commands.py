@@ -65,8 +65,9 @@ def run(
     engine: o.Engine = "auto",
     device: o.Device = "cpu",
     threads: Annotated[
-        int, Option(min=1, help="CPU threads. More than 1 selects the torch engine.")
-    ] = 1,
+        int | None,
+        Option(min=1, help="CPU threads. By default every core, or one on the torch engine."),
+    ] = None,
     trust: Annotated[
         bool, Option("--trust", help="Allow the plug-ins in a stored spec to run.")
     ] = False,

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from grokops.engines.native.models import MODEL_RULES
-from grokops.plugins.interfaces import Regularizer
 from grokops.specs.hashing import hashed_settings
 from grokops.specs.method import GEOMDR
 from grokops.specs.overrides import flatten
@@ -70,19 +69,9 @@ def _stackable(_: object, spec: RunSpec) -> str | None:
     return None if spec.model.traits.is_papers else "the engine has only the paper's two models"
 
 
-def _without_autograd(kind: str, spec: RunSpec) -> str | None:
-    methods = [method for method in spec.named_methods.values() if method.short_name == kind]
-    if kind == GEOMDR:
-        return None if len(methods) == 1 else "it takes GeomDR once in a run"
-    is_penalty = any(isinstance(method.plugin(), Regularizer) for method in methods)
-    return "a penalty needs autograd" if is_penalty else None
-
-
-def _built_in_optimizers(_: object, spec: RunSpec) -> str | None:
-    own = [
-        optimizer.short_name for optimizer in spec.optimizer.every_kind if not optimizer.built_in
-    ]
-    return f"{own[0]} is not a built-in optimiser" if own else None
+def _geomdr_once(kind: str, spec: RunSpec) -> str | None:
+    count = sum(method.is_geomdr for method in spec.named_methods.values())
+    return "it takes GeomDR once in a run" if kind == GEOMDR and count > 1 else None
 
 
 def _one_split(value: object, spec: RunSpec) -> str | None:
@@ -146,16 +135,11 @@ BATCHED = Capabilities(
     }
 )
 NATIVE = Capabilities(
-    dict.fromkeys(_PLUGINS, _never)
-    | _EVERY_ENGINE
+    _EVERY_ENGINE
     | _LEARNER
+    | _PLUGINS
+    | dict.fromkeys(("model.params", "model.source", "model.hidden"), _never)
     | _any_value("model.depth", "model.heads", "model.input", "model.block")
     | MODEL_RULES
-    | {
-        "task.name": _operation,
-        "loss.kind": _one_of("softmax", "stablemax"),
-        "optimizer.kind": _one_of("adamw", "muon", "adam", "sgd"),
-        "optimizer.groups": _built_in_optimizers,
-        "regularizer.kind": _without_autograd,
-    }
+    | {"regularizer.kind": _geomdr_once}
 )

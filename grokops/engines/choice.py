@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from grokops.engines.capabilities import BATCHED, NATIVE, TORCH
-from grokops.engines.native.library import REVISION, instruction_sets
+from grokops.engines.native.library import LOSSES, REVISION, instruction_sets
 from grokops.errors import InputError
 from grokops.specs import limits
 from grokops.specs.hashing import hashed_settings
@@ -33,7 +33,7 @@ class Arithmetic:
 
     engine: str  # `native`, `torch`, `torch-cuda` or `torch-mps`
     revision: int = 1  # the revision of the native engine
-    threads: int = 1
+    threads: int = 1  # torch's; those of the native engine change no result
     torch: str | None = None  # torch's version, if it takes part in a step and was recorded
     float64_loss: bool = False  # overrides the spec; native revision 1 always had a float64 loss
 
@@ -51,7 +51,7 @@ class Compute:
 
     engine: EngineName = "auto"
     device: str = "cpu"
-    threads: int = 1
+    threads: int | None = None  # for each run; None is one for torch, and idle cores for native
 
 
 # The runs of a batch may differ in these keys, and must agree in all others.
@@ -67,7 +67,7 @@ def check_compute(compute: Compute) -> None:
         raise InputError(f"engine = {compute.engine!r}: should be auto, torch or native")
     if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", compute.device):
         raise InputError(f"device = {compute.device!r}: should be cpu, cuda, cuda:N or mps")
-    if compute.threads < 1:
+    if compute.threads is not None and compute.threads < 1:
         raise InputError(f"threads = {compute.threads}: should be 1 or more")
 
 
@@ -75,8 +75,6 @@ def native_obstacle(spec: RunSpec, compute: Compute) -> str | None:
     """Return why the native engine cannot train this run, or None if it can."""
     if compute.device != "cpu":
         return "it runs on the CPU only"
-    if compute.threads > 1:
-        return "it uses one thread a run"
     if obstacle := NATIVE.obstacle(spec):
         return obstacle
     if not instruction_sets():
@@ -102,7 +100,7 @@ def choose_engine(spec: RunSpec, compute: Compute, begun: Arithmetic | None = No
     if obstacle := TORCH.obstacle(spec):
         raise InputError(f"the torch engine cannot train this run: {obstacle}")
     if compute.device == "cpu":
-        return Arithmetic("torch", 1, compute.threads, _torch_version(), float64_loss)
+        return Arithmetic("torch", 1, compute.threads or 1, _torch_version(), float64_loss)
     kind = compute.device.partition(":")[0]
     has_float64 = kind != "mps"
     return Arithmetic(f"torch-{kind}", 1, 1, _torch_version(), float64_loss and has_float64)
@@ -117,6 +115,8 @@ def _updates_in_torch(spec: RunSpec, until: int) -> bool:
     """Return whether the native engine leaves any part of the steps before `until` to torch."""
     optimizer = spec.optimizer
     if optimizer.kind != "adamw" or optimizer.clip_norm or optimizer.no_decay or optimizer.groups:
+        return True
+    if spec.loss.kind not in LOSSES:
         return True
     starts = [method.start for method in spec.named_methods.values() if not method.is_geomdr]
     for change in spec.changes.values():

@@ -1,7 +1,7 @@
-"""Calling a penalty in the torch engine, and checking that it has a gradient."""
+"""Calling a penalty, and checking that it has a gradient."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -12,10 +12,11 @@ from grokops.updates.learner import Learner
 from grokops.updates.methods import ActiveMethod, Kept
 
 _IDLE_STEPS_ALLOWED = 10
+Hidden = Sequence[Tensor] | Mapping[int, Tensor]  # by layer, of which a method's own are enough
 
 
 def penalty_term(
-    learner: Learner, method: ActiveMethod, hidden: list[Tensor], logits: Tensor, labels: Tensor
+    learner: Learner, method: ActiveMethod, hidden: Hidden, logits: Tensor | None, labels: Tensor
 ) -> Tensor:
     """Return the penalty for a training step, before it is multiplied by λ."""
     assert isinstance(method.plugin, Regularizer)
@@ -30,7 +31,7 @@ def penalty_term(
 
 
 def penalty_value(
-    learner: Learner, method: ActiveMethod, hidden: list[Tensor], logits: Tensor, labels: Tensor
+    learner: Learner, method: ActiveMethod, hidden: Hidden, logits: Tensor | None, labels: Tensor
 ) -> float:
     """Return the penalty for an evaluation, leaving the method's state unchanged."""
     context = learner.context(learner.parameters, logits=logits, labels=labels)
@@ -38,7 +39,7 @@ def penalty_value(
 
 
 def _call(
-    learner: Learner, method: ActiveMethod, hidden: list[Tensor], context: Context, state: Kept
+    learner: Learner, method: ActiveMethod, hidden: Hidden, context: Context, state: Kept
 ) -> Tensor:
     assert isinstance(method.plugin, Regularizer)
     layers = [hidden[i] for i in penalised_layers(learner.spec.model, method.spec)]

@@ -52,6 +52,12 @@ class TorchEngine:
         with self.spec.loss.calling():
             return example_losses(self.loss, self.spec.loss.dtype, outputs, labels)
 
+    def _mean_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        loss = self._losses(outputs, labels).mean()
+        if not loss.requires_grad:
+            raise InputError("the loss has no gradient: the model or the loss detaches it")
+        return loss
+
     def _forward(self, inputs: Tensor, with_hidden: bool) -> tuple[Tensor, list[Tensor]]:
         if not self.spec.model.built_in:  # a user's model may change its inputs in place
             return forward(self.spec, self.model, inputs.clone(), with_hidden)
@@ -78,9 +84,7 @@ class TorchEngine:
         penalties = learner.acting(Regularizer)
         with learner.drawing("model"), torch.enable_grad():
             outputs, hidden = self._forward(inputs, with_hidden=bool(penalties))
-            loss = self._losses(outputs, labels).mean()
-            if not loss.requires_grad:
-                raise InputError("the loss has no gradient: the model or the loss detaches it")
+            loss = self._mean_loss(outputs, labels)
             for method, weight in penalties:
                 rows = self._sampled_rows(method.spec, inputs, hidden)
                 loss = loss + weight * penalty_term(
@@ -112,9 +116,8 @@ class TorchEngine:
                 scores[f"{name}/acc"] = right.cpu().double().mean()[None]
                 if name == "train":
                     covariances = [covariance(centre(rows))[None] for rows in layers]
-            acting = (method for method, _ in learner.acting(Regularizer) if method.is_own_penalty)
-            own = {method.name: self._own_penalty(method) for method in acting}
-            return Evaluation(scores, covariances, learner.packed[0].norm()[None], own)
+            norm = learner.packed[0].norm()[None]
+            return Evaluation(scores, covariances, norm, self._own_penalties())
 
     @torch.no_grad()
     def mistakes(self, split: str, chosen: NDArray[np.int64]) -> list[int]:
@@ -140,6 +143,10 @@ class TorchEngine:
             hidden.append(layers if with_hidden else [])
         layers = [torch.cat(pieces) for pieces in zip(*hidden, strict=True)]
         return torch.cat(losses), torch.cat(right), layers
+
+    def _own_penalties(self) -> dict[str, float]:
+        acting = (method for method, _ in self.learner.acting(Regularizer) if method.is_own_penalty)
+        return {method.name: self._own_penalty(method) for method in acting}
 
     def _own_penalty(self, method: ActiveMethod) -> float:
         """Return the value of a user's penalty on the examples of the next step."""

@@ -36,6 +36,8 @@ def _checked_work() -> Callable[[str, bytes | None], Results | str]:
 
 
 class DaskPool:
+    cores = 0
+
     def __init__(self, address: str) -> None:
         try:
             import distributed

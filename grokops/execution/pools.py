@@ -21,6 +21,8 @@ Results = list[Any]  # see worker.work
 
 
 class Pool(Protocol):
+    cores: int  # how many its jobs may share out as threads; 0 if they are not ours to spend
+
     @property
     def slots(self) -> int:
         """The number of jobs that the pool can currently run at once."""
@@ -47,6 +49,7 @@ class LocalPool:
 
     def __init__(self, slots: int, threads: int, devices: Sequence[str] = ("cpu",)) -> None:
         self.slots, self._threads, self._devices = slots, threads, devices
+        self.cores = min(slots, usable_cores())
         self._last: dict[int, tuple[loky.ProcessPoolExecutor, Future[Results]]] = {}
 
     def submit(self, job: Job | Inspection) -> Future[Results]:
@@ -83,6 +86,8 @@ class LocalPool:
 
 class ExecutorPool:
     """A pool on the caller's own executor. The caller remains responsible for shutting it down."""
+
+    cores = 0
 
     def __init__(self, executor: Executor, slots: int) -> None:
         self.slots, self._executor = slots, executor

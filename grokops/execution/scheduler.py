@@ -1,6 +1,7 @@
 """Handing segments to workers, and storing what comes back."""
 
 import logging
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -62,6 +63,7 @@ class Scheduler:
     def __init__(self, runs: Runs, pool: Pool, compute: Compute, baseline: RunSpec | None) -> None:
         self.runs, self.pool, self.compute, self._baseline = runs, pool, compute, baseline
         self._flights: dict[Future[Results], list[_Flight]] = {}
+        self._threads: dict[Future[Results], int] = {}
         self._deaths: Counter[str] = Counter()
         self._batch_deaths: Counter[str | None] = Counter()
         self._announced: set[str] = set()
@@ -102,9 +104,23 @@ class Scheduler:
             # The first jobs are short, so that there is soon some progress to show.
             self._jobs += 1
             seconds = SEGMENT_SECONDS / (5 if self._jobs <= self.pool.slots else 1)
-            self._flights[self.pool.submit(Job(segments, self.compute, seconds))] = flights
+            compute = self._with_idle_cores(segments[0], waiting=len(queue))
+            future = self.pool.submit(Job(segments, compute, seconds))
+            self._flights[future], self._threads[future] = flights, compute.threads or 1
             free -= 1
         self._flown = len(self._flights)
+
+    def _with_idle_cores(self, segment: Segment, waiting: int) -> Compute:
+        """Give a native run its share of the cores that no other job needs, as threads.
+
+        A run on torch gets none, because its rounding would then depend on what else was running.
+        """
+        engine = choose_engine(segment.spec, self.compute, segment.begun).engine
+        if self.compute.threads or engine != "native":
+            return self.compute
+        share = math.ceil(self.pool.cores / (len(self._flights) + 1 + waiting))
+        idle = self.pool.cores - sum(self._threads.values()) - waiting
+        return replace(self.compute, threads=max(1, min(share, idle)))
 
     def _ready(self, items: Sequence[WorkItem]) -> Iterator[WorkItem]:
         """Yield the items that can start now, in order.
@@ -183,6 +199,7 @@ class Scheduler:
         changed = []
         for future in wait(self._flights, timeout, FIRST_COMPLETED).done:
             flights = self._flights.pop(future)
+            del self._threads[future]
             for flight, result in zip(flights, self._results(future, flights), strict=False):
                 if flight.run is None or flight.run.id in self.runs.by_id:  # else it was deleted
                     changed.append(self._store(flight, result))

@@ -51,5 +51,6 @@ def train_run(
             return run_state, next(iter(versions), None)
         left = timing.seconds_left([run_state], {}, session.scheduler.paces, slots=1)
         watch(run_state, left)
-        while not (session.collect(POLL_SECONDS) or session.scheduler.has_room(1)):
+        slots = session.pool.slots
+        while not (session.collect(POLL_SECONDS) or session.scheduler.has_room(slots)):
             pass

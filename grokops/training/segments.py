@@ -5,13 +5,13 @@ __lazy_modules__ = ["grokops.engines.batched.engine"]
 
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
 from grokops.engines.base import Engine
 from grokops.engines.batched.engine import BatchedEngine
-from grokops.engines.choice import Arithmetic, batch_key, choose_engine
+from grokops.engines.choice import Arithmetic, Compute, batch_key, choose_engine
 from grokops.engines.native.engine import NativeEngine
 from grokops.engines.torch_engine import TorchEngine
 from grokops.plugins.isolation import undisturbed
@@ -31,7 +31,6 @@ def advance(job: Job) -> list[Advance | Failure]:
     """Train the job's segments and return a result for each, without touching any store."""
     flushing = (torch.tensor(1e-30) * 1e-10).item() == 0  # torch has no getter for this setting
     with undisturbed():  # an executor may run this in its caller's process
-        torch.set_num_threads(job.compute.threads)
         torch.set_flush_denormal(True)  # losses reach 1e-5, and denormal gradients are very slow
         try:
             return _advance_or_split(job)
@@ -68,13 +67,11 @@ def _is_batch(job: Job) -> bool:
 def _advance(job: Job) -> list[Advance]:
     first = job.segments[0]
     arithmetic = choose_engine(first.spec, job.compute, first.begun)
+    torch.set_num_threads(arithmetic.threads)
     recorders = [Recorder(segment, run) for run, segment in enumerate(job.segments)]
     periods = [recorder.period(recorder.step - 1) for recorder in recorders]
     engine = _start_engine(arithmetic, job, periods, [segment.state for segment in job.segments])
-    # One thread is timed by the CPU time it gets, so that a busy or suspended machine does not
-    # count against a method.
-    alone = job.compute.device == "cpu" and job.compute.threads == 1
-    work_clock = time.thread_time if alone else time.perf_counter
+    work_clock = _work_clock(job.compute)
     began, work_began = time.perf_counter(), work_clock()
     # The loop trains up to `stride` steps at a time. A batch thus stays in step with its
     # evaluations, while a single run on the CPU can end every few steps. In case the steps are
@@ -111,6 +108,14 @@ def _advance(job: Job) -> list[Advance]:
             recorder.moved(steps)
 
 
+def _work_clock(compute: Compute) -> Callable[[], float]:
+    """Return the clock for a run's seconds. On the CPU it counts the time that the run's threads
+    get, so that neither a busy machine nor a spare core counts for or against a method."""
+    if compute.device != "cpu":
+        return time.perf_counter
+    return time.process_time if (compute.threads or 1) > 1 else time.thread_time
+
+
 def _train(engine: Engine, steps: int, piece: int, deadline: float) -> int:
     """Train until `steps` or the deadline, and return the steps taken: at least one piece."""
     for done in range(0, steps, piece):
@@ -134,7 +139,7 @@ def _start_engine(
         loss = specs[0].loss.model_copy(update={"dtype": "float64"})
         specs = [spec.model_copy(update={"loss": loss}) for spec in specs]
     if arithmetic.engine == "native":
-        return NativeEngine(specs[0], states[0])
+        return NativeEngine(specs[0], states[0], threads=job.compute.threads or 1)
     if device.startswith("cuda:"):
         torch.cuda.set_device(device)  # or the first GPU would get a context from every worker
     if _is_batch(job):

@@ -1,6 +1,6 @@
 """From a gradient to new weights: clipping, the transforms, the optimiser, then the constraints."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -190,21 +190,33 @@ class Learner:
         for name, weight in weights.items():
             self.weights[name].copy_(weight)
 
+    def undo_point(self, methods: Iterable[ActiveMethod] = ()) -> Callable[[], None]:
+        """Return a function that puts users' objects, and the state of `methods`, back as now."""
+        followed = [self._of_model, self._of_loss, *(method.attributes for method in self.methods)]
+        before = [attributes.arrays() for attributes in followed]
+        states = [(method, method.state.copy()) for method in methods]
+
+        def undo() -> None:
+            for attributes, arrays in zip(followed, before, strict=True):
+                attributes.restore(arrays)
+            for method, state in states:
+                method.state = state
+
+        return undo
+
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Put the model in evaluation mode. Afterwards, undo any change that users' objects made to
         their attributes, so that a run does not depend on how often it is measured."""
-        followed = [self._of_model, self._of_loss, *(method.attributes for method in self.methods)]
-        before = [attributes.arrays() for attributes in followed]
+        undo = self.undo_point()
         self.model.eval()
-        with self._evaluated_weights(), self.drawing("model"):
+        with self.evaluated_weights(), self.drawing("model"):
             yield
         self.model.train()
-        for attributes, arrays in zip(followed, before, strict=True):
-            attributes.restore(arrays)
+        undo()
 
     @contextmanager
-    def _evaluated_weights(self) -> Iterator[Arrays]:
+    def evaluated_weights(self) -> Iterator[Arrays]:
         """Swap in the weights that the optimiser wants evaluated, and yield the displaced ones."""
         if not self.optimizer.has_modes:
             yield {}
@@ -221,6 +233,6 @@ class Learner:
         for method in self.methods:
             optimizer |= method.counters()
             kept |= method.arrays()
-        with self._evaluated_weights() as displaced:
+        with self.evaluated_weights() as displaced:
             weights = to_arrays(tensors_of(self.model)) | self._of_model.arrays()
         return State(self.step, weights, {**optimizer, **displaced}, kept)

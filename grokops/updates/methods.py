@@ -91,6 +91,9 @@ class MethodState:
     def __getitem__(self, owner: str) -> Kept:
         return self._kept[owner]
 
+    def copy(self) -> "MethodState":
+        return MethodState(self._kept, self.arrays(), self._device)
+
     def settle(self, owner: str) -> None:
         """Check that the owner's dict can be stored, after each call of the method. Tensors are
         replaced by copies that share nothing with this step's graph or with the weights."""

@@ -4,12 +4,14 @@ import ctypes
 import functools
 import importlib.util
 import weakref
+from collections.abc import Callable, Collection, Mapping
 from ctypes import POINTER, byref, c_bool, c_double, c_float, c_int32, c_int64, c_uint32, c_void_p
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from grokops.plugins.interfaces import TaskShape
 from grokops.specs.loss import LossSpec
 from grokops.specs.model import ModelSpec
 from grokops.specs.optimizer import OptimizerSpec
@@ -18,12 +20,14 @@ from grokops.updates.schedules import learning_rate
 
 Floats = NDArray[np.float32]
 # Raise this whenever a step's rounding changes, so that no run forks or replays across the change.
-REVISION = 2
+REVISION = 3
+LOGITS = -1
+LOSSES = ("softmax", "stablemax")  # any other needs a `Handover`
 _BY_CPU_LEVEL = ("baseline", "avx2", "avx512")
 
 
 class _Examples(ctypes.Structure):
-    _fields_ = (("pairs", c_void_p), ("labels", c_void_p), ("count", c_int64))
+    _fields_ = (("pairs", c_void_p), ("labels", c_void_p), ("order", c_void_p), ("count", c_int64))
 
 
 class Penalty(NamedTuple):
@@ -33,7 +37,17 @@ class Penalty(NamedTuple):
     d_star: int = 0
     layers: tuple[int, ...] = ()
     normalize: bool = False
-    sample: int | None = None  # GeomDR acts on the first `sample` examples, or on all if None
+    sample: NDArray[np.bool_] | None = None  # a mask of the examples that count, or None for all
+
+
+class Handover(NamedTuple):
+    """The activations that the caller wants in a step, and how it turns them into gradients.
+
+    Activations and gradients are keyed by the hidden layer's number, or by `LOGITS`.
+    """
+
+    wanted: Collection[int]
+    gradients: Callable[[dict[int, Floats]], Mapping[int, Floats]]
 
 
 class _Penalty(ctypes.Structure):
@@ -69,12 +83,13 @@ def declare(library: ctypes.CDLL) -> ctypes.CDLL:
     """Give ctypes the signatures of src/api.cpp."""
     pointer, examples = c_void_p, POINTER(_Examples)
     for name, result, arguments in (
-        ("create", pointer, [POINTER(c_int32)]),
+        ("create", c_bool, [POINTER(c_int32), c_int32, POINTER(pointer)]),
         ("destroy", None, [pointer]),
         ("parameters", c_int64, [pointer]),
-        ("gradient", c_bool, [pointer, pointer, examples, POINTER(_Penalty), pointer]),
+        ("forward", c_bool, [pointer, pointer, examples, POINTER(_Penalty), pointer]),
+        ("backward", c_bool, [pointer, pointer, c_bool, pointer, POINTER(c_double)]),
         ("adamw", None, [pointer, POINTER(c_double), c_int64, *[pointer] * 4]),
-        ("evaluate", None, [pointer, pointer, examples, pointer, pointer]),
+        ("evaluate", c_bool, [pointer, pointer, examples, pointer, pointer]),
     ):
         function = getattr(library, f"grokops_{name}")
         function.restype, function.argtypes = result, arguments
@@ -89,33 +104,32 @@ def _address(array: NDArray[np.generic], dtype: type, shape: tuple[int, ...]) ->
     return array.ctypes.data
 
 
+def _check(succeeded: bool) -> None:
+    if not succeeded:
+        raise MemoryError("the native engine could not get its memory, or start its threads")
+
+
 class Kernel:
-    """A network of one shape in the C++ library, together with its working memory."""
+    """A network of one shape in the C++ library, together with its working memory and threads."""
 
     def __init__(
         self,
         model: ModelSpec,
-        vocabulary: int,
+        task: TaskShape,
         loss: LossSpec,
         library: ctypes.CDLL,
+        threads: int = 1,
     ) -> None:
-        mlp = model.kind == "mlp"
-        sizes = (
-            vocabulary,
-            model.width,
-            model.feedforward,
-            model.depth,
-            model.heads,
-            model.embedding,
-        )
-        if min(sizes) < 1 or (model.width % model.heads and not mlp):
-            raise ValueError(f"no {model.kind} has the sizes {sizes}")
-        self._library, self._model, self._vocabulary = library, model, vocabulary
-        losses = (loss.kind == "stablemax", loss.dtype == "float64")
-        shape = (mlp, *sizes, *losses)  # see network.h
-        self._handle = library.grokops_create((c_int32 * len(shape))(*shape))
-        if not self._handle:
-            raise MemoryError("the native engine could not allocate its buffers")
+        mlp, self._vocabulary = model.kind == "mlp", task.vocabulary or 0
+        sizes = (self._vocabulary, task.classes, model.width, model.feedforward)
+        sizes += (model.depth, model.heads, model.embedding)
+        if min(*sizes, threads) < 1 or (model.width % model.heads and not mlp):
+            raise ValueError(f"no {model.kind} has the sizes {sizes} and {threads} threads")
+        self._library, self._model, self._classes = library, model, task.classes
+        self.has_loss = loss.kind in LOSSES
+        shape = (mlp, *sizes, loss.kind == "stablemax", loss.dtype == "float64")  # see network.h
+        self._handle = c_void_p()
+        _check(library.grokops_create((c_int32 * len(shape))(*shape), threads, byref(self._handle)))
         weakref.finalize(self, library.grokops_destroy, self._handle)
         self.parameters: int = library.grokops_parameters(self._handle)
 
@@ -127,26 +141,59 @@ class Kernel:
         pairs = _address(examples.inputs, np.int64, (count, 2))
         labels = _address(examples.labels, np.int64, (count,))
         # Viewed as unsigned, a negative token is huge, so one comparison checks both bounds.
-        if count == 0 or max(array.view(np.uint64).max() for array in examples) >= self._vocabulary:
-            raise ValueError(f"expected one or more examples, with tokens below {self._vocabulary}")
-        return _Examples(pairs, labels, count)
+        limits = zip(examples, (self._vocabulary, self._classes), strict=True)
+        if count == 0 or any(array.view(np.uint64).max() >= limit for array, limit in limits):
+            raise ValueError("expected one or more examples, with the task's tokens and labels")
+        return _Examples(pairs, labels, None, count)
+
+    def _shape_of(self, key: int, count: int) -> tuple[int, int]:
+        if key == LOGITS:
+            return count, self._classes
+        return count * self._model.traits.rows_per_example, self._model.width
+
+    def _handed(self, arrays: Mapping[int, Floats], count: int) -> ctypes.Array[c_void_p]:
+        """Return the arrays' addresses in the form that network.h calls `Handed`."""
+        addresses = (c_void_p * (self._model.hidden_layers + 1))()
+        for key, array in arrays.items():
+            addresses[key] = _address(array, np.float32, self._shape_of(key, count))
+        return addresses
 
     def gradient(
-        self, weights: Floats, examples: Examples, out: Floats, penalty: Penalty | None = None
-    ) -> None:
-        """Write the gradient of the mean cross-entropy plus the penalty to `out`."""
+        self,
+        weights: Floats,
+        examples: Examples,
+        out: Floats,
+        penalty: Penalty | None = None,
+        handover: Handover | None = None,
+        with_loss: bool = False,
+    ) -> float:
+        """Write to `out` the gradient of the penalty and, if the kernel has the loss, of its mean.
+
+        Return their value if `with_loss` is set, which takes a little time, and otherwise NaN.
+        """
         strength, d_star, layers, normalize, sample = penalty or Penalty()
-        sample = len(examples.labels) if sample is None else sample
-        if not 0 <= sample <= len(examples.labels):
-            raise ValueError(f"a sample of {sample} does not fit {len(examples.labels)} examples")
         known = set(range(self._model.hidden_layers))
         if not 0 <= d_star < self._model.width or not set(layers) <= known:
             raise ValueError(f"d* = {d_star} on layers {layers} does not fit the model")
-        mask = sum(1 << layer for layer in set(layers))
-        data, terms = self._examples(examples), _Penalty(strength, d_star, mask, normalize, sample)
-        arguments = (self._vector(weights), byref(data), byref(terms), self._vector(out))
-        if not self._library.grokops_gradient(self._handle, *arguments):
-            raise MemoryError("the native engine could not hold a full batch's activations")
+        data, size = self._examples(examples), len(examples.labels)
+        if sample is not None:  # the kernel takes the covariance from the first examples in order
+            order = np.concatenate([np.flatnonzero(sample), np.flatnonzero(~sample)])
+            data.order, size = _address(order, np.int64, (data.count,)), int(sample.sum())
+        terms = _Penalty(
+            strength, d_star, sum(1 << layer for layer in set(layers)), normalize, size
+        )
+        wanted = handover.wanted if handover else ()
+        given = {key: np.empty(self._shape_of(key, data.count), np.float32) for key in wanted}
+        handed = self._handed(given, data.count) if handover else None
+        arguments = (self._vector(weights), byref(data), byref(terms), handed)
+        _check(self._library.grokops_forward(self._handle, *arguments))
+        if handover:
+            taken = handover.gradients(given)
+            handed = self._handed(taken, data.count)
+        loss = c_double(np.nan)
+        results = (self._vector(out), byref(loss) if with_loss else None)
+        _check(self._library.grokops_backward(self._handle, handed, self.has_loss, *results))
+        return loss.value
 
     def adamw(self, packed: Floats, gradient: Floats, spec: OptimizerSpec, t: int) -> None:
         """Update (weights, first moment, second moment) to step t, in place."""
@@ -165,5 +212,7 @@ class Kernel:
         out = None if covariances is None else _address(covariances, np.float64, shape)
         score = (c_double * 2)()
         data = byref(self._examples(examples))
-        self._library.grokops_evaluate(self._handle, self._vector(weights), data, score, out)
+        _check(
+            self._library.grokops_evaluate(self._handle, self._vector(weights), data, score, out)
+        )
         return score[0], score[1]

@@ -1,9 +1,10 @@
 // The C interface that library.py loads. It is compiled once for each instruction set.
 // Buffer sizes and token ranges are checked in Python, before they get here.
-#include <new>
+#include <exception>
 
 #include "adamw.h"
 #include "mlp.h"
+#include "passes.h"
 #include "transformer.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
@@ -20,36 +21,42 @@ EXPORT int grokops_cpu_level() {
 #endif
 }
 
-// Returns null if memory ran out.
-EXPORT Network* grokops_create(const Shape* shape) try {
-    if (shape->mlp) return new Mlp(*shape);
-    return new Transformer(*shape);
-} catch (const std::bad_alloc&) {
-    return nullptr;
-}
-
-EXPORT void grokops_destroy(Network* model) { delete model; }
-
-EXPORT int64_t grokops_parameters(const Network* model) { return model->parameters(); }
-
-// Returns false if memory ran out.
-EXPORT bool grokops_gradient(Network* model, const float* weights, const Examples* data,
-                             const Penalty* penalty, float* gradient) try {
-    [[maybe_unused]] FlushDenormals flush;
-    model->gradient(weights, *data, *penalty, gradient);
+// Returns false if the action ran out of memory or could not start a thread.
+template <class Action>
+bool succeeds(Action action) try {
+    action();
     return true;
-} catch (const std::bad_alloc&) {
+} catch (const std::exception&) {
     return false;
 }
 
-EXPORT void grokops_adamw(const Network* model, const AdamW* settings, int64_t step,
-                          float* weights, const float* gradient, float* first, float* second) {
-    [[maybe_unused]] FlushDenormals flush;
-    adamw(*settings, step, model->parameters(), weights, gradient, first, second);
+EXPORT bool grokops_create(const Shape* shape, int32_t threads, Passes** made) {
+    return succeeds([&] {
+        if (shape->mlp) *made = new PassesOf<Mlp>(*shape, threads);
+        else *made = new PassesOf<Transformer>(*shape, threads);
+    });
 }
 
-EXPORT void grokops_evaluate(Network* model, const float* weights, const Examples* data,
-                             double* score, double* covariances) {
+EXPORT void grokops_destroy(Passes* passes) { delete passes; }
+
+EXPORT int64_t grokops_parameters(const Passes* passes) { return passes->parameters(); }
+
+EXPORT bool grokops_forward(Passes* passes, const float* weights, const Examples* data, const Penalty* penalty,
+                            Handed activations) {
+    return succeeds([&] { passes->forward(weights, *data, *penalty, activations); });
+}
+
+EXPORT bool grokops_backward(Passes* passes, Handed gradients, bool cross_entropy, float* gradient, double* loss) {
+    return succeeds([&] { passes->backward(gradients, cross_entropy, gradient, loss); });
+}
+
+EXPORT bool grokops_evaluate(Passes* passes, const float* weights, const Examples* data, double* score,
+                             double* covariances) {
+    return succeeds([&] { passes->evaluate(weights, *data, score, covariances); });
+}
+
+EXPORT void grokops_adamw(const Passes* passes, const AdamW* settings, int64_t step,
+                          float* weights, const float* gradient, float* first, float* second) {
     [[maybe_unused]] FlushDenormals flush;
-    model->evaluate(weights, *data, score, covariances);
+    adamw(*settings, step, passes->parameters(), weights, gradient, first, second);
 }

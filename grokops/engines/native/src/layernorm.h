@@ -58,7 +58,7 @@ class ScaleShift {
 public:
     ScaleShift(int width, Affine at) : width(width), at(at), scale_gradient(width), shift_gradient(width) {}
 
-    void load() { scale_gradient.clear(), shift_gradient.clear(); }
+    void list(std::vector<Buffer*>& accumulators) { accumulators.insert(accumulators.end(), {&scale_gradient, &shift_gradient}); }
 
     void unload(float* g) const {
         for (int i = 0; i < width; i++) {

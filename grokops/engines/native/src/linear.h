@@ -20,7 +20,9 @@ public:
         : in(in), out(out), columns(columns), at(at), norm(norm), weight(in * out), transposed(in * out), bias(out),
           weight_gradient(out * vectors_for(in)), bias_gradient(out) {}
 
-    // Computes W' = W diag(γ) and b' = b + W β, and clears the gradients.
+    void list(std::vector<Buffer*>& accumulators) { accumulators.insert(accumulators.end(), {&weight_gradient, &bias_gradient}); }
+
+    // Computes W' = W diag(γ) and b' = b + W β.
     void load(const float* p) {
         const float *w = p + at.weight, *scale = normed() ? p + norm.weight : nullptr;
         auto folded = [=, in = in](int o, int i) LAMBDA { return w[o * in + i] * (scale ? scale[i] : 1); };
@@ -31,7 +33,6 @@ public:
             for (int i = 0; normed() && i < in; i++) shift += double(w[o * in + i]) * p[norm.bias + i];
             bias[o] = float(shift);
         }
-        weight_gradient.clear(), bias_gradient.clear();
     }
 
     // Adds the gradients of W, b, γ and β to g, deriving them from the gradients of W' and b'.

@@ -9,7 +9,7 @@
 #include "linear.h"
 #include "network.h"
 
-class Mlp final : public TiledNetwork<MLP_COLUMNS, 1> {
+class Mlp final : public Network<MLP_COLUMNS, 1> {
     static constexpr int C = MLP_COLUMNS;
 
     struct Layer {
@@ -21,7 +21,7 @@ class Mlp final : public TiledNetwork<MLP_COLUMNS, 1> {
     const size_t embedding;
     std::vector<Layer> layers;  // the input layer, then the blocks
     Linear classifier;
-    std::vector<double> embedding_gradient;
+    Buffer embedding_gradient;
     const float* weights = nullptr;  // set by `load`
     Buffer embedded, hidden, stream, scratch, rows;
 
@@ -48,15 +48,14 @@ class Mlp final : public TiledNetwork<MLP_COLUMNS, 1> {
 
     void load(const float* p) override {
         weights = p;
-        for (Layer& layer : layers) layer.linear.load(p), layer.norm.load();
+        for (Layer& layer : layers) layer.linear.load(p);
         classifier.load(p);
-        std::fill(embedding_gradient.begin(), embedding_gradient.end(), 0.0);
     }
 
     void unload(const float* p, float* g) override {
         for (Layer& layer : layers) layer.linear.unload(p, g), layer.norm.unload(g);
         classifier.unload(p, g);
-        std::copy(embedding_gradient.begin(), embedding_gradient.end(), g + embedding);
+        std::copy_n(floats(embedding_gradient), shape.vocabulary * shape.embedding, g + embedding);
     }
 
     // For each value of e, calls visit(index in the embedding table, index in a [joined][C] block).
@@ -81,7 +80,7 @@ class Mlp final : public TiledNetwork<MLP_COLUMNS, 1> {
         layers[layer].norm.forward(weights, saved_in(memory, layer).normed, hidden);
     }
 
-    void forward(const Tile& tile, Vec* memory, uint32_t observed) override {
+    void forward(const Tile& tile, Vec* memory) override {
         Vec *h = hidden, *sum = scratch;
         embed(tile);
         for (int i = 0; i <= shape.depth; i++) {
@@ -91,25 +90,25 @@ class Mlp final : public TiledNetwork<MLP_COLUMNS, 1> {
             for (int j = 0, end = i ? d * C : 0; j < end; j++) sum[j] += h[j];
             layernorm<C>(sum, d, s.normed);
             output_of(i, memory);
-            if (observed >> i & 1) observe(i, tile, h);
+            observe(i, tile, h);
         }
     }
 
-    void classify(Vec* memory) override {
+    void classify(Vec* memory, bool wanted) override {
         output_of(shape.depth, memory);
-        classifier.forward<C>(hidden, logits, ahead);
+        if (wanted) classifier.forward<C>(hidden, logits, ahead);
     }
 
     // `stream` carries the gradient of each layer's output down through the layers. Each iteration
     // starts with that output in `hidden`. `rows` holds the transposed input of the next Linear.
-    void backward(const Tile& tile, Vec* memory, uint32_t penalised) override {
+    void backward(const Tile& tile, Vec* memory) override {
         Vec* dh = stream;
         transpose_block<C>(hidden, d, rows);
         classifier.backward<C>(logits, rows, ahead, StoreIn{dh});
         for (int i = shape.depth; i >= 0; i--) {
             Layer& layer = layers[i];
             const Saved s = saved_in(memory, i);
-            if (penalised >> i & 1) penalise(i, tile, hidden, dh);
+            penalise(i, tile, hidden, dh);
             // The output is no longer needed, so `hidden` is reused for the gradient of `normed`.
             // `scratch` receives the gradient of W h + b.
             Vec *dnormed = hidden, *dlinear = scratch;
@@ -132,16 +131,20 @@ class Mlp final : public TiledNetwork<MLP_COLUMNS, 1> {
         transpose_block<C>(embedded, joined, rows);
         Vec* de = embedded;  // `rows` has a copy of e, so `embedded` is reused for e's gradient
         layers[0].linear.backward<C>(dlinear, rows, ahead, StoreIn{de});
-        each_embedded(tile, [de = floats(de), table = embedding_gradient.data()](int to, int from) LAMBDA {
+        each_embedded(tile, [de = floats(de), table = floats(embedding_gradient)](int to, int from) LAMBDA {
             table[to] += de[from];
         });
     }
 
 public:
     explicit Mlp(const Shape& s)
-        : TiledNetwork(s, s.depth + 1), d(s.width), joined(2 * s.embedding),
+        : Network(s, s.depth + 1), d(s.width), joined(2 * s.embedding),
           embedding(cursor.take(s.vocabulary * s.embedding)), layers(make_layers()),
-          classifier(d, s.vocabulary, C, cursor.linear(d, s.vocabulary)),
-          embedding_gradient(s.vocabulary * s.embedding), embedded(joined * C), hidden(d * C), stream(d * C),
-          scratch(d * C), rows(EXAMPLES * vectors_for(std::max(d, joined))) {}
+          classifier(d, s.classes, C, cursor.linear(d, s.classes)),
+          embedding_gradient(vectors_for(s.vocabulary * s.embedding)), embedded(joined * C), hidden(d * C), stream(d * C),
+          scratch(d * C), rows(EXAMPLES * vectors_for(std::max(d, joined))) {
+        for (Layer& layer : layers) layer.linear.list(accumulators), layer.norm.list(accumulators);
+        classifier.list(accumulators);
+        accumulators.push_back(&embedding_gradient);
+    }
 };

@@ -1,6 +1,8 @@
-// The pass that both networks share. It takes the examples through the network, the loss and the
-// penalty, one tile at a time.
+// What both networks share: taking one tile of examples through the layers, the loss and the
+// penalty. Each thread has a network of its own.
 #pragma once
+
+#include <cstring>
 
 #include "geomdr.h"
 #include "loss.h"
@@ -8,43 +10,46 @@
 
 // These layouts must match those in library.py.
 struct Shape {
-    int32_t mlp, vocabulary, width, feedforward, depth, heads, embedding;
+    int32_t mlp, vocabulary, classes, width, feedforward, depth, heads, embedding;
     int32_t stablemax, float64_loss;
 };
-struct Examples { const int64_t *pairs, *labels; int64_t count; };
+// The examples are taken in the `order` of these indices, or as they stand if it is null.
+struct Examples { const int64_t *pairs, *labels, *order; int64_t count; };
 
-class Network {
-protected:
-    Cursor cursor;
-
-public:
-    virtual ~Network() = default;
-    size_t parameters() const { return cursor.next; }
-
-    // Writes the gradient of the mean cross-entropy plus the penalty to g.
-    virtual void gradient(const float* p, const Examples& data, Penalty penalty, float* g) = 0;
-
-    // Writes {mean loss, accuracy} to `score`. Unless `covariances` is null, it is filled as
-    // [hidden layer][width][width].
-    virtual void evaluate(const float* p, const Examples& data, double* score, double* covariances) = 0;
-};
+// Arrays of the caller's: one for each hidden layer, [token][example][width], and then the logits,
+// [example][classes]. They hold either activations or their gradients, and any may be null.
+typedef float* const* Handed;
 
 // A tile is COLUMNS vectors of examples. Each example has TOKENS rows in a hidden layer.
 template <int COLUMNS, int TOKENS>
-class TiledNetwork : public Network {
-protected:
+class Network {
+public:
     static constexpr int EXAMPLES = COLUMNS * LANES;
+    typedef Geometry<COLUMNS, TOKENS> LayerGeometry;
+
+    // What a pass does besides taking the examples through the network.
+    struct Pass {
+        const Examples& data;
+        uint32_t layers = 0;                    // one bit for each layer to observe, or to penalise
+        const LayerGeometry* geometry = nullptr;
+        Handed handed = nullptr;                // activations to give, or gradients to add
+        bool waited = false;                    // other tiles came between forward and backward
+    };
 
     struct Tile {
+        const Pass& pass;
         int32_t tokens[2 * EXAMPLES] = {};  // [position][example]; padding is token 0
+        int64_t index[EXAMPLES] = {};       // of each example in the data
         Ints labels[COLUMNS] = {};
         Vec real[COLUMNS] = {};  // 1, or 0 for padding
         int count;
 
-        Tile(const Examples& data, int64_t index)
-            : count(int(std::min<int64_t>(EXAMPLES, data.count - index * EXAMPLES))) {
+        // Takes examples from place `first` in the order, stopping before `end`.
+        Tile(const Pass& pass, int64_t first, int64_t end)
+            : pass(pass), count(int(std::min<int64_t>(EXAMPLES, end - first))) {
+            const Examples& data = pass.data;
             for (int i = 0; i < count; i++) {
-                const int64_t example = index * EXAMPLES + i;
+                const int64_t example = index[i] = data.order ? data.order[first + i] : first + i;
                 tokens[i] = int32_t(data.pairs[2 * example]);
                 tokens[EXAMPLES + i] = int32_t(data.pairs[2 * example + 1]);
                 labels[i / LANES][i % LANES] = int32_t(data.labels[example]);
@@ -53,116 +58,125 @@ protected:
         }
     };
 
+    struct Score { double loss = 0, right = 0; };  // summed over examples
+
     const Shape shape;
-    Buffer logits;
+    Cursor cursor;
     Prefetch ahead;
+    std::vector<Moments> moments;       // for each hidden layer
+    std::vector<Buffer*> accumulators;  // all that `backward` adds to; the caller clears them
 
-    TiledNetwork(const Shape& s, int hidden_layers)
-        : shape(s), logits(s.vocabulary * COLUMNS), deviations(s.width * COLUMNS * TOKENS),
-          spare(EXAMPLES * TOKENS * vectors_for(s.width)) {
-        for (int i = 0; i < hidden_layers; i++) geometry.emplace_back(s.width);
-    }
+    virtual ~Network() = default;
 
-    // A step calls `load`, then `forward`, `classify`, the loss and `backward` for each tile, and
-    // finally `unload`.
+    // A step calls `load`, then `to_hidden` and `from_the_loss` for each tile, and finally `unload`.
     virtual size_t saved_size() const = 0;  // the size of a tile's `memory`, in vectors
     virtual void load(const float* p) = 0;
-    // Calls `observe` for the hidden layers whose bit is set.
-    virtual void forward(const Tile& tile, Vec* memory, uint32_t observed) = 0;
-    virtual void classify(Vec* memory) = 0;  // fills `logits`
-    // Starts from the loss's gradient, which has overwritten `logits`. Calls `penalise` for the
-    // hidden layers whose bit is set.
-    virtual void backward(const Tile& tile, Vec* memory, uint32_t penalised) = 0;
     virtual void unload(const float* p, float* g) = 0;  // `g` starts at zero
 
+    void to_hidden(const Tile& tile, Vec* memory) {
+        forward(tile, memory);
+        if (float* out = handed(tile, moments.size())) {
+            classify(memory, true);
+            give<1>(tile, logits, shape.classes, out);
+        }
+    }
+
+    // The cross-entropy counts with `weight`, which is 0 if the caller has a loss of its own.
+    // Unless `score` is null, the examples' losses are added to it.
+    void from_the_loss(const Tile& tile, Vec* memory, float weight, Score* score) {
+        classify(memory, weight != 0);
+        if (weight != 0) loss(tile, weight, score);
+        else logits.clear();
+        if (const float* added = handed(tile, moments.size())) take<1>(tile, added, shape.classes, logits);
+        backward(tile, memory);
+    }
+
+    void evaluate(const Tile& tile, Vec* memory, Score& score) {
+        forward(tile, memory);
+        classify(memory, true);
+        for (int c = 0; c < COLUMNS; c++) {
+            const Ints right = predict<COLUMNS>(logits + c, shape.classes) == tile.labels[c];
+            score.right += total(select(right, tile.real[c], Vec{}));
+        }
+        loss(tile, 0, &score);
+    }
+
+protected:
+    Buffer logits;
+
+    Network(const Shape& s, int hidden_layers)
+        : shape(s), moments(hidden_layers, Moments(s.width)), logits(s.classes * COLUMNS),
+          block(std::max(s.width * TOKENS, s.classes) * COLUMNS), spare(EXAMPLES * TOKENS * vectors_for(s.width)) {}
+
+    // Calls `observe` for each hidden layer.
+    virtual void forward(const Tile& tile, Vec* memory) = 0;
+    // Prepares the classifier's input, and fills `logits` if they are wanted.
+    virtual void classify(Vec* memory, bool wanted) = 0;
+    // Starts from the gradient that has overwritten `logits`. Calls `penalise` for each hidden layer.
+    virtual void backward(const Tile& tile, Vec* memory) = 0;
+
     void observe(int layer, const Tile& tile, const Vec* h) {
-        geometry[layer].observe(h, tile.real, tile.count, deviations, spare, ahead);
+        if (tile.pass.layers >> layer & 1)
+            moments[layer].template observe<COLUMNS, TOKENS>(h, tile.real, tile.count, block, spare, ahead);
+        if (float* out = handed(tile, layer)) give<TOKENS>(tile, h, shape.width, out);
     }
 
     void penalise(int layer, const Tile& tile, const Vec* h, Vec* dh) {
-        geometry[layer].add_gradient(h, tile.real, dh, deviations, spare, ahead);
+        if (tile.pass.layers >> layer & 1)
+            tile.pass.geometry[layer].add_gradient(h, tile.real, dh, block, spare, ahead);
+        if (const float* added = handed(tile, layer)) take<TOKENS>(tile, added, shape.width, dh);
     }
 
 private:
-    std::vector<Geometry<COLUMNS, TOKENS>> geometry;
-    // `saved` holds the `memory` of each tile that awaits its backward pass. `deviations` and
-    // `spare` are scratch for Geometry's `observe` and `add_gradient`.
-    Buffer saved, deviations, spare;
+    Buffer block, spare;  // scratch for the covariance, the penalty and `take`
 
-    void begin(const float* p, uint32_t observed, size_t tiles_in_flight) {
-        if (saved.size() < tiles_in_flight * saved_size()) saved = Buffer(tiles_in_flight * saved_size());
-        ahead.aim(saved, 0);
-        load(p);
-        for (size_t i = 0; i < geometry.size(); i++)
-            if (observed >> i & 1) geometry[i].reset();
+    static float* handed(const Tile& tile, size_t which) { return tile.pass.handed ? tile.pass.handed[which] : nullptr; }
+
+    // Copies a vector to or from a row, of which `left` floats remain.
+    static INLINE void copy(void* to, const void* from, int left) {
+        if (left >= LANES) std::memcpy(to, from, sizeof(Vec));
+        else std::memcpy(to, from, left * sizeof(float));
     }
 
-    void loss(const Tile& tile, int c, float weight, double* losses) {
-        Vec *z = logits + c, w = tile.real[c] * weight;
-        const int classes = shape.vocabulary;
-        const Ints label = tile.labels[c];
-        if (shape.float64_loss)
-            shape.stablemax ? precise_stablemax_loss<COLUMNS>(z, classes, label, w, losses)
-                            : precise_softmax_loss<COLUMNS>(z, classes, label, w, losses);
-        else
-            shape.stablemax ? rounded_loss<COLUMNS, true>(z, classes, label, w, losses)
-                            : rounded_loss<COLUMNS, false>(z, classes, label, w, losses);
+    // Returns where, in a handed array, the row of a lane of a block's column c begins.
+    static size_t row_of(const Tile& tile, int c, int lane, int width) {
+        return (c / COLUMNS * tile.pass.data.count + tile.index[c % COLUMNS * LANES + lane]) * width;
     }
 
-    void from_the_loss(const Tile& tile, Vec* memory, float weight, uint32_t penalised) {
-        classify(memory);
-        for (int c = 0; c < COLUMNS; c++) loss(tile, c, weight, nullptr);
-        backward(tile, memory, penalised);
+    // Writes a block, which has ROWS rows for each example, to a handed array.
+    template <int ROWS>
+    void give(const Tile& tile, const Vec* values, int width, float* out) const {
+        for (int c = 0; c < COLUMNS * ROWS; c++)
+            to_rows<COLUMNS * ROWS>(values + c, width, [&](int lane, int chunk, Vec v) LAMBDA {
+                if (c % COLUMNS * LANES + lane < tile.count)
+                    copy(out + row_of(tile, c, lane, width) + chunk * LANES, &v, width - chunk * LANES);
+            });
     }
 
-public:
-    void gradient(const float* p, const Examples& data, Penalty penalty, float* g) override {
-        const uint32_t penalised = penalty.strength == 0 || penalty.sample == 0 ? 0 : penalty.layers;
-        const Examples sample = {data.pairs, data.labels, penalised ? penalty.sample : 0};
-        const Examples rest = {data.pairs + 2 * sample.count, data.labels + sample.count, data.count - sample.count};
-        const int64_t tiles = (sample.count + EXAMPLES - 1) / EXAMPLES;
-        const float weight = 1.0f / data.count;
-        const size_t size = saved_size();
-        begin(p, penalised, std::max<int64_t>(tiles, 1));
-        // Examples outside the sample need no covariance, so each tile's backward pass follows its
-        // forward pass at once, while the tile is still in cache.
-        for (int64_t t = 0; t * EXAMPLES < rest.count; t++) {
-            const Tile tile(rest, t);
-            forward(tile, saved, 0);
-            from_the_loss(tile, saved, weight, 0);
-        }
-        for (int64_t t = 0; t < tiles; t++) {
-            ahead.aim(saved + std::min(t + 1, tiles - 1) * size, size * sizeof(Vec));
-            forward(Tile(sample, t), saved + t * size, penalised);
-        }
-        for (size_t i = 0; i < geometry.size(); i++)
-            if (penalised >> i & 1) geometry[i].find_leading(penalty);
-        for (int64_t t = tiles - 1; t >= 0; t--) {  // backwards, as the last tiles are still cached
-            ahead.aim(saved + std::max<int64_t>(t - 1, 0) * size, size * sizeof(Vec));
-            from_the_loss(Tile(sample, t), saved + t * size, weight, penalised);
-        }
-        std::fill_n(g, parameters(), 0.0f);
-        unload(p, g);
+    // Adds the tile's rows of a handed array to a block.
+    template <int ROWS>
+    void take(const Tile& tile, const float* added, int width, Vec* values) {
+        for (int c = 0; c < COLUMNS * ROWS; c++)
+            to_lanes<COLUMNS * ROWS>(block + c, width, [&](int lane, int chunk) LAMBDA {
+                Vec v = {};
+                if (c % COLUMNS * LANES + lane < tile.count)
+                    copy(&v, added + row_of(tile, c, lane, width) + chunk * LANES, width - chunk * LANES);
+                return v;
+            });
+        const Vec* taken = block;
+        for (int i = 0; i < width * COLUMNS * ROWS; i++) values[i] += taken[i];
     }
 
-    void evaluate(const float* p, const Examples& data, double* score, double* covariances) override {
-        const uint32_t observed = covariances ? ~0u : 0;
-        begin(p, observed, 1);
-        double sum = 0, correct = 0, losses[LANES];
-        for (int64_t t = 0; t * EXAMPLES < data.count; t++) {
-            const Tile tile(data, t);
-            forward(tile, saved, observed);
-            classify(saved);
-            for (int c = 0; c < COLUMNS; c++) {
-                const Ints right = predict<COLUMNS>(logits + c, shape.vocabulary) == tile.labels[c];
-                loss(tile, c, 0, losses);
-                for (int lane = 0; lane < LANES && c * LANES + lane < tile.count; lane++)
-                    sum += losses[lane], correct += right[lane] != 0;
-            }
+    // Overwrites `logits` with the cross-entropy's gradient times `weight`.
+    void loss(const Tile& tile, float weight, Score* score) {
+        const auto function = shape.float64_loss
+                                  ? shape.stablemax ? precise_stablemax_loss<COLUMNS> : precise_softmax_loss<COLUMNS>
+                                  : shape.stablemax ? rounded_loss<COLUMNS, true> : rounded_loss<COLUMNS, false>;
+        double losses[LANES];
+        for (int c = 0; c < COLUMNS; c++) {
+            function(logits + c, shape.classes, tile.labels[c], tile.real[c] * weight, score ? losses : nullptr);
+            for (int lane = 0; score && lane < LANES && c * LANES + lane < tile.count; lane++)
+                score->loss += losses[lane];
         }
-        score[0] = sum / data.count, score[1] = correct / data.count;
-        const int entries = shape.width * shape.width;
-        for (size_t i = 0; covariances && i < geometry.size(); i++)
-            std::copy_n(geometry[i].finish(), entries, covariances + i * entries);
     }
 };

@@ -17,7 +17,7 @@ public:
     TokenTable(int vocabulary, int width)
         : width(width), stride(vectors_for(width)), rows(2 * (vocabulary + TILE) * 4 * stride) {}
 
-    void clear() { rows.clear(); }
+    void list(std::vector<Buffer*>& accumulators) { accumulators.push_back(&rows); }
 
     // `write` copies a [width][BOTH] block into the rows of the tokens [first, first + TILE), and
     // `read` copies it back. `part` is 0 for x, 1 for q, 2 for k and 3 for v.

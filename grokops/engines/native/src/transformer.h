@@ -22,7 +22,7 @@ struct Layer {
           down(f, d, BOTH, at.linear(f, d)) {}
 };
 
-class Transformer final : public TiledNetwork<HALF, 2> {
+class Transformer final : public Network<HALF, 2> {
     const int d, f;
     const size_t position, embedding;
     std::vector<Layer> layers;
@@ -84,7 +84,6 @@ class Transformer final : public TiledNetwork<HALF, 2> {
                 table.write(first, part++, scratch);
             }
         }
-        table_gradient.clear();
     }
 
     void unload(const float* p, float* g) override {
@@ -120,7 +119,7 @@ class Transformer final : public TiledNetwork<HALF, 2> {
                 inner[i * HALF + c] = normed[i * BOTH + c] - normed[i * BOTH + HALF + c];
     }
 
-    void forward(const Tile& tile, Vec* memory, uint32_t observed) override {
+    void forward(const Tile& tile, Vec* memory) override {
         const Vec* x = stream;
         for (int i = 0; i < shape.depth; i++) {
             Layer& layer = layers[i];
@@ -139,23 +138,23 @@ class Transformer final : public TiledNetwork<HALF, 2> {
             layer.up.forward<BOTH>(s.normed, s.gelu, ahead);
             gelu(s.gelu, s.slope, f * BOTH);  // in place: `s.gelu` held GELU's input
             layer.down.forward<BOTH, true, true>(s.gelu, s.output, ahead, stream);
-            if (observed >> i & 1) observe(i, tile, s.output);
+            observe(i, tile, s.output);
             x = s.output;
         }
     }
 
-    void classify(Vec* memory) override {
+    void classify(Vec* memory, bool wanted) override {
         const Vec* h = saved_in(memory, shape.depth - 1).output;
         for (int i = 0; i < d; i++)
             UNROLL for (int c = 0; c < HALF; c++)
                 scratch[i * HALF + c] = (h[i * BOTH + c] + h[i * BOTH + HALF + c]) * 0.5f;
         layernorm<HALF>(scratch, d, normed);  // `scratch` holds the mean of the two tokens
-        classifier.forward<HALF>(normed, logits, ahead);
+        if (wanted) classifier.forward<HALF>(normed, logits, ahead);
     }
 
     // `stream` carries the residual stream's gradient down through the layers. On entry, `normed`
     // still holds the classifier's input. `inner` is reused for the gradient of GELU's input.
-    void backward(const Tile& tile, Vec* memory, uint32_t penalised) override {
+    void backward(const Tile& tile, Vec* memory) override {
         Vec *dh = stream, *dinner = inner;
         transpose_block<HALF>(normed, d, rows);
         classifier.backward<HALF>(logits, rows, ahead, StoreIn{scratch});
@@ -166,7 +165,7 @@ class Transformer final : public TiledNetwork<HALF, 2> {
         for (int i = shape.depth - 1; i >= 0; i--) {
             Layer& layer = layers[i];
             const Saved s = saved_in(memory, i);
-            if (penalised >> i & 1) penalise(i, tile, s.output, dh);
+            penalise(i, tile, s.output, dh);
             transpose_block<BOTH>(s.gelu, f, rows);
             layer.down.backward<BOTH>(dh, rows, ahead, [=](int j, Vec dg) LAMBDA { dinner[j] = dg * s.slope[j]; });
             transpose_block<BOTH>(s.normed, d, rows);
@@ -174,8 +173,8 @@ class Transformer final : public TiledNetwork<HALF, 2> {
             // `scratch` holds the gradient of `s.normed`.
             layernorm_backward<BOTH>(s.normed, scratch, d, AddTo{dh});
 
-            // In a penalised pass, other tiles have overwritten the first layer's q, k and v.
-            if (i == 0 && penalised) table.gather(tile.tokens, nullptr, s.qkv);
+            // If this tile has waited, others have overwritten the first layer's q, k and v.
+            if (i == 0 && tile.pass.waited) table.gather(tile.tokens, nullptr, s.qkv);
             attend(s.qkv, d, shape.heads, weights, scratch);  // `scratch`: the mixed values again
             transpose_block<BOTH>(scratch, d, rows);
             layer.out.backward<BOTH>(dh, rows, ahead, StoreIn{scratch});
@@ -205,10 +204,13 @@ class Transformer final : public TiledNetwork<HALF, 2> {
 
 public:
     explicit Transformer(const Shape& s)
-        : TiledNetwork(s, s.depth), d(s.width), f(s.feedforward), position(cursor.take(2 * d)),
+        : Network(s, s.depth), d(s.width), f(s.feedforward), position(cursor.take(2 * d)),
           embedding(cursor.take(s.vocabulary * d)), layers(make_layers()), norm(cursor.norm(d)),
-          classifier(d, s.vocabulary, HALF, cursor.linear(d, s.vocabulary), norm), table(s.vocabulary, d),
+          classifier(d, s.classes, HALF, cursor.linear(d, s.classes), norm), table(s.vocabulary, d),
           table_gradient(s.vocabulary, d), stream(d * BOTH), normed((d + 1) * BOTH),
           scratch(d * BOTH), weights(s.heads * BOTH), q(d * BOTH), k(d * HALF), v(d * BOTH),
-          inner(std::max(d, f) * BOTH), rows(2 * TILE * vectors_for(std::max(d, f))) {}
+          inner(std::max(d, f) * BOTH), rows(2 * TILE * vectors_for(std::max(d, f))) {
+        each_linear([&](Linear& linear) { linear.list(accumulators); });
+        table_gradient.list(accumulators);
+    }
 };
