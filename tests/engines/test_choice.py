@@ -89,7 +89,7 @@ READ_FROM_A_FILE = {"task.table", "task.data", "model.loaded", "loss.params"} | 
 ONLY_ON_TORCH = {"optimizer.params", "model.hidden", "model.params", "task.params"}
 DECLINED = {
     "torch": set(),
-    "native": ONLY_ON_TORCH | {"model.input", "model.block"},
+    "native": {"model.hidden", "model.params", "model.input", "model.block", "task.params"},
     "batched": ONLY_ON_TORCH
     | {f"optimizer.{key}" for key in ("kind", "momentum", "clip_norm", "batch_size", "no_decay")}
     | {"regularizer.kind", "regularizer.params", "regularizer.sample", "methods"}
@@ -155,12 +155,15 @@ def test_the_choice_of_engine(monkeypatch):
         return choice.choose_engine(resolve_run({}, changes), compute, begun)
 
     version = importlib.metadata.version("torch")
-    native, torch = Arithmetic("native", 2), Arithmetic("torch", torch=version)
-    assert chosen({"regularizer.kind": "grokfast"}) == Arithmetic("native", 2, torch=version)
+    native, torch = Arithmetic("native", 3), Arithmetic("torch", torch=version)
+    partly_torch = Arithmetic("native", 3, torch=version)
+    assert chosen({"regularizer.kind": "grokfast"}) == partly_torch
     assert chosen({"model": {"kind": "mlp", "width": 256}}) == native
-    assert chosen({"model.width": 256}) == chosen({"regularizer": PENALTY}) == torch
+    assert chosen({"model.width": 256}) == torch
+    assert chosen({"regularizer": PENALTY}) == chosen({"loss.kind": "mse"}) == partly_torch
     assert chosen({"model": {"kind": "mlp", "input": "linear", "block": "pre"}}) == torch
-    assert chosen({}, Compute(threads=2), native) == Arithmetic("torch", 1, 2, version)
+    assert chosen({}, Compute(threads=2), native) == native
+    assert chosen({}, Compute("torch", threads=2)).threads == 2
     assert chosen({}, begun=torch) == chosen({}, Compute("torch"), native) == torch
     assert chosen({}, Compute("native"), torch) == native
     monkeypatch.setattr(choice, "instruction_sets", tuple)
@@ -231,15 +234,12 @@ def test_a_run_is_the_same_whatever_the_store_held(held, store, tmp_path):
     assert lab.contents(empty).items() <= lab.contents(store).items()
 
 
-def test_a_penalty_forks_from_torchs_states_alone(store, tmp_path):
+def test_a_penalty_forks_from_its_baseline(store, tmp_path):
     empty = shutil.copytree(store, tmp_path / "empty")
     lab.run(lab.tiny(steps=20), store)
-    for folder in (store, empty):
-        lab.run(lab.tiny(steps=30, regularizer=PENALTY), folder)
+    lab.run(lab.tiny(steps=30, regularizer=PENALTY), store, fork := lab.Inline())
+    lab.run(lab.tiny(steps=30, regularizer=PENALTY), empty)
     assert lab.contents(empty).items() <= lab.contents(store).items()
-    lab.run(
-        lab.tiny(steps=30, regularizer=PENALTY | {"lambda_max": 2}), store, fork := lab.Inline()
-    )
     assert fork.steps == 10
 
 
@@ -254,7 +254,7 @@ def test_a_run_goes_on_with_its_engine_unless_told_otherwise(store, caplog):
     assert engine(20) == "torch"
     assert re.search(r"Runs begun on the torch engine .* go on with it", caplog.text)
     assert engine(30, engine="native") == "native+torch"
-    assert "goes on with the native engine (revision 2) from step 20" in caplog.text
+    assert "goes on with the native engine (revision 3) from step 20" in caplog.text
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -1,4 +1,4 @@
-"""Run again under AddressSanitizer and UBSan by faults/test_sanitizers.py, which sets LIBRARY."""
+"""These tests are run again under the sanitizers, by faults/test_sanitizers.py."""
 
 import ctypes
 import os
@@ -10,8 +10,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from grokops import RunSpec
-from grokops.engines.native.library import Kernel, Penalty, declare, instruction_sets, load
+from grokops.engines.native.library import (
+    LOGITS,
+    Handover,
+    Kernel,
+    Penalty,
+    declare,
+    instruction_sets,
+    load,
+)
 from grokops.engines.torch_engine import TorchEngine
+from grokops.plugins.interfaces import TaskShape
 from grokops.specs.loss import LossSpec
 from grokops.specs.model import ModelSpec
 from grokops.specs.optimizer import OptimizerSpec
@@ -53,18 +62,18 @@ def specs(draw):
 @given(specs())
 def test_any_shape_agrees_with_the_torch_engine(spec):
     engine = TorchEngine(spec, None)
-    engine.compute_gradient()
+    objective = engine.compute_gradient().item()
     expected, train = engine.learner.gradient.numpy(), splits(spec.task)["train"]
     method, layers = spec.regularizer, tuple(range(spec.model.hidden_layers))
     penalty = None
     if method:
         drawn = sampled(spec, method, 0, len(train.labels))
-        train = Examples(*(column[np.argsort(~drawn)] for column in train))
-        penalty = Penalty(1.0, method.d_star, layers, method.normalize, int(drawn.sum()))
+        penalty = Penalty(1.0, method.d_star, layers, method.normalize, drawn)
     for library in LIBRARIES:
-        kernel = Kernel(spec.model, spec.task.vocabulary, spec.loss, library)
+        kernel = Kernel(spec.model, spec.task.shape, spec.loss, library)
         packed, found = engine.learner.packed.numpy().copy(), np.full_like(expected, np.nan)
-        kernel.gradient(packed[0], train, found, penalty)
+        value = kernel.gradient(packed[0], train, found, penalty, with_loss=True)
+        assert value == pytest.approx(objective, rel=1e-4)
         assert np.linalg.norm(found - expected) < 1e-3 * np.linalg.norm(expected)
         covariances = np.empty((len(layers), spec.model.width, spec.model.width))
         loss, _ = kernel.evaluate(packed[0], train, covariances)
@@ -74,10 +83,36 @@ def test_any_shape_agrees_with_the_torch_engine(spec):
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("kind", ["transformer", "mlp"])
+def test_any_number_of_threads_gives_the_same_bits(library, kind):
+    chance, model = np.random.default_rng(0), ModelSpec(kind=kind, width=12)
+    examples = Examples(chance.integers(0, 11, (5003, 2)), chance.integers(0, 7, 5003))
+    geomdr = Penalty(0.5, 3, (0, 1))
+    sampled_geomdr = geomdr._replace(sample=chance.random(5003) < 0.3)
+    squares = Handover([1, LOGITS], lambda given: {k: v * 1e-4 for k, v in given.items()})
+    steps = [(None, None), (geomdr, None), (sampled_geomdr, None), (sampled_geomdr, squares)]
+
+    def results(threads):
+        kernel = Kernel(model, TaskShape(2, 11, 7), LossSpec(), library, threads)
+        weights = np.random.default_rng(1).standard_normal(kernel.parameters, np.float32)
+        gradient, covariances = np.empty_like(weights), np.empty((model.hidden_layers, 12, 12))
+        for penalty, handover in steps:
+            yield kernel.gradient(weights, examples, gradient, penalty, handover, with_loss=True)
+            weights -= gradient / np.linalg.norm(gradient)
+        yield from (weights.tobytes(), kernel.evaluate(weights, examples, covariances))
+        yield covariances.tobytes()
+
+    alone = list(results(1))
+    assert np.isfinite(alone[:4]).all()
+    for threads in (2, 3, 5, 8, 16):
+        assert list(results(threads)) == alone
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e30])
 @pytest.mark.parametrize("kind", ["transformer", "mlp"])
 def test_weights_that_are_not_numbers_give_a_loss_that_is_none(library, value, kind):
-    kernel = Kernel(ModelSpec(kind=kind), 5, LossSpec(), library)
+    kernel = Kernel(ModelSpec(kind=kind), TaskShape(2, 5, 5), LossSpec(), library)
     weights = torch.randn(kernel.parameters, generator=torch.manual_seed(0)).numpy() * np.float32(
         value
     )
@@ -87,7 +122,7 @@ def test_weights_that_are_not_numbers_give_a_loss_that_is_none(library, value, k
 
 
 def test_wrong_buffers_raise():
-    kernel = Kernel(ModelSpec(), 5, LossSpec(), LIBRARIES[0])
+    kernel = Kernel(ModelSpec(), TaskShape(2, 5, 3), LossSpec(), LIBRARIES[0])
     good, pairs, labels = np.zeros(kernel.parameters, np.float32), np.array([[0, 1]]), np.array([2])
     frozen = good.copy()
     frozen.flags.writeable = False
@@ -99,7 +134,7 @@ def test_wrong_buffers_raise():
     for bad in (
         (pairs + 4, labels),
         (pairs - 1, labels),
-        (pairs, labels + 3),
+        (pairs, labels + 1),
         (pairs[:0], labels[:0]),
         (pairs.astype(np.int32), labels),
         (pairs, np.array([1, 2])),
@@ -110,3 +145,6 @@ def test_wrong_buffers_raise():
         kernel.evaluate(good, Examples(pairs, labels), np.empty((1, 32, 32)))
     with pytest.raises(ValueError, match="does not fit"):
         kernel.gradient(good, Examples(pairs, labels), good.copy(), Penalty(1.0, 32, (0,)))
+    wrong = Handover([0], lambda given: {LOGITS: given[0]})
+    with pytest.raises(ValueError, match="expected"):
+        kernel.gradient(good, Examples(pairs, labels), good.copy(), None, wrong)
