@@ -22,6 +22,7 @@ def no_reports_in_this_process():
     """A report takes longer than a tiny study. The commands under test still draw theirs."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(mlflow_ui, "log_report", lambda store, study_state: None)
+        patch.setattr(mlflow_ui, "joint_report_files", lambda joint, rescored: {})
         yield
 
 

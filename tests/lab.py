@@ -66,6 +66,21 @@ seeds = [4, 5]
 winner.regularizer = { d_star = 8, lambda_max = 0.1, start = 5, ramp = 10 }
 baseline = { mean = 12345, sd = 678 }
 """
+RIVALS = """
+[[stages]]
+name = "decay"
+label = "Tuned weight decay"
+grid.optimizer.weight_decay = [0.3, 1]
+[[stages]]
+name = "geomdr"
+set.regularizer = { d_star = 8, lambda_max = 0.1, start = 15, ramp = 10 }
+[[stages]]
+name = "shrinkage"
+set.regularizer = { d_star = 0, lambda_max = 0.1, start = 15, ramp = 10 }
+[confirm]
+stages = ["decay", "geomdr", "shrinkage"]
+seeds = [4]
+"""
 DISTINCT_RUNS = 8  # 2 baselines and 4 trials of 2 seeds, one trial twice
 
 

@@ -1,5 +1,6 @@
 """A study's own page in MLflow, the joint page of a study with `[across]`, and links to them."""
 
+from itertools import chain
 from urllib.parse import quote
 
 from grokops.reports.findings import findings, joint_findings
@@ -10,7 +11,7 @@ from grokops.reports.tables.joint import joint_table
 from grokops.reports.tables.rows import DETAILS
 from grokops.reports.tables.table import Table
 from grokops.specs.files import label_with
-from grokops.study.charted import charted_runs
+from grokops.study.charted import charted_arms
 from grokops.study.record import IMPORTED, StudyRecord
 from grokops.study.state import StudyState
 from grokops.tracking.naming import markdown
@@ -30,7 +31,7 @@ def _comparison_route(store: Store, study_state: StudyState) -> str | None:
     record = study_state.record
     if saved := Comparison(store, record.label).route(record.baseline.spec.grok):
         return saved
-    return curves_route(runs) if (runs := charted_runs(study_state)) else None
+    return curves_route(runs) if (runs := [*chain(*charted_arms(study_state))]) else None
 
 
 def comparison_url(store: Store, study_state: StudyState) -> str | None:
@@ -81,7 +82,7 @@ def describe(home: StudyHome, study_state: StudyState, with_report: bool) -> Non
         parts.append(f"![Accuracy and effective dimension over steps]({source})")
     home.describe(
         [*parts, *map(markdown, table.notes)],
-        f"The study {record.label}: a row for each trial. The row named study has its findings.",
+        f"{record.label}: a row for each trial of this study. The row named study has its findings.",
     )
 
 
@@ -96,7 +97,7 @@ def describe_joint(home: StudyHome, joint: JointStudy) -> None:
     home.list_settings(labels.values())
     home.describe(
         [*parts, *map(markdown, table.notes)],
-        f"The study {home.label.removesuffix(JOINT)} in all its settings: {', '.join(labels)}.",
+        f"{home.label.removesuffix(JOINT)}: this study in all its settings, {', '.join(labels)}.",
     )
 
 

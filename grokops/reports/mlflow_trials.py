@@ -10,7 +10,7 @@ from grokops.tracking.naming import markdown, parameters
 from grokops.tracking.pages import TrialSummary
 from grokops.tracking.views import MOST_RUNS, curves_route, run_route
 
-COLUMNS = {"stage": 130, "steps": 130, "k/n": 60, "speed-up": 160, "result": 115, "verdict": 115}
+COLUMNS = {"stage": 110, "steps": 125, "k/n": 55, "speed-up": 150, "result": 105, "verdict": 110}
 _FRESH = "fresh seeds"
 _Entry = tuple[str, Trial | None, Trial | None, str]  # stage, trial, its reference, and result
 

@@ -5,6 +5,7 @@ An arm is one configuration, whichever stages try it and on whichever seeds.
 
 import colorsys
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -37,7 +38,8 @@ class Arm:
     @property
     def label(self) -> str:
         """The name, followed in brackets by the settings that it leaves out."""
-        rest = " ".join(word for word in self.settings.split() if word not in self.name.split())
+        every = re.split(r" (?=\S+=)", self.settings)
+        rest = " ".join(setting for setting in every if not _says(self.name, setting))
         return f"{self.name} ({rest})" if rest else self.name
 
 
@@ -133,7 +135,19 @@ def _varying(configurations: Sequence[Configuration]) -> list[str]:
 
 def _extended(name: str, configuration: Configuration, keys: Iterable[str]) -> str:
     values = {key: configuration.settings[key] for key in keys if key in configuration.settings}
-    return f"{name} {settings_label(values)}".strip()
+    settings = settings_label(values)
+    key, _, rest = settings.partition("=")
+    if key and _words(name).endswith(_words(key)):  # as in `Tuned weight decay=0.3`
+        return f"{name}={rest}"
+    return f"{name} {settings}".strip()
+
+
+def _says(name: str, setting: str) -> bool:
+    return f"{_words(setting)} " in f"{_words(name)} "
+
+
+def _words(text: str) -> str:
+    return " " + re.sub(r"[_-]", " ", text.lower())
 
 
 def _distinct(names: dict[str, str], configurations: Mapping[str, Configuration]) -> dict[str, str]:
@@ -144,7 +158,7 @@ def _distinct(names: dict[str, str], configurations: Mapping[str, Configuration]
         varying = _varying([configurations[key] for key in keys])
         for key in keys:
             own = configurations[key]
-            unsaid = [k for k in varying if _extended("", own, [k]) not in name.split()]
+            unsaid = [k for k in varying if not _says(name, _extended("", own, [k]))]
             longer = _extended(name, own, unsaid)
             numbered = (f"{longer} ({number})" for number in itertools.count(2))
             distinct[key] = next(n for n in itertools.chain([longer], numbered) if n not in taken)

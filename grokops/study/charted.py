@@ -8,7 +8,7 @@ from grokops.tracking.views import MOST_RUNS
 _ARMS_WHILE_TRAINING = 10  # more cannot be told apart by their colours
 
 
-def charted_runs(study_state: StudyState) -> list[StoredRun]:
+def charted_arms(study_state: StudyState) -> list[list[StoredRun]]:
     """Return the same number of runs of each arm, as far as it has them, fresh seeds first."""
     trials = (study_state.fresh_baseline, *study_state.confirmation.values())
     fresh = [own for trial in trials if trial for own in (trial, trial.plain) if own]
@@ -19,7 +19,7 @@ def charted_runs(study_state: StudyState) -> list[StoredRun]:
         runs = (run_state.stored for one in same for run_state in one.runs)
         arms.setdefault(key, {}).update({run.id: run for run in runs if run})
     each = max(1, MOST_RUNS // max(1, len(arms)))
-    return [run for runs in arms.values() for run in [*runs.values()][:each]][:MOST_RUNS]
+    return [[*runs.values()][:each] for runs in arms.values()][:MOST_RUNS]
 
 
 def _charted_trials(study_state: StudyState) -> list[Trial]:

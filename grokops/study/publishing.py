@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from grokops.outcomes.scoring import dimension_key
 from grokops.specs.overrides import digest
-from grokops.study.charted import charted_runs
+from grokops.study.charted import charted_arms
 from grokops.study.optuna_mirror import OptunaMirror
 from grokops.study.state import StudyState
 from grokops.tracking.mirror import mirror
@@ -64,14 +64,14 @@ class Publisher:
     def _save_comparison(self, study_state: StudyState, experiments: Iterable[str]) -> None:
         specs = study_state.record.specs
         dimensions = [*dict.fromkeys(filter(None, map(dimension_key, specs)))]
-        self._comparison.save(
-            experiments, ["test/acc", "train/acc", *dimensions[:2]], specs[0].grok
-        )
+        metrics = ["test/acc", "train/acc", *dimensions[:2]]
+        wide = not study_state.finished or len(charted_arms(study_state)) > 2
+        self._comparison.save(experiments, metrics, study_state.record.baseline.spec.grok, wide)
 
     def _chart_runs(self, study_state: StudyState) -> None:
         stored = study_state.stored.values()
         self._save_comparison(study_state, {run.entity.info.experiment_id for run in stored})
-        shown = {run.id for run in charted_runs(study_state)}
+        shown = {run.id for runs in charted_arms(study_state) for run in runs}
         for run in self._runs.by_id.values():
             self._comparison.chart(run, run.id in shown)
 

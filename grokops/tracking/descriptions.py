@@ -48,7 +48,7 @@ def _sum(task: TaskSpec) -> str:
     if task.table:
         a, b = np.argwhere(task.table.results() >= 0)[-1].tolist()
     else:
-        a, b = (5, 3) if task.vocabulary > 5 else (task.vocabulary - 1, 1)
+        a, b = (6, 3) if task.vocabulary > 6 else (task.vocabulary - 1, 1)
     question = _FORMULAS.get(task.name, "{a} ∘ {b}")
     modulus = "" if task.table or task.is_permutation else f" (mod {task.modulus})"
     return (

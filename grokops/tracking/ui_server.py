@@ -116,6 +116,13 @@ _SETTINGS = """<script>
 localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
 localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true";
 localStorage["mlflow.assistant.panelOpen_v1"] = "false";
+// An experiment's list of runs starts with room for whole names, and not for 20 characters.
+const stored = Storage.prototype.getItem;
+Storage.prototype.getItem = function (key) {
+  const wide = '{"columnWidths": {"attributes.`Run Name`": 400}}';
+  const isRunList = /-ExperimentPage-.*-ReactComponentState$/.test(key);
+  return stored.call(this, key) ?? (isRunList ? wide : null);
+};
 // MLflow copies a saved view's filter into the address, and ignores the view at an address that has
 // a filter. So take it out again whenever the browser arrives, before MLflow reads the address.
 function restoreSavedView() {

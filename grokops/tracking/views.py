@@ -19,7 +19,7 @@ from grokops.tracking.stored_run import StoredRun
 from grokops.tracking.tags import HIDDEN, mlflow_key
 
 _VIEW = "mlflow.sharedViewState."
-MOST_RUNS = 48  # in one chart; more would make it unreadable
+MOST_RUNS = 24  # in one chart; more would make it unreadable
 
 
 def route(path: str, **query: str) -> str:
@@ -74,12 +74,19 @@ class Comparison:
         key, found = _VIEW + self._key, self.store.experiments()
         return {e.experiment_id: e.tags[key] for _, e in found if key in e.tags}
 
-    def save(self, experiments: Iterable[str], metrics: Sequence[str], criterion: GrokSpec) -> None:
-        """Save the view in these experiments, and in those that already have it."""
+    def save(
+        self, experiments: Iterable[str], metrics: Sequence[str], criterion: GrokSpec, wide: bool
+    ) -> None:
+        """Save the view in these experiments, and in those that already have it.
+
+        A `wide` chart takes a whole row, so that its legend has room for more than two arms.
+        """
         chart = {"type": "LINE", "metricSectionId": "ours", "runsCountToCompare": MOST_RUNS}
         chart |= {"xAxisKey": "step", "scaleType": "linear", "xAxisScaleType": "linear"}
         chart |= {"lineSmoothness": 0, "useGlobalXaxisKey": True, "useGlobalLineSmoothing": True}
-        section = {"uuid": "ours", "name": self.label, "display": True, "isReordered": True}
+        section = {"uuid": "ours", "name": "Curves", "display": True, "isReordered": True}
+        # A chart of this height ends, with its legend, within a window of 800 pixels.
+        section |= {"columns": 1 if wide else len(metrics), "cardHeight": 375}
         state = {
             "searchFilter": f"tags.`{self._tag}` = 'true'",
             # Sorting by seed alternates the arms, so that even a truncated legend names them all.
@@ -91,7 +98,7 @@ class Comparison:
             "viewMaximized": True,
             "hideEmptyCharts": False,
             "isAccordionReordered": True,
-            "compareRunSections": [section | {"columns": len(metrics), "cardHeight": 480}],
+            "compareRunSections": [section],
             "compareRunCharts": [chart | {"uuid": key, "metricKey": key} for key in metrics],
         }
         view = _saved(f"{self.label}: its arms compared", state, criterion=criterion.in_words)
@@ -129,8 +136,9 @@ class Comparison:
         tags = self.store.experiment(experiment).tags
         views = (json.loads(tags[key]) for key in tags if key.startswith(f"{_VIEW}compare-"))
         labels = sorted(view["name"].partition(":")[0] for view in views)
-        studies = f"{'study' if len(labels) == 1 else 'studies'} {', '.join(labels)}"
-        text = f"Runs of the {studies}." if labels else "Runs that belong to no study."
+        # The names go first, as MLflow's list shows about 25 characters.
+        whose = "this study" if len(labels) == 1 else "these studies"
+        text = f"{', '.join(labels)}: the runs of {whose}." if labels else "Runs of no study."
         describe_experiment(self.store, experiment, text)
 
 
@@ -144,7 +152,7 @@ def describe_experiment(store: Store, experiment_id: str, text: str) -> None:
 
 def save_table(store: Store, experiment: str, name: str, widths: dict[str, int]) -> str:
     """Save a view that lists the experiment's runs with these tag columns, and return its route."""
-    columns = {"attributes.`Run Name`": 300} | {f"tags.`{t}`": w for t, w in widths.items()}
+    columns = {"attributes.`Run Name`": 330} | {f"tags.`{t}`": w for t, w in widths.items()}
     state = {"selectedColumns": [*columns][1:], "columnOrder": [*columns], "columnWidths": columns}
     store.tag_experiment(experiment, {f"{_VIEW}trials": _saved(name, state)})
     return route(f"experiments/{experiment}/runs", viewStateShareKey="trials")

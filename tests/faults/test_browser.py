@@ -7,6 +7,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from grokops.api.training import watched_study
+from grokops.engines.choice import Compute
+from grokops.storage.location import Location
+from grokops.study.request import StudyRequest
 from tests import lab
 from tests.faults import processes as p
 
@@ -31,8 +35,8 @@ def chromium():
 def visit(chromium):
     browser = chromium.launch(executable_path=CHROMIUM)
 
-    def in_a_new_profile(link, width=1440):
-        return open_link(browser.new_context(viewport={"width": width, "height": 900}), link)
+    def in_a_new_profile(link, width=1280):
+        return open_link(browser.new_context(viewport={"width": width, "height": 800}), link)
 
     return in_a_new_profile
 
@@ -74,7 +78,48 @@ def assert_shows_both_arms(page):
         expect(lines := card.locator(".scatterlayer path.js-line")).to_have_count(LINES)
         colours = lines.evaluate_all("lines => lines.map(line => line.style.stroke)")
         assert sorted(colours) == sorted([BLUE, ORANGE] * (LINES // 2))
-        in_sight(card, *(card.get_by_text(f"{arm} seed=1") for arm in ("baseline", "geomdr")))
+        in_sight(
+            card, *(card.get_by_text(re.compile(f"^{a}.* seed=1")) for a in ("base", "geomdr"))
+        )
+
+
+def chart_of_test_accuracy(page):
+    return page.get_by_test_id("experiment-view-compare-runs-card").filter(has_text="test/acc")
+
+
+def test_a_comparison_opened_early_gains_runs_and_survives_a_reload(store, tmp_path, visit, caplog):
+    (file := tmp_path / "s.toml").write_text(lab.BASE + lab.RIVALS)
+    caplog.set_level("INFO", "grokops")
+    pages = []
+
+    def open_on_the_first_run(progress):
+        if len(progress.study_state.stored) == 1 and not pages:
+            printed = re.search(r"Compare the runs: (\S+)", caplog.text)[1]
+            pages.append(open_link(visit(links["All experiments"]).context, printed))
+            expect(chart_of_test_accuracy(pages[0]).locator("path.js-line")).to_have_count(2)
+
+    def assert_shows_every_arm(page):
+        card = chart_of_test_accuracy(page)
+        expect(lines := card.locator("path.js-line")).to_have_count(2 * 8)  # raw and smoothed
+        assert len({*lines.evaluate_all("lines => lines.map(line => line.style.stroke)")}) == 4
+        names = ("baseline", "Tuned weight decay", "geomdr", "shrinkage")
+        in_sight(card, *(card.get_by_text(f"{name} seed=1") for name in names))
+
+    with served(store, tmp_path) as links:
+        requests = StudyRequest.each(file, None, [], False, False, False)
+        watched_study(
+            requests, Location.of(store), Compute(), 1, lab.Inline(), open_on_the_first_run
+        )
+        (page,) = pages
+        assert_shows_every_arm(page)
+        assert "searchFilter" in (address := page.url)  # at which MLflow alone drops the view
+        page.reload()
+        assert_shows_every_arm(page)
+        page.get_by_role("link", name="Model registry").click()
+        in_sight(page.get_by_role("link", name="tiny", exact=True))
+        page.go_back()
+        assert_shows_every_arm(page)
+        assert_shows_every_arm(open_link(page.context, address))
 
 
 def test_a_study_is_found_from_the_printed_links(store, study_file, tmp_path, visit):
@@ -92,16 +137,17 @@ def test_a_study_is_found_from_the_printed_links(store, study_file, tmp_path, vi
         page = visit(links["All experiments"])
         in_sight(page.get_by_text("Model registry"))
         page.get_by_role("link", name="tiny-summary").click()
-        rows = [r"baseline \d+ 2/2", *(rf"★{key}=\d+ \d+ 2/2 [\d.]+×" for key in (r"d\*", "t_s"))]
+        rows = [r"baseline \d+ 2/2", r"★geomdr d\*=\d+ t_s=\d+ \d+ 2/2 [\d.]+×"]
         in_sight(
             *(page.get_by_role("link", name=re.compile(row.replace("/", r"\/"))) for row in rows)
         )
+        assert page.locator("[role=columnheader][col-id*='Run Name']").bounding_box()["width"] > 350
         expect(page.get_by_text("Assistant").filter(visible=True)).to_have_count(0)
 
         page = visit(links["The study's page"])
         in_sight(page.get_by_text("The winner, geomdr"))
         model = follow(page, "The champion")
-        in_sight(model.get_by_text("the winner's fastest seed"), model.get_by_text("load_model"))
+        in_sight(model.get_by_text("the winner's fastest run"), model.get_by_text("load_model"))
         report = follow(page, "The report").frame_locator("iframe")
         in_sight(report.get_by_role("heading", name="tiny"))
         in_sight(follow(page, "Every trial").get_by_role("columnheader", name="k/n"))

@@ -24,22 +24,25 @@ def test_each_trials_name_has_its_value_steps_count_speed_up_and_win(reference):
     document = study.to_dict()
     base = document["baseline"]["mean_steps"]
     expected = ["study", f"baseline {base:.0f} 2/2"]
-    for stage, symbol in zip(document["stages"], ("d*", "t_s"), strict=True):
+    first = {"regularizer.start": 15} | document["stages"][0]["winner"]
+    for stage in document["stages"]:
         for trial in stage["trials"]:
-            (value,), mean = trial["params"].values(), trial["mean_steps"]
+            (start, d_star), mean = (first | trial["params"]).values(), trial["mean_steps"]
             star = "★" * (trial["params"] == stage["winner"])
-            expected.append(f"{star}{symbol}={value} {mean:.0f} 2/2 {base / mean:.1f}×")
+            expected.append(
+                f"{star}geomdr d*={d_star} t_s={start} {mean:.0f} 2/2 {base / mean:.1f}×"
+            )
     assert [run.info.run_name for run in listed(store, "tiny")] == expected
 
 
-def test_a_lower_bound_and_a_control_are_marked(store, tmp_path):
+def test_a_lower_bound_is_marked_and_a_control_has_its_stages_name(store, tmp_path):
     (file := tmp_path / "s.toml").write_text(
         lab.BASE.replace("steps = 300", "steps = 20")
         + '[[stages]]\nname = "plain"\ncontrol = true\ngrid.regularizer.d_star = [0]\n'
     )
     lab.study(file, store)
     names = [run.info.run_name for run in listed(store, "tiny")]
-    assert names == ["study", "baseline ≥20 0/2", "control d*=0 ≥20 0/2"]
+    assert names == ["study", "baseline ≥20 0/2", "plain ≥20 0/2"]
 
 
 def test_an_imported_study_has_the_same_pages(reference, store, tmp_path):

@@ -39,14 +39,15 @@ def test_the_snippets_run_as_shown_after_a_move(finished, tmp_path):
         grokops.load_run(aliases(moved)["tiny", alias]["run_id"], moved).model("grok")
         for alias in ("champion", "baseline")
     )
-    assert printed.split() == [str(m(torch.tensor([[0, 1]])).argmax().item()) for m in models]
+    answers = [model(torch.tensor([[6, 3]])).argmax().item() for model in models]
+    assert printed.splitlines() == [f"6^2 + 3^2 = {answer} (mod 11)" for answer in answers]
 
 
 @pytest.mark.parametrize(("last", "explained"), [(0.887, True), (0.995, False)])
 def test_a_crash_after_the_grok_step_is_explained(tmp_path, last, explained):
     curve = Curve({"step": np.array([100.0, 200.0]), "test/acc": np.array([0.991, last])})
     store = SimpleNamespace(location=Location.of(tmp_path))
-    run = SimpleNamespace(spec=lab.tiny(), curve=curve, store=store)
+    run = SimpleNamespace(spec=lab.tiny(), curve=curve, store=store, tags={})
     text = describe_version(run, 100, 100, 0.991, "models:/m/1")
     assert text.startswith("Test accuracy 0.991 at the grok step, 100,")
     assert ("0.887, which is from later weights, at step 200" in text) == explained

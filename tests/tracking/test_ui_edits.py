@@ -1,5 +1,7 @@
 """Whatever can be edited in MLflow's UI, which hides the tags that begin with `mlflow.`."""
 
+import re
+
 import pytest
 
 import grokops
@@ -111,8 +113,34 @@ def test_what_a_user_wrote_stays(finished, study_file):
     client.set_registered_model_alias("tiny", "mine", "1")
     baseline = aliases(finished)["tiny", "baseline"]
     client.set_tag(baseline["run_id"], "mlflow.runColor", "#123456")
+    client.update_run(baseline["run_id"], name="mine")
+    client.set_tag(baseline["run_id"], "arm", "mine")
     lab.study(study_file, finished, confirm=True)
-    assert client.get_registered_model("tiny").description == TYPED
-    assert client.get_model_version_by_alias("tiny", "mine").description == TYPED
-    assert client.get_experiment_by_name("tiny-summary").tags["mlflow.note.content"] == TYPED
-    assert client.get_run(baseline["run_id"]).data.tags["mlflow.runColor"] == "#123456"
+    assert client.get_registered_model("tiny").description.startswith(f"{TYPED}\n\nA Transformer")
+    assert client.get_model_version_by_alias("tiny", "mine").description.startswith(TYPED)
+    summary = client.get_experiment_by_name("tiny-summary")
+    assert summary.tags["mlflow.note.content"].startswith(f"{TYPED}\n\ntiny: ")
+    tags = client.get_run(baseline["run_id"]).data.tags
+    assert tags["mlflow.note.content"].startswith(f"{TYPED}\n\nThis run grokked")
+    shown = [tags[key] for key in ("mlflow.runColor", "mlflow.runName", "arm")]
+    assert shown == ["#123456", "mine", "mine"]
+
+
+def test_a_models_description_follows_its_champion_beside_a_note(finished, study_file):
+    client = client_of(finished)
+    aliases(finished)
+    client.update_registered_model(
+        "tiny", f"{client.get_registered_model('tiny').description}\n{TYPED}"
+    )
+    client.delete_model_version(
+        "tiny", old := str(aliases(finished)["tiny", "champion"]["version"])
+    )
+    lab.study(study_file, finished)
+    new, text = (
+        aliases(finished)["tiny", "champion"],
+        client.get_registered_model("tiny").description,
+    )
+    assert str(new["version"]) != old
+    assert re.findall(r"`@champion` is version (\d+)", text) == [str(new["version"])]
+    assert text.endswith(f"```\n\n{TYPED}")
+    assert text.count("load_model") == 1
