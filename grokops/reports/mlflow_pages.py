@@ -82,7 +82,7 @@ def describe(home: StudyHome, study_state: StudyState, with_report: bool) -> Non
         parts.append(f"![Accuracy and effective dimension over steps]({source})")
     home.describe(
         [*parts, *map(markdown, table.notes)],
-        f"{record.label}: a row for each trial of this study. The row named study has its findings.",
+        f"{record.label}: a row for each trial. The row named study has the findings.",
     )
 
 

@@ -112,7 +112,8 @@ def test_a_comparison_opened_early_gains_runs_and_survives_a_reload(store, tmp_p
         )
         (page,) = pages
         assert_shows_every_arm(page)
-        assert "searchFilter" in (address := page.url)  # at which MLflow alone drops the view
+        address = page.url
+        assert "searchFilter" in address  # at which MLflow alone drops the view
         page.reload()
         assert_shows_every_arm(page)
         page.get_by_role("link", name="Model registry").click()
