@@ -51,7 +51,7 @@ def _theirs(text: str, signatures: set[str]) -> tuple[str, str, list[str]]:
     below: list[str] = []
     found: list[str] = []
     while start < len(lines):
-        ends = range(start + 1, min(start + _MOST_LINES, len(lines)) + 1) if lines[start] else ()
+        ends = range(min(start + _MOST_LINES, len(lines)), start, -1) if lines[start] else ()
         spans = ((end, signature("\n".join(lines[start:end]))) for end in ends)
         if piece := next((span for span in spans if span[1] in signatures), None):
             found.append(piece[1])
