@@ -53,7 +53,7 @@ def write_archive(study_state: StudyState, where: str, size: Size) -> tuple[int,
     def members() -> Iterator[tuple[str, bytes]]:
         for key, (run_state, run) in stored.items():
             snapshot = _trimmed(run_state, run, size, key in featured)
-            yield f"runs/{key}/run.safetensors", snapshot.encode(compact=size == "minimal")
+            yield f"runs/{key}/run.safetensors", snapshot.encode()
             if key in weighted and (grok := _grok_weights(run_state, run)):
                 yield f"runs/{key}/grok.safetensors", grok.encode()
             if key in stable and (weights := _weights(run, stable[key])):

@@ -3,7 +3,8 @@
 import json
 import shutil
 import zlib
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,6 +20,9 @@ class Artifacts(Protocol):
 
     def read(self, name: str) -> bytes | None: ...
 
+    def on_disk(self, name: str) -> AbstractContextManager[Path | None]:
+        """Lend the path of the file or of a copy, so that a part of it can be read."""
+
     def write(self, name: str, data: bytes) -> None: ...
 
     def names(self, folder: str) -> list[str]: ...
@@ -31,6 +35,10 @@ class FolderArtifacts:
     def read(self, name: str) -> bytes | None:
         path = self.folder / name
         return path.read_bytes() if path.exists() else None
+
+    def on_disk(self, name: str) -> AbstractContextManager[Path | None]:
+        path = self.folder / name
+        return nullcontext(path if path.exists() else None)
 
     def write(self, name: str, data: bytes) -> None:
         write_atomically(self.folder / name, data)
@@ -59,7 +67,8 @@ class DamagedFile(Exception):
 def encode_arrays(arrays: Arrays, text: str) -> bytes:
     """Return a safetensors file that holds the arrays, the text and a checksum of both."""
     whole = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    header = {"format": STORE_FORMAT, "history": text, "crc32": _checksum(text, whole)}
+    crc32 = checksum(text, sorted(whole.items()))
+    header = {"format": STORE_FORMAT, "history": text, "crc32": crc32}
     return safetensors.numpy.save(whole, {"grokops": json.dumps(header)})
 
 
@@ -81,13 +90,14 @@ def decode_arrays(data: bytes) -> tuple[dict[str, np.ndarray], str]:
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
         raise DamagedFile(str(error)) from None
     check_format(found, STORE_FORMAT, "a run's state")
-    if header.get("crc32") != _checksum(str(header.get("history")), arrays):
+    if header.get("crc32") != checksum(str(header.get("history")), sorted(arrays.items())):
         raise DamagedFile("its checksum is wrong")
     return arrays, header["history"]
 
 
-def _checksum(history: str, arrays: Arrays) -> int:
-    checksum = zlib.crc32(history.encode())
-    for name in sorted(arrays):
-        checksum = zlib.crc32(arrays[name].tobytes(), zlib.crc32(name.encode(), checksum))
-    return checksum
+def checksum(text: str, arrays: Iterable[tuple[str, np.ndarray]]) -> int:
+    """Return the CRC-32 of the text and the named arrays, which must be in order of name."""
+    crc32 = zlib.crc32(text.encode())
+    for name, array in arrays:
+        crc32 = zlib.crc32(array.tobytes(), zlib.crc32(name.encode(), crc32))
+    return crc32

@@ -8,7 +8,7 @@ store's snapshots may take gigabytes. So every file is also converted as it is r
 import json
 import re
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from grokops.specs.grok import spelled_out
@@ -82,6 +82,10 @@ class InPresentFormat:
     def read(self, name: str) -> bytes | None:
         data = self._artifacts.read(name)
         return data and in_present_format(name, data)
+
+    def on_disk(self, name: str) -> AbstractContextManager[Path | None]:
+        """Lend the file as it is stored. This is for traces, which need no conversion."""
+        return self._artifacts.on_disk(name)
 
     def write(self, name: str, data: bytes) -> None:
         self._artifacts.write(name, data)

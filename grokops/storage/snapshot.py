@@ -120,11 +120,10 @@ class Snapshot:
             traced=tuple(span for span in past.traced if span[1] <= step),
         )
 
-    def encode(self, compact: bool = False) -> bytes:
-        """Return the file's bytes. `compact` stores curve columns as float32 if that is exact."""
-        columns = self.curve.columns
+    def encode(self) -> bytes:
+        """Return the file's bytes. A column of the curve is stored as float32 if that is exact."""
         groups: dict[str, Arrays] = {
-            "curve": {key: _narrowed(c) for key, c in columns.items()} if compact else columns
+            "curve": {key: _narrowed(c) for key, c in self.curve.columns.items()}
         }
         if self.curve.checks:
             groups["checks"] = dataclasses.asdict(self.curve.checks)
@@ -162,7 +161,8 @@ class Snapshot:
 
 
 def _narrowed(column: np.ndarray) -> np.ndarray:
-    narrow = column.astype(np.float32)
+    with np.errstate(over="ignore", under="ignore"):
+        narrow = column.astype(np.float32)
     return narrow if np.array_equal(narrow, column, equal_nan=True) else column
 
 

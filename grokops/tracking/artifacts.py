@@ -39,11 +39,19 @@ class ServerArtifacts:
             ) from error
 
     def read(self, name: str) -> bytes | None:
+        with self.on_disk(name) as path:
+            return path.read_bytes() if path else None
+
+    @contextmanager
+    def on_disk(self, name: str) -> Iterator[Path | None]:
         # List the folder first, so that a failed download is never mistaken for a missing file.
         if name not in self.names(name.rpartition("/")[0]):
-            return None
-        with tempfile.TemporaryDirectory() as folder, self._request():
-            return Path(self.client.download_artifacts(self.run_id, name, folder)).read_bytes()
+            yield None
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            with self._request():
+                path = self.client.download_artifacts(self.run_id, name, folder)
+            yield Path(path)
 
     def write(self, name: str, data: bytes) -> None:
         parent, _, leaf = name.rpartition("/")

@@ -19,6 +19,7 @@ from grokops.tracking.tags import as_params, protected
 from grokops.tracking.views import COLOUR, COLOURS
 
 _BATCH = 900  # MLflow accepts at most 1,000 items per call
+_FIRST_ROWS, _THEN_EVERY = 100, 10  # which evaluations of a thinned metric MLflow gets
 _STATUS = {"unfinished": "KILLED", "failed": "FAILED"}
 
 
@@ -95,6 +96,11 @@ def _tags(run: StoredRun, outcome: Outcome, study: str | None) -> dict[str, str]
     return {key: value or "" for key, value in tags.items() if value or key in run.tags}
 
 
+def is_thinned(key: str) -> bool:
+    """Return whether MLflow gets only some of the rows of this column of a curve."""
+    return not (key.endswith(("/acc", "/loss")) or key.startswith("effective_dim/"))
+
+
 def _new_metrics(
     run: StoredRun, outcome: Outcome, latest: dict[str, tuple[int, float]]
 ) -> Iterator[Metric]:
@@ -104,8 +110,13 @@ def _new_metrics(
     """
     now, curve = run.time_at(run.history.seconds), run.curve
     times = np.array([run.time_at(seconds) for seconds in curve["seconds"]], np.int64)
+    # Thinning goes by the step alone, so a run gets the same rows however it was interrupted.
+    number = curve["step"] // run.spec.eval_every
+    sampled = (number < _FIRST_ROWS) | (number % _THEN_EVERY == 0)
     for key in sorted(curve.columns.keys() - {"step", "seconds"}):
         new = (curve["step"] > latest.get(key, (-1,))[0]) & ~np.isnan(curve[key])
+        if is_thinned(key):
+            new &= sampled
         columns = (column[new].tolist() for column in (curve[key], times, curve["step"]))
         for value, time, step in zip(*columns, strict=True):
             yield Metric(key, value, time, int(step))

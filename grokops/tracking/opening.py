@@ -8,6 +8,7 @@ from grokops.errors import InputError
 from grokops.storage import lock
 from grokops.storage.location import Location
 from grokops.tracking.faults import explained
+from grokops.tracking.metrics_table import pack_metrics
 from grokops.tracking.migration import schema, stores
 from grokops.tracking.store import Store
 
@@ -63,4 +64,6 @@ def writing(location: Location, purpose: str) -> Iterator[Store]:
             if location.server:  # a colleague's older grokops may have written there meanwhile
                 stores.remove_passwords(store)
                 stores.complete_tags(store)
+            else:
+                pack_metrics(location.database)
             yield store
