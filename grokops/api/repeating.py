@@ -16,8 +16,8 @@ from grokops.specs.run import RunSpec
 from grokops.specs.validation import validate
 from grokops.storage.location import Location
 from grokops.storage.migration import in_present_format
-from grokops.tracking.opening import reading
-from grokops.tracking.runs import Runs, could_be_id
+lazy from grokops.tracking.opening import reading
+lazy from grokops.tracking.runs import Runs, could_be_id
 
 log = logging.getLogger("grokops")
 RunSource = RunSpec | Mapping[str, Any] | str | Path
@@ -30,7 +30,7 @@ def spec_to_train(
     """Return the run that `source` gives with the overrides. A file or preset wins over an id."""
     if isinstance(source, str | Path) and Path(source).suffix.lower() == ".json":
         return repeated(_read_stored_spec(Path(source)), overrides, trust)
-    if not (isinstance(source, str) and could_be_id(source)) or find_file(source, "presets"):
+    if not isinstance(source, str) or find_file(source, "presets") or not could_be_id(source):
         return resolve_run(source, overrides)
     with reading(location) as store:
         run = Runs(store).named(source)

@@ -1,37 +1,40 @@
-"""Training a run or a study."""
+"""Training a run or a study.
+
+Whatever needs MLflow is imported lazily, so that a run's worker can start before MLflow has loaded.
+"""
 
 import logging
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 from grokops.api.before_training import announce
-from grokops.api.mlflow_ui import Links, log_analysis, log_reports
 from grokops.api.repeating import RunSource, spec_to_train
-from grokops.api.results import JointResult, RunResult, StudyResult
 from grokops.engines.choice import Compute, EngineName
 from grokops.engines.devices import working_devices
 from grokops.errors import InputError
 from grokops.execution.pools import ExecutorPool, LocalPool, Pool, usable_cores
-from grokops.execution.session import Session
-from grokops.execution.single_run import train_run
 from grokops.plugins.isolation import undisturbed
-from grokops.reports.joint import JointStudy
-from grokops.reports.mlflow_pages import present
 from grokops.specs.files import StudySource
 from grokops.specs.run import RunSpec
 from grokops.storage.location import Location
-from grokops.study.coordinator import Progress, Watcher, train_study
-from grokops.study.planner import Planner
-from grokops.study.record import Invocation
-from grokops.study.request import StudyRequest
-from grokops.study.state import StudyState
-from grokops.tracking.opening import writing
-from grokops.tracking.tags import commit, version_tags
-from grokops.tracking.ui import note_latest
+lazy from grokops.api.mlflow_ui import Links, log_analysis, log_reports
+lazy from grokops.api.results import JointResult, RunResult, StudyResult
 lazy from grokops.execution.cluster import DaskPool
+lazy from grokops.execution.session import Session
+lazy from grokops.execution.single_run import train_run
+lazy from grokops.reports.joint import JointStudy
+lazy from grokops.reports.mlflow_pages import present
+lazy from grokops.study.coordinator import Progress, Watcher, train_study
+lazy from grokops.study.planner import Planner
+lazy from grokops.study.record import Invocation
+lazy from grokops.study.request import StudyRequest
+lazy from grokops.study.state import StudyState
+lazy from grokops.tracking.opening import writing
+lazy from grokops.tracking.tags import commit, version_tags
+lazy from grokops.tracking.ui import note_latest
 
 log = logging.getLogger("grokops")
 
@@ -107,11 +110,12 @@ def watched_run(
 ) -> RunResult:
     """Train one run, reporting its progress to `watch`."""
     announce([spec], compute)
-    with (
-        closing(open_pool(compute, 1, executor)) as pool,
-        writing(location, "grokops run") as store,
-        Session(store, pool, compute) as session,
-    ):
+    with ExitStack() as stack:
+        pool = stack.enter_context(closing(open_pool(compute, 1, executor)))
+        if isinstance(pool, LocalPool):
+            pool.start_early()
+        store = stack.enter_context(writing(location, "grokops run"))
+        session = stack.enter_context(Session(store, pool, compute))
         run_state, version = train_run(
             spec, session, lambda run, left: watch(Progress([run], None, left))
         )

@@ -5,17 +5,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rich.console import Console, Group
-from rich.live import Live
-from rich.text import Text
+lazy from rich.console import Console, Group
+lazy from rich.live import Live
+lazy from rich.text import Text
 
-from grokops.execution.timing import duration
-from grokops.reports import cells
-from grokops.study.coordinator import Progress, Watcher
-from grokops.study.stages import best
-from grokops.study.state import StudyState
-from grokops.tracking.naming import configuration_label, trial_label
-from grokops.tracking.run_state import RunState
+lazy from grokops.execution.timing import duration
+lazy from grokops.reports import cells
+lazy from grokops.study.coordinator import Progress, Watcher
+lazy from grokops.study.stages import best
+lazy from grokops.study.state import StudyState
+lazy from grokops.tracking.naming import configuration_label, trial_label
+lazy from grokops.tracking.run_state import RunState
 
 _PLAIN_SECONDS = 15
 _SHOWN_RUNS = 16

@@ -57,12 +57,21 @@ class LocalPool:
         if slot in self._last:
             with suppress(BrokenExecutor):
                 return self._submit(slot, self._last[slot][0], job)
-        environment = worker.environment(self._threads)
+        return self._submit(slot, self._executor(), job)
+
+    def _executor(self) -> loky.ProcessPoolExecutor:
         start = {"initializer": worker.start, "initargs": (os.getpid(),)}
-        return self._submit(slot, loky.ProcessPoolExecutor(1, env=environment, **start), job)
+        return loky.ProcessPoolExecutor(1, env=worker.environment(self._threads), **start)
+
+    def start_early(self) -> None:
+        """Start the first worker now, so that it loads torch while the caller opens the store."""
+        self._submit(0, executor := self._executor(), None)
+        idle: Future[Results] = Future()
+        idle.set_result([])
+        self._last[0] = (executor, idle)  # the slot is free, although its worker is still loading
 
     def _submit(
-        self, slot: int, executor: loky.ProcessPoolExecutor, job: Job | Inspection
+        self, slot: int, executor: loky.ProcessPoolExecutor, job: Job | Inspection | None
     ) -> Future[Results]:
         # A new process inherits this mask, which shields it from Ctrl-C until it ignores SIGINT.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})

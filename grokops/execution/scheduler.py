@@ -184,7 +184,7 @@ class Scheduler:
         for future in wait(self._flights, timeout, FIRST_COMPLETED).done:
             flights = self._flights.pop(future)
             for flight, result in zip(flights, self._results(future, flights), strict=False):
-                if flight.run is None or flight.run.id in self.runs.by_id:  # else it was deleted
+                if flight.run is None or flight.run in self.runs:  # else it was deleted
                     changed.append(self._store(flight, result))
         return changed
 

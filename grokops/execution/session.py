@@ -40,7 +40,7 @@ class Session:
         """A study passes its label as `study`, and the `baseline` by which its runs are named."""
         self.store, self.pool, self.compute = store, pool, compute
         self.study = study
-        self.runs = Runs(store)
+        self.runs = Runs(store, on_demand=study is None)
         self.scheduler = Scheduler(self.runs, pool, compute, baseline)
         self.unscorable: set[str] = set()  # hashes of runs that their next replica must replace
         self._interrupts = Interrupts()
@@ -65,7 +65,7 @@ class Session:
     def _stop_runs(self) -> None:
         # A local store is locked, so no one else is training any of its runs. On a server a
         # colleague may be, so only the runs that this session has met are stopped.
-        for run in (self._met if self.store.location.server else self.runs.by_id).values():
+        for run in self._met.values() if self.store.location.server else self.runs.running():
             stop(run)
 
     def check_access(self, run_states: Iterable[RunState], model: str | None) -> None:

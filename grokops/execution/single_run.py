@@ -38,10 +38,12 @@ def train_run(
         ):
             continue
         if not todo:
-            model = RegisteredModel(session.store, model_name)
-            versions = session.register_all(model, [run_state] if run_state.finished else [])
+            versions = []
+            if run_state.finished and run_state.outcome.grok_step is not None:
+                model = RegisteredModel(session.store, model_name)
+                versions = session.register_all(model, [run_state])
+                model.describe(session.runs.by_id)
             session.fill_in([run_state] if run_state.finished else [])
-            model.describe(session.runs.by_id)
             if run_state.only_crossed:
                 log.warning(
                     f"The run crossed {CROSSING} at step {run_state.outcome.crossing_step:,}, but "

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
+lazy from scipy.special import stdtrit
 
 from grokops.reports import statistics
 from grokops.reports.statistics import Sample

@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import unquote
 
-from sqlalchemy import URL, make_url
-from sqlalchemy.exc import ArgumentError
+lazy from sqlalchemy import URL, make_url
+lazy from sqlalchemy.exc import ArgumentError
 
 from grokops.errors import GrokopsError, InputError
 from grokops.specs.overrides import digest

@@ -9,8 +9,9 @@ from grokops.execution.timing import Pace, steps_left
 from grokops.study.state import StudyState
 from grokops.tracking.run_state import RunState
 
-# The measured sizes of a metric's row and index in SQLite, and of a model apart from its weights.
-_METRIC_BYTES, _MODEL_BYTES = 280, 150_000
+# The measured sizes of a curve's value in MLflow's database, on average over those that are thinned
+# there, and of a model apart from its weights.
+_METRIC_BYTES, _MODEL_BYTES = 45, 150_000
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def forecast(study_state: StudyState, paces: dict[str, Pace], slots: int) -> For
                 longest = max(longest, trained * pace.seconds)
                 rows = left // spec.eval_every * pace.metrics
                 # A run stores two states and four checkpoints with the curve so far, and a model.
-                files = 6 * pace.state_bytes + 4 * 8 * rows + pace.state_bytes / 3 + _MODEL_BYTES
+                files = 6 * pace.state_bytes + 4 * 5 * rows + pace.state_bytes / 3 + _MODEL_BYTES
                 if every := spec.trace.every:
                     disk += trained // every * pace.state_bytes / 3
                 disk += rows * _METRIC_BYTES + (0 if run_state.stored else files)

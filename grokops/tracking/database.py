@@ -10,8 +10,10 @@ from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
 from mlflow.entities import Metric
+from mlflow.store.db.utils import _initialize_tables
 from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore as RegistryStore
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore as TrackingStore
+from sqlalchemy import create_engine
 
 from grokops.storage.location import Location, sqlite_uri
 
@@ -53,6 +55,14 @@ def prepare(location: Location) -> None:
     """Create the store's database if needed, and update its paths if the store has moved."""
 
     def create(uri: str) -> None:
+        # MLflow makes its tables in hundreds of transactions, which on a disk would each wait for
+        # it. So they are made in memory and then copied.
+        in_memory, on_disk = create_engine("sqlite://"), create_engine(uri)
+        _initialize_tables(in_memory)
+        with closing(in_memory.raw_connection()) as made, closing(on_disk.raw_connection()) as file:
+            made.backup(file.driver_connection)
+        in_memory.dispose()
+        on_disk.dispose()
         TrackingStore(uri, location.artifacts.as_uri()).engine.dispose()
 
     create_once(location.database, create)

@@ -96,7 +96,7 @@ def _tags(run: StoredRun, outcome: Outcome, study: str | None) -> dict[str, str]
     return {key: value or "" for key, value in tags.items() if value or key in run.tags}
 
 
-def is_thinned(key: str) -> bool:
+def _is_thinned(key: str) -> bool:
     """Return whether MLflow gets only some of the rows of this column of a curve."""
     return not (key.endswith(("/acc", "/loss")) or key.startswith("effective_dim/"))
 
@@ -115,7 +115,7 @@ def _new_metrics(
     sampled = (number < _FIRST_ROWS) | (number % _THEN_EVERY == 0)
     for key in sorted(curve.columns.keys() - {"step", "seconds"}):
         new = (curve["step"] > latest.get(key, (-1,))[0]) & ~np.isnan(curve[key])
-        if is_thinned(key):
+        if _is_thinned(key):
             new &= sampled
         columns = (column[new].tolist() for column in (curve[key], times, curve["step"]))
         for value, time, step in zip(*columns, strict=True):

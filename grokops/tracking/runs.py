@@ -1,5 +1,6 @@
 """All the runs in a store: finding one, and creating one."""
 
+import bisect
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ from grokops.tracking.tags import (
     LONE,
     ROLE,
     SUMMARY_SUFFIX,
+    hidden,
     identity,
     protected,
     version_tags,
@@ -25,6 +27,7 @@ from grokops.tracking.tags import (
 
 Origin = Literal["local", "imported", "adopted"]
 _CANDIDATES_SHOWN = 10
+_ALL = ""  # the query that finds every run
 
 
 def could_be_id(name: str) -> bool:
@@ -53,31 +56,64 @@ def only_one(start: str, found: Sequence[Run]) -> Run:
 class Runs:
     """An index of the store's runs, by id, spec hash and family."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, on_demand: bool = False) -> None:
+        """With `on_demand`, runs are read as they are asked for, which suits a lone run."""
         self.store = store
-        self.by_id: dict[str, StoredRun] = {}
+        self._by_id: dict[str, StoredRun] = {}
         self._by_hash: dict[str, list[StoredRun]] = defaultdict(list)
         self._by_family: dict[str, list[StoredRun]] = defaultdict(list)
         self._names: set[tuple[str, str]] = set()
+        self._queries: set[str] = set()
+        if not on_demand:
+            self._read(_ALL)
+
+    def _read(self, query: str) -> None:
+        """Add the runs that match MLflow's query to the index, unless that has been done."""
+        if _ALL in self._queries or query in self._queries:
+            return
+        store = self.store
         experiments = [pair for pair in store.experiments() if not pair[0].endswith(SUMMARY_SUFFIX)]
-        for entity, known in store.search(experiments):
-            self._index(StoredRun(store, entity, known))
+        for entity, known in store.search(experiments, query=query):
+            if entity.info.run_id not in self._by_id:
+                self._index(StoredRun(store, entity, known))
+        self._queries.add(query)
+
+    def _read_tagged(self, key: str, value: str) -> None:
+        for twin in (hidden(key), key):
+            self._read(f"tags.`{twin}` = '{value}'")  # the value is a hash, so it needs no escaping
+
+    @property
+    def by_id(self) -> dict[str, StoredRun]:
+        self._read(_ALL)
+        return self._by_id
+
+    def __contains__(self, run: StoredRun) -> bool:
+        return run.id in self._by_id
+
+    def running(self) -> list[StoredRun]:
+        """Return the runs that MLflow shows as running."""
+        self._read("attributes.status = 'RUNNING'")
+        return [run for run in self._by_id.values() if run.status == "RUNNING"]
 
     def _index(self, run: StoredRun) -> None:
-        self.by_id[run.id] = run
-        self._by_hash[run.hash].append(run)
-        self._by_family[run.family].append(run)
+        self._by_id[run.id] = run
+        for runs in (self._by_hash[run.hash], self._by_family[run.family]):
+            bisect.insort(runs, run, key=lambda one: (one.entity.info.start_time, one.id))
         self._names.add((run.entity.info.experiment_id, run.name))
 
     def forget(self, run: StoredRun) -> None:
         """Remove a run from this index, without changing the store."""
-        del self.by_id[run.id]
+        del self._by_id[run.id]
         self._by_hash[run.hash].remove(run)
         self._by_family[run.family].remove(run)
 
     def find(self, run_state: RunState) -> StoredRun | None:
         """Return the stored run that a study may use: a local one, or else an adopted one."""
-        return next(_usable(self._by_hash.get(run_state.hash, ())), None)
+        return next(_usable(self._same(run_state)), None)
+
+    def _same(self, run_state: RunState) -> list[StoredRun]:
+        self._read_tagged("spec_hash", run_state.hash)
+        return self._by_hash.get(run_state.hash, [])
 
     def latest(self, run_state: RunState) -> RunState:
         """Return the run's state as the store has it now."""
@@ -96,10 +132,11 @@ class Runs:
         return self.by_id[only_one(start, [run.entity for run in found]).info.run_id]
 
     def imported(self, run_state: RunState) -> list[StoredRun]:
-        return [run for run in self._by_hash.get(run_state.hash, ()) if run.origin != "local"]
+        return [run for run in self._same(run_state) if run.origin != "local"]
 
     def relatives(self, run_state: RunState) -> Iterator[StoredRun]:
         """Return the local and adopted runs of the same family, local ones first."""
+        self._read_tagged(FAMILY, run_state.family)
         return _usable(self._by_family.get(run_state.family, ()))
 
     def create(
@@ -114,6 +151,8 @@ class Runs:
         prefix = "" if origin == "local" else "imported-"
         experiment = self.store.experiment_id(prefix + experiment_name(spec))
         name = run_name(trial_label(spec, baseline), spec.seed) if baseline else None
+        if name:
+            self._read(_ALL)
         if name is None or (experiment, name) in self._names:
             name = run_name(configuration, spec.seed)
         known = {

@@ -103,13 +103,14 @@ class Store:
             )
 
     def search(
-        self, experiments: list[tuple[str, Experiment]], role: str | None = None
+        self, experiments: list[tuple[str, Experiment]], role: str | None = None, query: str = ""
     ) -> Iterator[tuple[Run, dict[str, str]]]:
         """Yield grokops's runs in these experiments, each with its identity tags.
 
-        With `role`, only runs whose hidden tag has that role are found.
+        Either `role`, which is looked up in the hidden tag, or MLflow's `query` narrows the search.
         """
-        query = f"tags.`{hidden(ROLE)}` = '{role}'" if role else ""
+        if role:
+            query = f"tags.`{hidden(ROLE)}` = '{role}'"
         for run in self.all_runs(
             [experiment.experiment_id for _, experiment in experiments], query
         ):

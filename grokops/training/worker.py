@@ -1,4 +1,4 @@
-"""What runs in a worker process. Importing this is cheap; torch loads with the first job."""
+"""What runs in a worker process. Importing this is cheap; torch loads later."""
 
 # This has the effect of `lazy import`, which Python 3.12 cannot read.
 __lazy_modules__ = [
@@ -6,10 +6,13 @@ __lazy_modules__ = [
     "grokops.training.segments",
 ]
 
+import gc
+import importlib
 import os
 import signal
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 from grokops.training.jobs import Inspection, Job
@@ -40,8 +43,16 @@ def start(coordinator: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+    # Loading torch makes many objects that live for good. Searching them for garbage is slow.
+    gc.disable()
+    with suppress(Exception):  # the first job meets the same error, and reports it
+        importlib.import_module("grokops.training.segments")
+    gc.freeze()
+    gc.enable()
 
 
-def work(job: Job | Inspection) -> list[Any]:
+def work(job: Job | Inspection | None) -> list[Any]:
     """Return an Advance or a Failure for each of a job's segments, or an inspection's readings."""
+    if job is None:  # this only makes a process start
+        return []
     return advance(job) if isinstance(job, Job) else [inspect_weights(job)]
