@@ -48,7 +48,7 @@ def run(
     tracking_uri: str | None = None,
     engine: EngineName = "auto",
     device: str = "cpu",
-    threads: int = 1,
+    threads: int | None = None,
     trust: bool = False,
     executor: Executor | None = None,
 ) -> RunResult:
@@ -102,7 +102,9 @@ def open_pool(compute: Compute, workers: int | None, remote: str | Executor | No
         return DaskPool(remote)
     devices = [compute.device] if remote else working_devices(compute.device)
     slots = workers or (usable_cores() if compute.device == "cpu" else len(devices))
-    return ExecutorPool(remote, slots) if remote else LocalPool(slots, compute.threads, devices)
+    return (
+        ExecutorPool(remote, slots) if remote else LocalPool(slots, compute.threads or 1, devices)
+    )
 
 
 def watched_run(
@@ -110,8 +112,9 @@ def watched_run(
 ) -> RunResult:
     """Train one run, reporting its progress to `watch`."""
     announce([spec], compute)
+    cores = 1 if executor or compute.threads else None  # None lets the run use every core
     with ExitStack() as stack:
-        pool = stack.enter_context(closing(open_pool(compute, 1, executor)))
+        pool = stack.enter_context(closing(open_pool(compute, cores, executor)))
         if isinstance(pool, LocalPool):
             pool.start_early()
         store = stack.enter_context(writing(location, "grokops run"))

@@ -58,9 +58,10 @@ def prepare(location: Location) -> None:
         # MLflow makes its tables in hundreds of transactions, which on a disk would each wait for
         # it. So they are made in memory and then copied.
         in_memory, on_disk = create_engine("sqlite://"), create_engine(uri)
-        _initialize_tables(in_memory)
-        with closing(in_memory.raw_connection()) as made, closing(on_disk.raw_connection()) as file:
-            made.backup(file.driver_connection)
+        with closing(on_disk.raw_connection()) as file:
+            _initialize_tables(in_memory)
+            with closing(in_memory.raw_connection()) as made:
+                made.backup(file.driver_connection)
         in_memory.dispose()
         on_disk.dispose()
         TrackingStore(uri, location.artifacts.as_uri()).engine.dispose()
