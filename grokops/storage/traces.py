@@ -108,7 +108,8 @@ def _read_file(path: Path, held: range, wanted: list[int]) -> dict[int, Arrays]:
             return _read_whole(file, header, wanted)
         names = [name for name in file.offset_keys() if name != _CHECKSUMS]
         arrays = {name.removeprefix(_WEIGHTS): file.get_slice(name) for name in names}
-        checksums, found = file.get_tensor(_CHECKSUMS), {}
+        checksums = file.get_tensor(_CHECKSUMS)
+        found: dict[int, Arrays] = {}
         for step in wanted:
             row = held.index(step)
             weights = {name: array[row : row + 1][0, ...] for name, array in arrays.items()}
