@@ -13,6 +13,7 @@ from grokops.specs.run import RunSpec
 from grokops.specs.study import Range, StudySpec
 
 FILLED_IN = ("table", "source", "data", "loaded", "method")
+NAMED = ("changes", "groups")
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 
@@ -32,53 +33,45 @@ def allowed(field: FieldInfo) -> str:
     return ", ".join(f"{sign} {value:,}" for sign, value in limits if value is not None)
 
 
-def rows(model: type[BaseModel], prefix: str) -> Iterator[str]:
+def rows(model: type[BaseModel], prefix: str, listed: dict[type, str]) -> Iterator[str]:
+    """Yield a row for each key. A section that is among those `listed` only refers to that one."""
     for name, field in model.model_fields.items():
         if name in FILLED_IN or field.description is None:  # the latter are keys of its section
             continue
-        section, default = section_of(field), field.default
-        shown = (
-            ""
-            if section or field.is_required() or default in (None, {}, (), "")
-            else f"`{json.dumps(default)}`"
-        )
-        yield f"| `{prefix}{name}` | {shown} | {allowed(field)} | {field.description} |"
-        if section:
-            yield from rows(
-                section, f"{prefix}{name}.{'NAME.' if name in ('changes', 'groups') else ''}"
-            )
+        section, default, key = section_of(field), field.default, prefix + name
+        is_blank = section or field.is_required() or default in (None, {}, (), "")
+        meaning = field.description
+        if section and section in listed and f"`{listed[section]}`" not in meaning:
+            meaning += f" It has the keys of `{listed[section]}`."
+        if limits := allowed(field):
+            meaning += f" ({limits})"
+        yield f"| `{key}` | {'' if is_blank else f'`{json.dumps(default)}`'} | {meaning} |"
+        if section and section not in listed:
+            listed[section] = key
+            yield from rows(section, f"{key}.{'NAME.' if name in NAMED else ''}", listed)
 
 
-def built_in_params() -> Iterator[tuple[str, type[BaseModel], str]]:
-    """Yield a title, the class and the keys' prefix for each built-in plug-in with parameters."""
+def built_in_params() -> Iterator[str]:
+    """Yield the rows of each built-in plug-in that has parameters."""
     for registry in REGISTRIES.values():
         for name, line in registry.built_in.items():
-            if line.params and (plugin := pkgutil.resolve_name(line.where)).model_fields:
-                yield f"The {registry.noun} `{name}`", plugin, f"{registry.section}.params."
+            if line.params:
+                yield from rows(pkgutil.resolve_name(line.where), f"{name}: ", {})
 
 
 def page() -> str:
     lines = [
         "# Spec reference",
         "",
-        "Generated from the models by `make docs`. Defaults are those of the",
-        "Transformer on `div`; a description gives any others.",
-        "[specs.md](specs.md) explains the files.",
+        "This page lists every key of [a run](specs.md) and of [a study](studies.md). The defaults",
+        "are those of the Transformer on `div`, and the allowed values are in brackets.",
     ]
-    for title, model, prefix in (
-        ("A run", RunSpec, ""),
-        *built_in_params(),
-        ("A study", StudySpec, ""),
-        ("A range", Range, "ranges.KEY."),
+    for title, table in (
+        ("A run", rows(RunSpec, "", {})),
+        ("The `params` of built-in models, tasks, methods and probes", built_in_params()),
+        ("A study", [*rows(StudySpec, "", {}), *rows(Range, "stages.ranges.KEY.", {})]),
     ):
-        lines += [
-            "",
-            f"## {title}",
-            "",
-            "| Key | Default | Allowed | Meaning |",
-            "|---|---|---|---|",
-        ]
-        lines += rows(model, prefix)
+        lines += ["", f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|", *table]
     return "\n".join(lines)
 
 
