@@ -7,7 +7,6 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 STUDIES := $(addprefix study-,$(basename $(notdir $(wildcard studies/*.toml))))
 FIRST := studies/results/transformer-div
-BENCHMARKS ?= steps options presets overhead traces scale gpu
 
 .PHONY: help install demo ui results test test-faults lint bench gpu-check docs $(STUDIES)
 
@@ -35,10 +34,12 @@ endif
 	@$(PIP) --editable . >&2
 	@touch $@
 
-.venv/dev-installed: .venv/created pyproject.toml constraints.txt | .venv/installed
-	@$(PIP) $$($(BIN)/python -c 'import tomllib; \
+.venv/dev-installed: EXTRAS = dask dev
+.venv/bench-installed: EXTRAS = bench
+.venv/dev-installed .venv/bench-installed: .venv/created pyproject.toml constraints.txt | .venv/installed
+	@$(PIP) $$($(BIN)/python -c 'import sys, tomllib; \
 		extras = tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]; \
-		print(*extras["dask"], *extras["dev"])') >&2
+		print(*(package for name in sys.argv[1:] for package in extras[name]))' $(EXTRAS)) >&2
 	@touch $@
 
 install: .venv/installed
@@ -69,7 +70,8 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/dev-installed
+# BENCHMARKS picks parts or cases, as in: make bench BENCHMARKS="threads nanda muon"
+bench: .venv/bench-installed
 	@$(BIN)/python -m benchmarks $(BENCHMARKS)
 
 # Installs nothing: PYTHON, 3.12 or later, needs only torch, NumPy and pydantic.
