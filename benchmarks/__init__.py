@@ -1,1 +1,1 @@
-"""Side-by-side timings. `make bench` runs them all; see docs/performance.md."""
+"""The tables of docs/performance.md. `make bench` prints them all."""

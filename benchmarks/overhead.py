@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import grokops
-from benchmarks.measuring import command, in_new_process, row, scratch, start_table
+from benchmarks.measuring import command, in_new_process, rounded, row, scratch, start_table
 
 STUDY = """
 seeds = [0, 1]
@@ -35,6 +35,6 @@ def of_a_study(steps: int = 2500) -> None:
             cost = command("study", file, f"run.steps={budget}", "--workers", 2, "--store", store)
             totals.append((cost.seconds, cost.cpu_seconds, in_new_process(_train_seconds, store)))
     wall, cpu, training = (long - short for short, long in zip(*totals, strict=True))
-    row("Start-up and report, in seconds of wall time", totals[0][0])
+    row("Start-up and report", f"{rounded(totals[0][0])} s")
     row("CPU time on top of the training's own", f"{cpu / training - 1:.0%}")
     row("Cores kept training, of two", f"{training / wall:.2f}")

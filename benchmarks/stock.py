@@ -1,4 +1,5 @@
-"""The step that everything is timed against: both models as one would write them in PyTorch."""
+"""The paper's two models on stock PyTorch layers: the tests' oracle, and the loop that a GPU's
+batches are timed against."""
 
 from collections.abc import Callable
 
@@ -76,9 +77,7 @@ def stock_penalty(rows: Tensor, d_star: int, normalize: bool = False) -> Tensor:
     return tail / values.sum() if normalize else tail
 
 
-def stock_trainer(
-    spec: RunSpec, device: str = "cpu", compiled: bool = False
-) -> Callable[[int], None]:
+def stock_trainer(spec: RunSpec, device: str = "cpu") -> Callable[[int], None]:
     """A function that takes so many steps, with GeomDR at full strength if the spec has it."""
     method, model = spec.regularizer, stock_model(spec).to(device)
     optimizer = torch.optim.AdamW(
@@ -93,12 +92,10 @@ def stock_trainer(
         penalty = sum(stock_penalty(rows, method.d_star) for rows in hidden)
         return F.cross_entropy(logits, labels) + method.lambda_max * penalty
 
-    objective = torch.compile(loss) if compiled else loss
-
     def train(steps: int) -> None:
         for _ in range(steps):
             optimizer.zero_grad()
-            objective().backward()
+            loss().backward()
             optimizer.step()
 
     return train

@@ -17,18 +17,18 @@ def _store_bytes(case: Case, eval_every: int) -> int:
         return sum(file.stat().st_size for file in store.rglob("*") if file.is_file())
 
 
-def _megabytes(field: str) -> float:
+def _peak_megabytes() -> float:
     status = Path("/proc/self/status").read_text()
-    return int(status.partition(f"{field}:")[2].split()[0]) / 1024
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def _read_step(run_id: str, store: Path, step: int) -> tuple[float, float]:
-    """Return the seconds that reading a step takes, and how far it raises the memory in use."""
+    """Return the seconds that reading a step takes, and how far it raises the peak memory."""
     result = grokops.load_run(run_id, store)
     result.model("last")  # loads the libraries, and reads only a checkpoint
-    memory, began = _megabytes("VmRSS"), time.perf_counter()
+    memory, began = _peak_megabytes(), time.perf_counter()
     result.model(step)
-    return time.perf_counter() - began, _megabytes("VmHWM") - memory
+    return time.perf_counter() - began, _peak_megabytes() - memory
 
 
 def evaluations_and_traces(evaluations: int = 2000, points: int = 20_000) -> None:
@@ -44,5 +44,5 @@ def evaluations_and_traces(evaluations: int = 2000, points: int = 20_000) -> Non
     with scratch() as store:
         run_id = run(Case(points, TRACED), store).document["run_id"]
         seconds, megabytes = in_new_process(_read_step, run_id, store, points // 2 + 1)
-    reading = f"{rounded(seconds)} s, {megabytes:,.0f} MB"
+    reading = f"{rounded(seconds)} s, {megabytes:,.0f} MB more at the peak"
     row(f"`result.model(step)` from a trace of {points:,} steps", reading)

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 
 import grokops
-from benchmarks.plain import PlainDecoder
 from grokops.engines.onednn import OneDnnLinears
 from grokops.engines.torch_engine import TorchEngine
 from grokops.losses import example_losses
@@ -18,6 +17,7 @@ from grokops.specs.loss import LossSpec
 from grokops.tasks import splits
 from grokops.updates.schedules import minibatch
 from tests import lab
+from tests.models.plain_decoder import PlainDecoder
 
 SMALL = {"task.modulus": 7, "model": {"width": 12, "feedforward": 20, "heads": 2}}
 

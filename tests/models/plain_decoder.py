@@ -1,14 +1,12 @@
 """The decoder as one would first write it, with every layer at every position."""
 
 import math
-from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from grokops import RunSpec
-from grokops.tasks import splits
 
 
 class PlainBlock(nn.Module):
@@ -78,22 +76,3 @@ class PlainDecoder(nn.Module):
         columns[len(self.position) - 1 :] = [torch.full_like(columns[0], self.equals)]
         h = self.blocks(self.embedding(torch.stack(columns, dim=1)) + self.position)
         return self.classifier(self.norm(h[:, -1]))
-
-
-def plain_trainer(spec: RunSpec) -> Callable[[int], None]:
-    """A function that takes so many steps of a decoder's run."""
-    model, settings = PlainDecoder(spec), spec.optimizer
-    optimizer = torch.optim.AdamW(
-        model.parameters(), settings.lr, settings.betas, weight_decay=settings.weight_decay
-    )
-    inputs, labels = map(torch.tensor, splits(spec.task)["train"])
-
-    def train(steps: int) -> None:
-        for _ in range(steps):
-            batch = torch.randperm(len(labels))[: settings.batch_size]
-            optimizer.zero_grad()
-            logits = model(inputs[batch]).to(getattr(torch, spec.loss.dtype))
-            F.cross_entropy(logits, labels[batch]).backward()
-            optimizer.step()
-
-    return train
