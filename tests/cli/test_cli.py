@@ -13,7 +13,7 @@ TINY_RUN = ["task.name=squares", "task.modulus=11", "task.train_fraction=0.8", "
     [
         (["run", "task.modulus=91"], "task.modulus = 91"),
         (["run", "missing.toml"], "missing.toml: No such file"),
-        (["run", "model.width=256", "--engine", "native"], "it goes up to 128"),
+        (["run", "model.width=256", "--engine", "native"], "it goes up to 192"),
         (["run", "--device", "cuda:99"], "device = 'cuda:99'"),
         (["study", "transformer-dvi"], "transformer-div"),
         (["study", "demo", "--stage", "end"], "dimension, strength, start"),

@@ -28,7 +28,7 @@ def _up_to(**limits: int) -> Callable[[int, RunSpec], str | None]:
 MODEL_RULES: dict[str, Callable[..., str | None]] = {
     "model.kind": _known_network,
     # Above these sizes a tile does not fit in the cache, and torch's blocked product is faster.
-    "model.width": _up_to(transformer=128, mlp=256),
+    "model.width": _up_to(transformer=192, mlp=384),
     "model.feedforward": _up_to(transformer=512),
-    "model.embedding": _up_to(mlp=64),
+    "model.embedding": _up_to(mlp=256),
 }
