@@ -121,8 +121,8 @@ class Kernel:
         threads: int = 1,
     ) -> None:
         mlp, self._vocabulary = model.kind == "mlp", task.vocabulary or 0
-        sizes = (self._vocabulary, task.classes, model.width, model.feedforward)
-        sizes += (model.depth, model.heads, model.embedding)
+        sizes = [self._vocabulary, task.classes, model.width, model.feedforward]
+        sizes += [model.depth, model.heads, model.embedding]
         if min(*sizes, threads) < 1 or (model.width % model.heads and not mlp):
             raise ValueError(f"no {model.kind} has the sizes {sizes} and {threads} threads")
         self._library, self._model, self._classes = library, model, task.classes
