@@ -12,7 +12,7 @@ from grokops.specs.study import PAPER_STAGE, PaperFigure
 from grokops.study.arms import Arm
 from grokops.study.stages import Stage, Trial, best
 from grokops.study.state import StudyState
-from grokops.tracking.naming import parameters, settings_label
+from grokops.tracking.naming import is_method_key, parameters, settings_label
 from grokops.tracking.run_state import RunState
 
 MOST_LISTED = 8  # a sentence lists the values of a sweep up to this number
@@ -38,7 +38,11 @@ class Result:
     def title(self) -> str:
         """The arm's name, with any swept values that the name leaves out."""
         words = self.arm.name.split()
-        swept = (settings_label({k: v}) for k, v in self.trial.configuration.params.items())
+        swept = (
+            settings_label({key: value})
+            for key, value in self.trial.configuration.params.items()
+            if self.trial.spec.every_method or not is_method_key(key)  # a pair has no method
+        )
         return " ".join([*words, *(text for text in swept if text not in words)])
 
     @property

@@ -108,7 +108,15 @@ def _names_its_arms(study: StudySpec, stage: StageSpec) -> bool:
     """
     rivals = study.confirm.stages if study.confirm else ()
     is_rival = len(rivals) > 1 and stage.name in rivals and stage.after is None
-    return bool(stage.label) or stage.control or is_rival
+    is_tuning = all(_sweeps_geomdr(other) for other in study.stages if other.name in rivals)
+    return bool(stage.label) or stage.control or (is_rival and not is_tuning)
+
+
+def _sweeps_geomdr(stage: StageSpec) -> bool:
+    """Return whether a stage only tries settings of GeomDR, and is not plain shrinkage."""
+    keys = {*stage.set, *stage.axes}
+    usual = {f"regularizer.{key}" for key in ("d_star", "lambda_max", "start", "ramp")}
+    return bool(stage.axes) and keys <= usual and stage.set.get("regularizer.d_star") != 0
 
 
 def _method(configuration: Configuration, changed: Document) -> str:

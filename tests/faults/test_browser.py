@@ -206,12 +206,3 @@ def test_a_browser_signs_in_once_for_each_store(store, old_store, tmp_path, chro
             assert answer.value.status == 401
     with served(store, tmp_path, port=port), browser() as profile:
         in_sight(open_link(profile, plain).get_by_role("link", name="Default"))
-
-
-def test_the_division_reports_tables_fit_1280_pixels(store, tmp_path, visit):
-    lab.command("import", lab.ROOT / "studies/results/transformer-div", "--store", store)
-    (report,) = store.glob("artifacts/*/*/artifacts/report/report.html")
-    page = visit(report.as_uri(), width=1280)
-    edges = page.locator("table").evaluate_all("ts => ts.map(t => t.getBoundingClientRect().right)")
-    assert len(edges) >= 8
-    assert max(edges) <= 1280

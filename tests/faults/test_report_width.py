@@ -63,7 +63,9 @@ def test_every_table_is_whole_in_the_viewer(finished, tmp_path, monkeypatch):
         page = browser.new_page(viewport={"width": 1280, "height": 800})
         page.set_default_timeout(300_000)
         page.route(lambda url: url.startswith("http") and address not in url, lambda r: r.abort())
-        page.goto(f"{address}/?token={token}{route(f'experiments/{experiment}/runs/{run}/artifacts')}")
+        page.goto(
+            f"{address}/?token={token}{route(f'experiments/{experiment}/runs/{run}/artifacts')}"
+        )
         for number, text in enumerate(pages):
             page.get_by_text(f"{number}.html", exact=True).first.click()
             report = page.frame_locator("iframe")

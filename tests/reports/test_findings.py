@@ -162,3 +162,13 @@ def test_a_league_is_ranked_in_six_columns_and_has_one_glossary(monkeypatch):
         assert glossary.count(f"**{term}**") == 1
     assert "test accuracy 0.99 " in glossary
     assert "standard deviation" not in body
+
+
+def test_sweeps_of_one_method_have_a_winner_and_are_not_ranked_as_rivals():
+    def grok(spec):
+        return fiftyfold(spec) // (7 if spec.regularizer and spec.regularizer.d_star == 4 else 1)
+
+    winner, paper = findings(study("mlp-add", grok))
+    assert winner.startswith("On 10 seeds, the winner, geomdr ")
+    assert "d*=4" in winner
+    assert paper.startswith("On 5 seeds, the paper's setting, geomdr ")

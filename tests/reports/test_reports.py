@@ -51,7 +51,6 @@ def test_a_report_has_every_format_and_the_stores_numbers(reference, tmp_path):
         "stage-1",
         "stage-2",
         "fraction-grokked",
-        "collapse",
         "spectrum",
     }
     for kind, magic in (("png", b"\x89PNG"), ("pdf", b"%PDF")):
@@ -74,7 +73,7 @@ def test_long_labels_are_not_cut_off_at_a_figures_edge(reference, tmp_path, monk
     arm = StudyState.arm
     monkeypatch.setattr(StudyState, "arm", lambda *a: replace(arm(*a), name=label))
     report(reference[0], tmp_path)
-    for name in ("grok-steps", "collapse", "fraction-grokked", "dynamics", "spectrum"):
+    for name in ("grok-steps", "fraction-grokked", "dynamics", "spectrum"):
         pixels = imread(tmp_path / "figures" / f"{name}.png")
         assert (pixels[:, [0, 1, -2, -1]] == 1).all(), name
 

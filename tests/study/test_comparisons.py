@@ -84,7 +84,7 @@ def test_a_stored_trial_on_another_task_has_no_speed_up_and_a_slow_winner_gets_a
 ):
     study = tiny_study(
         {"name": "data", "control": True, "grid": {"task.train_fraction": [0.8, 0.9]}},
-        {"name": "slow", "set": {"optimizer.lr": 0.004}},
+        {"name": "slow", "grid": {"optimizer.lr": [0.004, 0.003]}},
         seeds=[1],
     )
     with monkeypatch.context() as earlier_version:  # which accepted such a study
