@@ -12,6 +12,7 @@ from typing import Any
 
 from grokops.api.before_training import announce
 from grokops.api.repeating import RunSource, spec_to_train
+from grokops.engines.choice import Compute, EngineName
 from grokops.engines.devices import working_devices
 from grokops.errors import InputError
 from grokops.execution.pools import ExecutorPool, LocalPool, Pool, usable_cores
