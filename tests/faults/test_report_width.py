@@ -7,14 +7,12 @@ from matplotlib.figure import Figure
 from playwright.sync_api import sync_playwright
 
 from grokops.reports.report import joint_report_files, report_files
-from grokops.tracking.views import route
-from tests import lab
 from tests.faults import processes as p
 from tests.reports.made_up import NEVER, spread, study
 
 pytestmark = pytest.mark.slow
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
-VIEWER = 749
+VIEWER = 749  # pixels; a headless browser gets a few more, so the test narrows the frame to this
 MEASURE = """page => ({
     page: page.clientWidth,
     content: page.scrollWidth,
@@ -50,27 +48,24 @@ def widest_pages():
 def test_every_table_is_whole_in_the_viewer(finished, tmp_path, monkeypatch):
     assert CHROMIUM, "this test needs Chromium on the PATH"
     monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)  # only the tables matter here
-    client = lab.client_of(finished)
-    experiment = client.get_experiment_by_name("tiny-summary").experiment_id
-    run = client.search_runs([experiment])[0].info.run_id
+    (record,) = finished.glob("artifacts/tiny-summary/*/artifacts/study.json")
     pages = [files["report.html"].decode() for files in widest_pages()]
     for number, text in enumerate(pages):
-        client.log_text(run, text, f"{number}.html")
+        record.with_name(f"{number}.html").write_text(text.replace("renamed", f"Report {number}"))
 
     with p.grokops_ui(finished, tmp_path / "log") as links, sync_playwright() as playwright:
-        address, token = p.address_and_token(links)
+        address, _ = p.address_and_token(links)
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
         page = browser.new_page(viewport={"width": 1280, "height": 800})
-        page.set_default_timeout(300_000)
+        page.set_default_timeout(120_000)
         page.route(lambda url: url.startswith("http") and address not in url, lambda r: r.abort())
-        page.goto(
-            f"{address}/?token={token}{route(f'experiments/{experiment}/runs/{run}/artifacts')}"
-        )
+        page.goto(links["The study's page"].replace("?workflowType", "/artifacts?workflowType"))
         for number, text in enumerate(pages):
             page.get_by_text(f"{number}.html", exact=True).first.click()
             report = page.frame_locator("iframe")
-            opening = text.partition('<p class="note">')[2][:20].partition("&")[0]
-            report.get_by_text(opening).first.wait_for()
+            report.get_by_role("heading", name=f"Report {number}").wait_for()
+            report.get_by_role("heading", name="Glossary").wait_for()
+            page.locator("iframe").evaluate(f"frame => frame.style.width = '{VIEWER}px'")
             found = report.locator("html").evaluate(MEASURE)
             assert found["content"] <= found["page"] <= VIEWER
             assert len(found["tables"]) == text.count("<table>") >= 3
