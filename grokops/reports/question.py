@@ -3,6 +3,7 @@
 import functools
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from grokops.reports import inference, statistics
@@ -120,14 +121,15 @@ class Question:
         """The paper's winner, if `--paper` has run it or a step of tuning has tried it."""
         stages, paper = self.study_state.stages.values(), self.study.paper
         found = [
-            replace(result, role=PAPERS_SETTING, paper=paper.best or result.paper)
+            self.result(trial, trial.plain or stage.baseline, PAPERS_SETTING)
             for stage in reversed(stages)
             if paper.winner and not self.sweeps_over(stage)
-            for result in self.results_of(stage)
-            if _has(self.study_state, result.trial, paper.winner)
+            for trial in stage.trials
+            if _matcher(self.study_state, trial)(paper.winner)
         ]
         seeds = paper.seeds or self.study.seeds
-        return max(found, key=lambda result: result.seeds == seeds, default=None)
+        chosen = max(found, key=lambda result: result.seeds == seeds, default=None)
+        return chosen and replace(chosen, paper=paper.best or chosen.paper)
 
     @functools.cached_property
     def headline(self) -> list[Result]:
@@ -193,6 +195,8 @@ def _is_sweep(stage: Stage, alone: bool) -> bool:
 def paper_figure(study_state: StudyState, trial: Trial) -> PaperFigure | None:
     """Return what the paper reports for exactly this configuration, in this trial's stage."""
     paper = study_state.record.study.paper
+    if not (paper.figures or paper.best or paper.baseline):
+        return None
     stages = [
         name
         for name, stage in study_state.stages.items()
@@ -201,18 +205,23 @@ def paper_figure(study_state: StudyState, trial: Trial) -> PaperFigure | None:
     figures = [(f.set, f) for f in paper.figures if f.stage in stages]
     figures += [(f.set, f) for f in paper.figures if f.stage is None]
     figures += [(s, f) for s, f in ((paper.winner, paper.best), ({}, paper.baseline)) if f]
-    return next((f for settings, f in figures if _has(study_state, trial, settings)), None)
+    matches = _matcher(study_state, trial)
+    return next((figure for settings, figure in figures if matches(settings)), None)
 
 
-def _has(study_state: StudyState, trial: Trial, settings: Document) -> bool:
-    """Return whether a trial is the baseline with these settings changed."""
+def _matcher(study_state: StudyState, trial: Trial) -> Callable[[Document], bool]:
+    """Return a test of whether the trial is the baseline with some settings changed."""
     baseline, ours = parameters(study_state.record.baseline.spec), parameters(trial.spec)
-    if not (theirs := flatten(settings)):
-        return not study_state.arm(trial).settings
     # A setting that is not named has the baseline's value, so the trial's sweep must leave it so.
     swept = {key: baseline[key] for key in flatten(trial.configuration.params) if key in baseline}
-    same_methods = _method_sections(theirs) == _method_sections(ours)
-    return same_methods and all(ours.get(key) == value for key, value in (swept | theirs).items())
+
+    def matches(settings: Document) -> bool:
+        if not (theirs := flatten(settings)):
+            return not study_state.arm(trial).settings
+        same_methods = _method_sections(theirs) == _method_sections(ours)
+        return same_methods and all(ours.get(k) == value for k, value in (swept | theirs).items())
+
+    return matches
 
 
 def _method_sections(settings: Document) -> set[str]:

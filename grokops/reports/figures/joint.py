@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -63,5 +64,5 @@ def _draw(axes: Axes, found: SpeedUp, height: float, colour: str, marker: str) -
     axes.plot(found.value, height, marker, c=colour, mfc=face, ms=6 if is_mean else 4.5)
     if found.bound:
         beside, arrow = (9, "→") if found.bound == "≥" else (-9, "←")
-        place = {"textcoords": "offset points", "ha": "center", "va": "center"}
+        place: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center"}
         axes.annotate(arrow, (found.value, height), (beside, 0), color=colour, **place)

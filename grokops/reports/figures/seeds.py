@@ -122,7 +122,7 @@ def _against_values(
             [statistics.steps(t).mean if t.state == "COMPLETE" else np.nan for t in trials]
         )
         order = np.argsort(centres)
-        look = {"ls": dashes if joined else "", "lw": 0.8, "c": GREY, "zorder": 1}
+        look: dict[str, Any] = {"ls": dashes if joined else "", "lw": 0.8, "c": GREY, "zorder": 1}
         axes.plot(at(centres[order]), means[order], label=wrapped(label, 30), **look)
 
 
@@ -138,7 +138,7 @@ def _draw(axes: Axes, result: Result, places: Any, centre: float, across: bool) 
     stopped = ~sample.grokked & (sample.values > 0)
     has_mean = result.trial.state == "COMPLETE" and sample.grokked.any()
     published = result.paper.mean if result.paper else None
-    points = (
+    points: tuple[tuple[Any, Any, str], ...] = (
         (places[sample.grokked], sample.values[sample.grokked], "o"),
         (places[stopped], sample.values[stopped], ">" if across else "^"),
         ([centre], [sample.mean] if has_mean else [], "|" if across else "_"),
@@ -160,7 +160,7 @@ def _add_legend(figure: Figure) -> None:
     """Explain each kind of mark once, and in grey, since the colours belong to the arms."""
     lines = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
     handles = {
-        label: Line2D([], [], **{"marker": lines[label].get_marker(), "c": GREY, "ls": ""} | look)
+        label: Line2D([], [], c=GREY, ls="", **look | {"marker": lines[label].get_marker()})
         for label, look in _MARKS.items()
         if label in lines
     }

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -36,10 +37,11 @@ def collapse_and_grok(results: Sequence[Result]) -> Plot:
     """Draw each run that has collapsed. There must be one."""
     figure = Figure((WIDTH, 3.6))
     axes = figure.subplots()
-    across, up, left_out = [], [], 0
+    across, up, left_out = list[float](), list[float](), 0
     for result, marker in zip(results, itertools.cycle("soDPXv*")):
         x, lags = statistics.collapses(result.trial).values, statistics.lags(result.trial)
-        y, done, look = x + lags.values, lags.grokked, {"c": result.arm.colour, "ms": 5.5}
+        y, done = x + lags.values, lags.grokked
+        look: dict[str, Any] = {"c": result.arm.colour, "ms": 5.5}
         if len(x):
             axes.plot(
                 x[done], y[done], marker, label=wrapped(result.arm.name, 28), alpha=0.8, **look
