@@ -2,6 +2,7 @@
 
 import decimal
 import math
+from typing import Literal
 
 from grokops.reports import statistics
 from grokops.reports.inference import Estimate
@@ -108,12 +109,12 @@ def rank(places: tuple[int, int]) -> str:
 def paper(figure: PaperFigure | PaperSteps | None) -> str:
     if figure is None:
         return NONE
-    parts = [
+    parts: list[str | Literal[False] | None] = [
         figure.mean is not None and count(figure.mean),
         figure.sd is not None and f"± {count(figure.sd)}",
     ]
     if isinstance(figure, PaperFigure):
-        parts += [figure.grokked and f"({figure.grokked})", figure.note or ""]
+        parts += [figure.grokked and f"({figure.grokked})", figure.note]
     return " ".join(part for part in parts if part) or NONE
 
 

@@ -10,7 +10,7 @@ from grokops.reports.joint import JointStudy
 from grokops.reports.question import MOST_LISTED, Question, Result
 from grokops.reports.sentences import THE_BASELINE, called, outcome, paragraph, steps, verdicts
 from grokops.specs.study import PAPER_STAGE
-from grokops.study.stages import Stage
+from grokops.study.stages import Stage, Trial
 from grokops.study.state import StudyState
 from grokops.tracking.naming import BASELINE, arm, settings_label, short_key, show
 
@@ -149,7 +149,8 @@ def _rivals(question: Question) -> Iterator[str]:
         return
     # Only results on the same seeds are ranked, and those are fresh ones if there are any.
     first = max(leaders.values(), key=lambda result: result.is_fresh)
-    ranked, others = {}, []
+    ranked: dict[str, list[Trial]] = {}
+    others = []
     for result in leaders.values():
         alike = result.seeds == first.seeds and not result.trial.plain
         if alike and result.reference and inference.comparable(result.reference, result.trial):

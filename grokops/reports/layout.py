@@ -24,22 +24,28 @@ def study_blocks(study_state: StudyState, rescored: bool) -> Blocks:
     question = Question(study_state)
     lag = conclusions.lag_table(question)
     if lag.rows and question.asks_for_lag:
-        yield from [timing.collapse_and_grok(question.shown), lag]
+        yield timing.collapse_and_grok(question.shown)
+        yield lag
     for stage in question.sweeps:
         plots = list(_stage_plots(question, stage))
-        yield from [*plots[:1], stage_table(question, stage), *plots[1:]]
+        yield from plots[:1]
+        yield stage_table(question, stage)
+        yield from plots[1:]
     groups = {"On fresh seeds": question.fresh, "On the study's seeds": question.headline}
     if panels := {title: [(r.name, r) for r in rows] for title, rows in groups.items() if rows}:
         yield seeds.by_row("grok-steps", "The step at which each seed grokked.", panels)
     yield from conclusions.headline_tables(question)
     if question.study.reference:
         joint = JointStudy.of(study_state)
-        yield from [*joint_tables(joint), *speed_up_plots(joint)]
-    yield from (t for t in [conclusions.names_table(question)] if t.rows)
+        yield from joint_tables(joint)
+        yield from speed_up_plots(joint)
+    if (names := conclusions.names_table(question)).rows:
+        yield names
     if rescored:
         yield conclusions.unfinished_table(study_state)
     for stage in detailed_stages(question):
-        yield from [stage_table(question, stage), *_stage_plots(question, stage)]
+        yield stage_table(question, stage)
+        yield from _stage_plots(question, stage)
     if len(question.fresh) > 2 and (seconds := conclusions.seconds_table(question)).rows:
         yield seconds
     if question.shown:
@@ -48,10 +54,12 @@ def study_blocks(study_state: StudyState, rescored: bool) -> Blocks:
         yield Table("How the runs unfold", notes=[note] if len(question.shown) < count else [])
         yield from _curves(question)
     if lag.rows and not question.asks_for_lag:
-        yield from [lag, timing.collapse_and_grok(question.shown)]
+        yield lag
+        yield timing.collapse_and_grok(question.shown)
     if inside := [*layer_plots(question), *_portraits(question)]:
         note = "Each panel shows one run: the median seed of the configuration that it names."
-        yield from [Table("Inside the network", notes=[note]), *inside]
+        yield Table("Inside the network", notes=[note])
+        yield from inside
 
 
 def joint_blocks(joint: JointStudy) -> Blocks:
@@ -62,7 +70,8 @@ def joint_blocks(joint: JointStudy) -> Blocks:
         panels[name] = [
             (title, replace(question.result(t), paper=None)) for title, t in trials if t
         ]
-    yield from [*speed_up_plots(joint), *joint_tables(joint)]
+    yield from speed_up_plots(joint)
+    yield from joint_tables(joint)
     if panels := {name: rows for name, rows in panels.items() if rows}:
         yield seeds.by_row("grok-steps", "The step at which each seed grokked, by setting.", panels)
     yield from (table for table in settings_tables(joint) if table.rows)

@@ -26,10 +26,10 @@ from grokops.tracking.naming import BASELINE, settings_label
 
 _MOST_ROWS = 30
 _MARKS: dict[str, dict[str, Any]] = {
-    "one seed": {"marker": "o", "ms": 4.5, "alpha": 0.75, "mew": 0},
+    "one seed": {"ms": 4.5, "alpha": 0.75, "mew": 0},
     "not grokked by then": {"ms": 5.5, "mfc": "none"},
     "mean": {"ms": 15, "mew": 1.8},
-    "the paper's mean": {"marker": "*", "ms": 9, "mec": "black", "mfc": "black", "mew": 0},
+    "the paper's mean": {"ms": 9, "mec": "black", "mfc": "black", "mew": 0},
 }
 
 
@@ -147,8 +147,7 @@ def _draw(axes: Axes, result: Result, places: Any, centre: float, across: bool) 
     for (label, look), (where, steps, marker) in zip(_MARKS.items(), points, strict=True):
         if len(steps):
             xy = (steps, where) if across else (where, steps)
-            look = {"marker": marker, "c": result.arm.colour, "ls": ""} | look
-            axes.plot(*xy, label=label, **look)
+            axes.plot(*xy, marker=marker, c=result.arm.colour, ls="", label=label, **look)
 
 
 def _extent(results: Sequence[Result]) -> list[float]:
@@ -160,7 +159,7 @@ def _add_legend(figure: Figure) -> None:
     """Explain each kind of mark once, and in grey, since the colours belong to the arms."""
     lines = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
     handles = {
-        label: Line2D([], [], c=GREY, ls="", **look | {"marker": lines[label].get_marker()})
+        label: Line2D([], [], c=GREY, ls="", marker=lines[label].get_marker(), **look)
         for label, look in _MARKS.items()
         if label in lines
     }

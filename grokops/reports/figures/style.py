@@ -60,6 +60,10 @@ def plain_ticks(axis: Axis, is_small: bool = False) -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: thousands(value)))
 
 
+def _letter(axis: Axis) -> str:
+    return "x" if axis is axis.axes.xaxis else "y"
+
+
 def step_axis(axis: Axis, steps: Iterable[float], first: float | None = None) -> None:
     """Make an axis for these steps logarithmic if they differ widely, and else start it at 0.
 
@@ -67,7 +71,7 @@ def step_axis(axis: Axis, steps: Iterable[float], first: float | None = None) ->
     `first`, their first evaluation.
     """
     known = [step for step in steps if step > 0] or [1]
-    name, low, high = axis.axis_name, min(known), max(known)
+    name, low, high = _letter(axis), min(known), max(known)
     if high >= _WIDE * low:
         axis.axes.set(**{f"{name}scale": "log", f"{name}lim": (first or low / 1.5, 1.5 * high)})
     else:
@@ -78,7 +82,7 @@ def step_axis(axis: Axis, steps: Iterable[float], first: float | None = None) ->
 def value_axis(axis: Axis, values: Sequence[float], marked: bool = True) -> None:
     """Scale an axis for a setting's values, with a tick at each if they are `marked`."""
     sizes = [abs(value) for value in values if value]
-    set_scale = getattr(axis.axes, f"set_{axis.axis_name}scale")
+    set_scale = getattr(axis.axes, f"set_{_letter(axis)}scale")
     evenly = len(values) > 2 and np.allclose(np.diff(sorted(values), 2), 0)
     if sizes and max(sizes) >= 4 * min(sizes) and not evenly:
         if min(values) > 0:
