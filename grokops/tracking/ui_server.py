@@ -116,10 +116,12 @@ _SETTINGS = """<script>
 localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
 localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true";
 localStorage["mlflow.assistant.panelOpen_v1"] = "false";
+localStorage["_mlflow_model_registry_promo_modal_dismissed"] = "true";
 // An experiment's list of runs starts with room for whole names, and not for 20 characters.
 const stored = Storage.prototype.getItem;
 Storage.prototype.getItem = function (key) {
-  const wide = '{"columnWidths": {"attributes.`Run Name`": 400}}';
+  const name = "attributes.`Run Name`";
+  const wide = JSON.stringify({columnOrder: [name], columnWidths: {[name]: 400}});
   const isRunList = /-ExperimentPage-.*-ReactComponentState$/.test(key);
   return stored.call(this, key) ?? (isRunList ? wide : null);
 };
@@ -134,6 +136,12 @@ function restoreSavedView() {
 }
 restoreSavedView();
 addEventListener("popstate", restoreSavedView);
+// The registry adds its address to the history twice, so Back would not leave it.
+const push = history.pushState;
+history.pushState = (state, title, url) => {
+  const isHere = new URL(url, location).href === location.href;
+  (isHere ? history.replaceState : push).call(history, state, title, url);
+};
 </script>
 <style>[data-assistant-ui] { display: none !important }</style>"""
 
