@@ -25,7 +25,7 @@ def forward(
     The submodules that `model.hidden` names are always read in the fast form, as in training.
     """
     if isinstance(model, Network) and spec.model.built_in and spec.model.hidden is None:
-        return model.activations(inputs, fast)
+        return model.activations(inputs, fast) if with_hidden else (model(inputs, fast), [])
     names = spec.model.hidden_names if with_hidden else ()
     seen: dict[str, list[Tensor]] = {name: [] for name in names}
     with ExitStack() as hooks, spec.model.calling():

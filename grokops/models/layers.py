@@ -34,6 +34,13 @@ class LayerNorm(nn.LayerNorm):
         )
 
 
+class ReLU(nn.Module):
+    """A ReLU that works in place only in the fast form, as that overwrites what a hook has read."""
+
+    def forward(self, h: Tensor, fast: bool = False) -> Tensor:
+        return F.relu(h, inplace=fast)
+
+
 class Attention(nn.Module):
     """Attention for one run. The module's output is the pattern, so that a hook can read it."""
 
