@@ -22,6 +22,7 @@ log = logging.getLogger("grokops")
 
 
 EngineName = Literal["auto", "torch", "native"]
+TORCH_REVISION = 2
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,15 @@ class Arithmetic:
     """
 
     engine: str  # `native`, `torch`, `torch-cuda` or `torch-mps`
-    revision: int = 1  # the revision of the native engine
+    revision: int = 1  # rises whenever the engine rounds differently
     threads: int = 1
     torch: str | None = None  # torch's version, if it takes part in a step and was recorded
     float64_loss: bool = False  # overrides the spec; native revision 1 always had a float64 loss
 
     def __str__(self) -> str:
-        details = [f"revision {self.revision}"] if self.engine == "native" else []
+        details = (
+            [f"revision {self.revision}"] if self.engine == "native" or self.revision > 1 else []
+        )
         details += [f"{self.threads} threads"] if self.threads > 1 else []
         details += [f"torch {self.torch}"] if self.torch else []
         details += ["float64 loss"] if self.float64_loss else []
@@ -102,10 +105,12 @@ def choose_engine(spec: RunSpec, compute: Compute, begun: Arithmetic | None = No
     if obstacle := TORCH.obstacle(spec):
         raise InputError(f"the torch engine cannot train this run: {obstacle}")
     if compute.device == "cpu":
-        return Arithmetic("torch", 1, compute.threads, _torch_version(), float64_loss)
+        return Arithmetic("torch", TORCH_REVISION, compute.threads, _torch_version(), float64_loss)
     kind = compute.device.partition(":")[0]
     has_float64 = kind != "mps"
-    return Arithmetic(f"torch-{kind}", 1, 1, _torch_version(), float64_loss and has_float64)
+    return Arithmetic(
+        f"torch-{kind}", TORCH_REVISION, 1, _torch_version(), float64_loss and has_float64
+    )
 
 
 @functools.cache

@@ -55,7 +55,7 @@ class TorchEngine:
     def _forward(self, inputs: Tensor, with_hidden: bool) -> tuple[Tensor, list[Tensor]]:
         if not self.spec.model.built_in:  # a user's model may change its inputs in place
             return forward(self.spec, self.model, inputs.clone(), with_hidden)
-        with fastest_linears(self.hardware):
+        with fastest_linears(inputs, len(self.learner.gradient)):
             return forward(self.spec, self.model, inputs, with_hidden)
 
     def _sampled_rows(

@@ -18,7 +18,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from grokops.models.picks import Picks
+from grokops.models.picks import Picks, check_tokens
 
 if TYPE_CHECKING:
     from grokops.models.decoder import Block, DecoderNetwork
@@ -43,8 +43,7 @@ class FastPass:
     def __init__(self, network: "DecoderNetwork", inputs: Tensor) -> None:
         self.network, self.inputs, self.n = network, inputs, len(inputs)
         vocabulary = network.embedding.num_embeddings
-        if inputs.is_cpu and not 0 <= inputs.min() <= inputs.max() < vocabulary:
-            raise IndexError(f"the decoder's tokens go from 0 to {vocabulary - 1}")
+        check_tokens(inputs, vocabulary)
         # The hooks of `model.hidden` need every submodule to be called, and from `out` on with
         # rows for each example. The counts that decide on a shortcut hold only for a CPU.
         hooked = any(module._forward_hooks for module in network.modules())
@@ -142,8 +141,8 @@ class FastPass:
             q = block.query(x.index_select(0, own))
         picks, size = _by_head(seen, len(x), block.heads), x.shape[1] // block.heads
         scores = picks.dots(q.view(-1, size), block.key(x).view(-1, size))
-        weights = (scores.view(len(own), block.heads, -1) * size**-0.5 + mask).softmax(-1)
-        return picks.mix(weights.flatten(0, 1), block.value(x).view(-1, size)).view_as(q)
+        scores = scores.view(len(own), block.heads, -1) * size**-0.5 + mask
+        return picks.mix(_softmax(scores.flatten(0, 1)), block.value(x).view(-1, size)).view_as(q)
 
     def _projector(self, block: "Block", h: Tensor) -> Project:
         """Return the linear maps of the stream after attention, for a last block without norms."""
@@ -162,6 +161,11 @@ class FastPass:
         return direct + F.linear(inner, classifier @ down.weight)
 
 
+def _softmax(scores: Tensor) -> Tensor:
+    """Return the softmax of each row. torch is quicker along columns if the rows are short."""
+    return scores.T.softmax(0).T
+
+
 def _by_head(seen: Tensor, rows: int, heads: int) -> Picks:
     """Return the picks of each item and head, from a table that has a row for each row and head."""
     head = torch.arange(heads, device=seen.device)[:, None]
@@ -169,15 +173,16 @@ def _by_head(seen: Tensor, rows: int, heads: int) -> Picks:
 
 
 def _attention_to_inputs(block: "Block", x: Tensor, own: Tensor, seen: Tensor) -> Tensor:
-    """Return the heads' outputs without forming keys or values, which takes fewer multiplications
-    if there are fewer queries than rows. In each head q · (K x) = (Kᵀ q) · x, and Σ w V x = V Σ w x.
+    """Return the heads' outputs without forming keys or values, for fewer queries than rows.
+
+    In each head, q · (K x) = (Kᵀ q) · x, and Σ w V x = V Σ w x.
     """
     n, heads, width = len(own), block.heads, x.shape[1]
     key, value = (layer.weight.view(heads, -1, width) for layer in (block.key, block.value))
     q = block.query(x.index_select(0, own)).view(n, heads, -1).transpose(0, 1)
     picks = Picks(seen.repeat(heads, 1), len(x))
     scores = picks.dots((q @ key).flatten(0, 1), x) * q.shape[-1] ** -0.5
-    mixed = picks.mix(scores.softmax(-1), x).view(heads, n, width) @ value.mT
+    mixed = picks.mix(_softmax(scores), x).view(heads, n, width) @ value.mT
     return mixed.transpose(0, 1).reshape(n, width)
 
 
@@ -201,6 +206,8 @@ def _projector_by_table(block: "Block", h: Tensor, index: Tensor) -> Project:
         if matrix is not None:
             out, offset = matrix @ out, matrix @ offset
         table = v @ out.T.reshape(heads, width // heads, -1)
-        return picks.mix(weights, table.flatten(0, 1)).add_(offset if bias is None else offset + bias)
+        return picks.mix(weights, table.flatten(0, 1)).add_(
+            offset if bias is None else offset + bias
+        )
 
     return project

@@ -9,6 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
+def check_tokens(tokens: Tensor, vocabulary: int) -> None:
+    """Refuse an unknown token, whose index could pick another token's row."""
+    if tokens.is_cpu and not 0 <= tokens.min() <= tokens.max() < vocabulary:
+        raise IndexError(f"the model's tokens go from 0 to {vocabulary - 1}")
+
+
 class Picks:
     """A choice of k rows from a table for each of n items.
 

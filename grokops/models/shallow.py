@@ -1,10 +1,13 @@
 """Networks with one hidden layer. They read real-valued features, or tokens as one-hot vectors."""
 
 import functools
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from grokops.models.layers import Network, ReLU
+from grokops.models.picks import Picks, check_tokens
 from grokops.plugins.interfaces import Model, TaskShape
 
 
@@ -29,7 +32,7 @@ class Rectifying(Model):
     def build(self, task: TaskShape) -> nn.Module:
         first = OneHotLinear(task, self.width, bias=True)
         second = nn.Linear(self.width, 1 if task.classes == 2 else task.classes, bias=False)
-        return _Shallow(first, nn.ReLU(), second, 1)
+        return _Shallow(first, ReLU(), second, 1)
 
 
 class OneHotLinear(nn.Linear):
@@ -39,21 +42,41 @@ class OneHotLinear(nn.Linear):
         super().__init__(task.length * (task.vocabulary or 1), width, bias)
         self.length, self.vocabulary = task.length, task.vocabulary
 
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, input: Tensor, fast: bool = False) -> Tensor:
         if self.vocabulary is None:
             return super().forward(input)
-        tables = self.weight.T.contiguous().split(self.vocabulary)
-        columns = [table.index_select(0, input[:, i]) for i, table in enumerate(tables)]
-        total: Tensor = functools.reduce(torch.add, columns)
+        table = self.weight.T.contiguous()
+        if fast and input.is_cpu:
+            check_tokens(input, self.vocabulary)
+            picks = Picks(input + self.vocabulary * torch.arange(self.length), len(table))
+            total = picks.mix(table.new_ones(input.shape), table)
+        else:
+            parts = enumerate(table.split(self.vocabulary))
+            total = functools.reduce(torch.add, (t.index_select(0, input[:, i]) for i, t in parts))
         return total if self.bias is None else total + self.bias
 
 
 class _Square(nn.Module):
-    def forward(self, h: Tensor) -> Tensor:
-        return h.square()
+    def forward(self, h: Tensor, fast: bool = False) -> Tensor:
+        out: Tensor = _QuickSquare.apply(h) if fast else h.square()
+        return out
 
 
-class _Shallow(nn.Module):
+class _QuickSquare(torch.autograd.Function):
+    """h², whose gradient takes one pass over the activations where torch's own takes three."""
+
+    @staticmethod
+    def forward(ctx: Any, h: Tensor) -> Tensor:
+        ctx.save_for_backward(h)
+        return h * h
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Tensor:
+        (h,) = ctx.saved_tensors
+        return torch.addcmul(h.new_zeros(()), h, upstream, value=2)
+
+
+class _Shallow(Network):
     def __init__(
         self, first: OneHotLinear, activation: nn.Module, second: nn.Linear, scale: float
     ) -> None:
@@ -61,6 +84,7 @@ class _Shallow(nn.Module):
         self.first, self.activation, self.second, self.scale = first, activation, second, scale
         self.embedding = nn.Identity()  # gives W₁ x + b the name that every built-in model has
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = self.second(self.activation(self.embedding(self.first(inputs))))
-        return outputs * self.scale
+    def activations(self, inputs: Tensor, fast: bool = False) -> tuple[Tensor, list[Tensor]]:
+        hidden = self.activation(self.embedding(self.first(inputs, fast)), fast)
+        outputs = self.second(hidden)
+        return outputs if self.scale == 1 else outputs * self.scale, [hidden]

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from grokops.errors import InputError
 from grokops.specs.optimizer import OptimizerSpec
 from grokops.specs.run import RunSpec
-from grokops.updates.groups import Group, decay_groups, hidden_matrices, spared
+from grokops.updates.groups import Group, hidden_matrices, spared
 from grokops.updates.layout import FlatLayout, to_arrays
+from grokops.updates.muon import muon
 from grokops.updates.schedules import learning_rate
 from grokops.updates.state import Arrays
 
@@ -62,51 +63,48 @@ class FlatAdamW:
         gradient: Tensor,
         stored: Arrays,
     ) -> None:
-        self.spec, self.packed, self.gradient = group.spec, packed, gradient
-        self.layout = FlatLayout(model)
-        self.spans = self.layout.spans(group.parameters)
-        free = spared(self.spec, model)
+        self.spec, self.packed, self.layout = group.spec, packed, FlatLayout(model)
+        self.parameters, self.gradients = group.parameters, self.layout.views(gradient)
+        self.spared = spared(self.spec, model)
         matrices = _for_muon(spec, group, model) if self.spec.kind == "muon" else {}
-        self.is_plain = not (free or matrices)
-        self.decayed, self.moved = self._all_but({*free, *matrices}), self._all_but({*matrices})
-        self.muon = (
-            torch.optim.Muon(
-                decay_groups(matrices, free),
-                lr=self.spec.lr,
-                weight_decay=self.spec.weight_decay,
-                momentum=self.spec.momentum,
-                adjust_lr_fn="match_rms_adamw",
-            )
-            if matrices
-            else None
-        )
+        self.is_plain = not (self.spared or matrices)
         self.momenta: dict[str, Tensor] = {}
         for name, weight in matrices.items():
-            assert self.muon
-            weight.grad = self.layout.views(gradient)[name]
             kept = stored.get(f"muon/{name}")
-            momentum = torch.zeros_like(weight) if kept is None else weight.new_tensor(kept)
-            self.momenta[f"muon/{name}"] = momentum
-            self.muon.state[weight]["momentum_buffer"] = momentum
-
-    def _all_but(self, names: set[str]) -> Tensor:
-        mask = torch.ones_like(self.gradient, dtype=torch.bool)
-        for name in names:
-            self.layout.views(mask)[name].fill_(False)
-        return mask
+            self.momenta[name] = (
+                torch.zeros_like(weight) if kept is None else weight.new_tensor(kept)
+            )
+        # Each stretch of the vector that AdamW updates, with its weight decay.
+        rest = group.parameters.keys() - matrices.keys()
+        self.stretches = [
+            (*packed[:, span], gradient[span], decay)
+            for names, decay in (
+                (rest - self.spared, self.spec.weight_decay),
+                (rest & self.spared, 0),
+            )
+            for span in self.layout.spans(names)
+        ]
 
     def update(
         self, step: int, unused: set[str], loss: Tensor | None, again: Callable[[], Tensor]
     ) -> None:
-        decay, size, correction = adamw_factors(self.spec, step + 1)
-        if self.muon:
-            for group in self.muon.param_groups:
-                group["lr"] = learning_rate(self.spec, step)
-            self.muon.step()
-        for span in self.spans:
-            decays = decay if self.is_plain else torch.where(self.decayed[span], decay, 1.0)
-            sizes = size if self.is_plain else size * self.moved[span]
-            adamw(self.packed[:, span], self.gradient[span], self.spec, decays, sizes, correction)
+        spec, lr = self.spec, learning_rate(self.spec, step)
+        if self.momenta:
+            muon(self.parameters, self.gradients, self.momenta, spec, lr, self.spared)
+        count = self.packed.new_full((), step + 1)
+        for weights, first, second, gradient, decay in self.stretches:
+            # This is the kernel of `torch.optim.AdamW(fused=True)`, which reads each vector once.
+            torch._fused_adamw_(
+                *([weights], [gradient], [first], [second], [], [count]),
+                lr=lr,
+                beta1=spec.betas[0],
+                beta2=spec.betas[1],
+                weight_decay=decay,
+                eps=spec.eps,
+                amsgrad=False,
+                maximize=False,
+            )
 
     def arrays(self) -> Arrays:
-        return {**self.layout.unpack(self.packed)[1], **to_arrays(self.momenta)}
+        momenta = {f"muon/{name}": momentum for name, momentum in self.momenta.items()}
+        return {**self.layout.unpack(self.packed)[1], **to_arrays(momenta)}

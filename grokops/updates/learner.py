@@ -9,6 +9,7 @@ from torch import Tensor
 
 from grokops.errors import InputError
 from grokops.models.building import build_model, fill, tensors_of
+from grokops.models.layers import Network
 from grokops.plugins.attributes import Attributes
 from grokops.plugins.interfaces import Constraint, Context, GradientTransform
 from grokops.plugins.isolation import seeded
@@ -92,8 +93,8 @@ class Learner:
 
     def drawing(self, stream: str) -> AbstractContextManager[None]:
         """Seed the draws of the model, loss or optimiser from the run's seed and the step."""
-        # Seeding takes time, so it is skipped for the paper's models, which are known not to draw.
-        may_draw = self.has_own_code or not self.spec.model.traits.is_papers
+        # Seeding takes time, so it is skipped for a network of two forms, which never draws.
+        may_draw = self.has_own_code or not isinstance(self.model, Network)
         return self._seeded(_STREAMS[stream]) if may_draw else nullcontext()
 
     @contextmanager
