@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from grokops.errors import InputError
-from grokops.losses.standard import SquaredError
+from grokops.losses.standard import Hinge, SquaredError
 from grokops.plugins.interfaces import Loss
 
 
@@ -22,6 +22,8 @@ def example_losses(loss: Loss, dtype: str, outputs: Tensor, labels: Tensor) -> T
         # The targets are ±1. With logits (0, z) they would be 0 and 1, which would put one
         # target on the decision boundary, z = 0.
         return (outputs[..., 0] - (2 * chosen - 1)).square()
+    if outputs.shape[-1] == 1 and type(loss) is Hinge:  # the same value, in a third of the calls
+        return F.relu(1 - (2 * chosen - 1) * outputs[..., 0])
     losses: object = loss.loss(as_logits(outputs).flatten(0, -2), chosen.flatten())
     if not isinstance(losses, Tensor) or losses.shape != (chosen.numel(),):
         found = tuple(losses.shape) if isinstance(losses, Tensor) else type(losses).__name__

@@ -11,7 +11,7 @@ from torch import Tensor
 
 def check_tokens(tokens: Tensor, vocabulary: int) -> None:
     """Refuse an unknown token, whose index could pick another token's row."""
-    if tokens.is_cpu and not 0 <= tokens.min() <= tokens.max() < vocabulary:
+    if tokens.is_cpu and ((tokens < 0) | (tokens >= vocabulary)).any():
         raise IndexError(f"the model's tokens go from 0 to {vocabulary - 1}")
 
 

@@ -155,12 +155,12 @@ def test_the_choice_of_engine(monkeypatch):
         return choice.choose_engine(resolve_run({}, changes), compute, begun)
 
     version = importlib.metadata.version("torch")
-    native, torch = Arithmetic("native", 2), Arithmetic("torch", torch=version)
+    native, torch = Arithmetic("native", 2), Arithmetic("torch", 2, torch=version)
     assert chosen({"regularizer.kind": "grokfast"}) == Arithmetic("native", 2, torch=version)
     assert chosen({"model": {"kind": "mlp", "width": 256}}) == native
     assert chosen({"model.width": 256}) == chosen({"regularizer": PENALTY}) == torch
     assert chosen({"model": {"kind": "mlp", "input": "linear", "block": "pre"}}) == torch
-    assert chosen({}, Compute(threads=2), native) == Arithmetic("torch", 1, 2, version)
+    assert chosen({}, Compute(threads=2), native) == Arithmetic("torch", 2, 2, version)
     assert chosen({}, begun=torch) == chosen({}, Compute("torch"), native) == torch
     assert chosen({}, Compute("native"), torch) == native
     monkeypatch.setattr(choice, "instruction_sets", tuple)

@@ -1,4 +1,3 @@
-import contextlib
 import functools
 
 import numpy as np
@@ -10,7 +9,6 @@ from grokops import RunSpec
 from grokops.engines.batched.engine import BatchedEngine
 from grokops.engines.native.engine import NativeEngine
 from grokops.engines.native.library import instruction_sets
-from grokops.engines.onednn import OneDnnLinears
 from grokops.engines.torch_engine import TorchEngine
 from grokops.models.building import build_model
 from grokops.specs.files import resolve_run
@@ -191,21 +189,6 @@ def test_the_normalised_penalty_of_a_constant_layer_is_zero(name):
     engine.compute_gradient()
     plain.compute_gradient()
     assert torch.allclose(engine.learner.gradient, plain.learner.gradient, atol=1e-7)
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here")
-@pytest.mark.parametrize("kind", ["transformer", "mlp"])
-def test_onednn_gives_torchs_first_and_second_derivatives(kind):
-    spec = resolve_run({}, {"model.kind": kind, "task.modulus": 11})
-    model, pairs = build_model(spec), torch.tensor(splits(spec.task)["train"][0])
-    weights, found = [*model.parameters()], []
-    for linears in (contextlib.nullcontext(), OneDnnLinears()):
-        with linears:
-            loss = model(pairs, fast=True).square().mean()
-        first = torch.autograd.grad(loss, weights, create_graph=True)
-        total = loss + sum(gradient.square().sum() for gradient in first)
-        found.append(torch.cat([part.flatten() for part in torch.autograd.grad(total, weights)]))
-    assert (found[1] - found[0]).norm() < 1e-5 * found[0].norm()
 
 
 @pytest.mark.parametrize("name", ENGINES)

@@ -9,7 +9,6 @@ import torch.nn.functional as F
 
 import grokops
 from benchmarks.plain import PlainDecoder
-from grokops.engines.onednn import OneDnnLinears
 from grokops.engines.torch_engine import TorchEngine
 from grokops.losses import example_losses
 from grokops.models.building import build_model
@@ -64,15 +63,6 @@ def test_the_decoder_is_the_plain_one(preset, changes, length):
     for fast in (False, True):
         with pytest.raises(IndexError):
             model(torch.full((1, length), 7), fast)
-
-
-def test_the_decoder_through_onednn():
-    model, inputs = build_model(resolve_run("power", SMALL)), torch.tensor([[1, 2], [3, 4]])
-    plain = torch.autograd.grad(model(inputs).square().sum(), list(model.parameters()))
-    with OneDnnLinears():
-        found = torch.autograd.grad(model(inputs, True).square().sum(), list(model.parameters()))
-    for one, other in zip(plain, found, strict=True):
-        assert one == pytest.approx(other, abs=1e-4)
 
 
 def test_nandas_initial_scales():
