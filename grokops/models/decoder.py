@@ -109,7 +109,7 @@ class DecoderNetwork(Network):
         self.norm = nn.LayerNorm(spec.width) if spec.norm == "pre" else nn.Identity()
         self.classifier = nn.Linear(spec.width, classes, bias=False)
 
-    def _embedded(self, inputs: Tensor) -> Tensor:
+    def embedded(self, inputs: Tensor) -> Tensor:
         """Embed `a b =` or `a op b =` and add the positions, giving (n, positions, width)."""
         tokens, equals = self.embedding(inputs), torch.zeros_like(inputs[:, :1])
         if self.stride == 1:
@@ -121,7 +121,7 @@ class DecoderNetwork(Network):
         """Return the logits and the hidden layers. The last layer has only the rows at `=`."""
         if fast:
             return FastPass(self, inputs).activations(with_hidden=True)
-        h, layers = self._embedded(inputs), []
+        h, layers = self.embedded(inputs), []
         for block in self.blocks:
             h = block(h)
             layers.append(h)

@@ -29,6 +29,7 @@ Attend = Callable[["Block", Tensor, Tensor], tuple[Tensor, Tensor]]
 # Takes a matrix M and a bias b, and returns M h + b for each example, or h itself if both are None.
 Project = Callable[[Tensor | None, Tensor | None], Tensor]
 
+_MANY_ENTRIES = 2**16  # on a smaller stream, the calls of a shortcut cost more than it saves
 _FEW_POSITIONS = 8  # with more, torch's attention kernel is quicker than picking rows
 _PICK_COST = 6  # a multiplication with a picked row takes as long as so many in a matrix product
 
@@ -36,34 +37,35 @@ _PICK_COST = 6  # a multiplication with a picked row takes as long as so many in
 class FastPass:
     """One forward pass of n examples.
 
-    `h` is always the residual stream, and `x` is that stream as attention reads it. Each way to
-    attend moves `index`, (examples, positions), on from a block's input to its output.
+    `h` is the residual stream, (rows, width), and `x` is that stream as attention reads it. `index`
+    is (examples, positions), or None if every example has rows of its own, in order. Each way to
+    attend moves the index on from a block's input to its output.
     """
 
     def __init__(self, network: "DecoderNetwork", inputs: Tensor) -> None:
         self.network, self.inputs, self.n = network, inputs, len(inputs)
+        self.index: Tensor | None = None
+        self.positions, width = network.position.shape
         vocabulary = network.embedding.num_embeddings
-        check_tokens(inputs, vocabulary)
         # The hooks of `model.hidden` need every submodule to be called, and from `out` on with
         # rows for each example. The counts that decide on a shortcut hold only for a CPU.
         hooked = any(module._forward_hooks for module in network.modules())
-        self.shortcuts = inputs.is_cpu and not hooked
-        self.by_token = vocabulary < self.n or not self.shortcuts
-        self.by_picking = self.shortcuts and len(network.position) <= _FEW_POSITIONS
-        # Made-up examples come first, one for each a. They own the rows of `a` and `a op`.
-        shares = self.by_picking and self.by_token and len(network.blocks) > 1
-        self.made_up = vocabulary if shares else 0
+        is_large = self.n * self.positions * width >= _MANY_ENTRIES
+        self.shortcuts = is_large and inputs.is_cpu and not hooked
+        self.by_token = vocabulary < self.n or hooked
+        # To share prefixes, made-up examples come first, one for each a. They own `a` and `a op`.
+        has_prefixes = len(network.blocks) > 1 and self.positions <= _FEW_POSITIONS
+        self.made_up = vocabulary if self.shortcuts and self.by_token and has_prefixes else 0
 
     def activations(self, with_hidden: bool) -> tuple[Tensor, list[Tensor]]:
         """Return the logits, and the hidden layers if they are wanted."""
         network, hidden = self.network, []
         *earlier, last = network.blocks
-        h, self.index = self._embedded()
+        h = self._token_table() if self.by_token else network.embedded(self.inputs).flatten(0, 1)
         for block in earlier:
-            h = block(h, self._attend_by_picking if self.by_picking else self._attend_in_kernel)
+            h = block(h, self._attend_by_prefix if self.made_up else self._attend_in_kernel)
             if with_hidden:
                 hidden.append(self._of_examples(h))
-        self.index = self.index[self.made_up :]
         if self.shortcuts and not network.has_norms:
             project = self._projector(last, h)
             inner = project(last.up.weight, last.up.bias).relu_()
@@ -75,80 +77,79 @@ class FastPass:
             h = last(h, self._attend_at_end)
         return network.classifier(network.norm(h)), [*hidden, h] if with_hidden else []
 
-    def _embedded(self) -> tuple[Tensor, Tensor]:
-        """Return the first block's input and its index. Row 0 is `=`."""
-        network, (n, length), device = self.network, self.inputs.shape, self.inputs.device
+    def _token_table(self) -> Tensor:
+        """Return a row for each token at each position that it can take. Row 0 is `=`."""
+        network, length, device = self.network, self.inputs.shape[1], self.inputs.device
+        check_tokens(self.inputs, network.embedding.num_embeddings)
         markers = network.markers.weight[:1] + network.position[-1:]
         if network.stride == 2:
             markers = torch.cat([markers, network.markers.weight[1:] + network.position[1:-1:2]])
-        if self.by_token:
-            made_up = torch.arange(self.made_up, device=device)[:, None].expand(-1, length)
-            tokens, owners = network.embedding.weight[:, None], torch.cat([made_up, self.inputs])
-        else:
-            tokens, owners = network.embedding(self.inputs), torch.arange(n, device=device)[:, None]
-        tokens = tokens + network.position[: -1 : network.stride]
-        order = torch.arange(length, device=device)
-        index = self.inputs.new_zeros(len(owners), len(network.position))
-        index[:, : -1 : network.stride] = len(markers) + length * owners + order
+        tokens = network.embedding.weight[:, None] + network.position[: -1 : network.stride]
+        made_up = torch.arange(self.made_up, device=device)[:, None].expand(-1, length)
+        inputs, order = torch.cat([made_up, self.inputs]), torch.arange(length, device=device)
+        self.index = inputs.new_zeros(len(inputs), self.positions)
+        self.index[:, : -1 : network.stride] = len(markers) + length * inputs + order
         if network.stride == 2:
-            index[:, 1:-1:2] = order[1:]
-        return torch.cat([markers, tokens.flatten(0, 1)]), index
+            self.index[:, 1:-1:2] = order[1:]
+        return torch.cat([markers, tokens.flatten(0, 1)])
 
     def _of_examples(self, table: Tensor) -> Tensor:
-        """Return every example's own rows, (n · positions, width)."""
+        """Return every example's own rows, (n · positions, ...)."""
+        if self.index is None:
+            return table
         return table.index_select(0, self.index[self.made_up :].flatten())
 
     def _attend_in_kernel(self, block: "Block", h: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """Attend at every position of every example, with torch's kernel."""
-        q, k, v = block.query(x), block.key(x), block.value(x)
-        if block is self.network.blocks[0]:
-            h, q, k, v = map(self._of_examples, (h, q, k, v))
-            self.index = torch.arange(len(h), device=h.device).view_as(self.index)
-        q, k, v = (t.view(*self.index.shape, block.heads, -1).transpose(1, 2) for t in (q, k, v))
+        h, q, k, v = map(self._of_examples, (h, block.query(x), block.key(x), block.value(x)))
+        self.index = None
+        shape = (self.n, self.positions, block.heads, -1)
+        q, k, v = (rows.view(shape).transpose(1, 2) for rows in (q, k, v))
         mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         return h, mixed.transpose(1, 2).reshape_as(h)
 
-    def _attend_by_picking(self, block: "Block", h: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Attend at every position, but at `a` and `a op` only for the made-up examples, if any."""
-        positions = self.index.shape[1]
-        shared = min(self.network.stride, positions - 1) if self.made_up else 0
+    def _attend_by_prefix(self, block: "Block", h: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Attend at `a` and `a op` for the made-up examples, and after that for the real ones."""
+        assert self.index is not None
+        shared = min(self.network.stride, self.positions - 1)
         computed = torch.zeros_like(self.index, dtype=torch.bool)
         computed[: self.made_up, :shared] = computed[self.made_up :, shared:] = True
+        # Each output row continues one row of the input, its own, and sees its example's rows.
         example, position = computed.nonzero(as_tuple=True)
         own, seen = self.index[example, position], self.index.index_select(0, example)
         self.index = computed.flatten().cumsum(0).view_as(computed) - 1
-        if shared:
-            self.index[self.made_up :, :shared] = self.index[self.inputs[:, 0], :shared]
-        future = h.new_full((positions, positions), -torch.inf).triu(1).index_select(0, position)
-        return h.index_select(0, own), self._attention(block, x, own, seen, future[:, None])
+        self.index[self.made_up :, :shared] = self.index[self.inputs[:, 0], :shared]
+
+        # From here on a row is one head's part of a row.
+        heads, size = block.heads, x.shape[1] // block.heads
+        q = block.query(x).index_select(0, own).view(-1, size)
+        k, v = block.key(x).view(-1, size), block.value(x).view(-1, size)
+        picks = Picks((seen[:, None] * heads + torch.arange(heads)[:, None]).flatten(0, 1), len(k))
+        future = h.new_full((self.positions, self.positions), -torch.inf).triu(1)
+        mask = future.index_select(0, position.repeat_interleave(heads))
+        mixed = picks.mix(_softmax(picks.dots(q, k) * size**-0.5 + mask), v)
+        return h.index_select(0, own), mixed.view(len(own), -1)
 
     def _attend_at_end(self, block: "Block", h: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """Attend only at `=`."""
-        own = self.index[:, -1]
-        if self.shortcuts and len(x) > self.n:
-            mixed = _attention_to_inputs(block, x, own, self.index)
+        shape = (self.n, self.positions, block.heads, -1)
+        if self.index is not None and not self.made_up:  # the only block, on the token table
+            h, weights = h[:1], _pattern_by_token(block, x, self.index)[..., None]
+        elif self.shortcuts:
+            index = self._of_examples(torch.arange(len(h))).view(self.n, -1)
+            return h.index_select(0, index[:, -1]), _attention_to_inputs(block, x, index)
         else:
-            mixed = self._attention(block, x, own, self.index)
-        return h.index_select(0, own), mixed
-
-    def _attention(
-        self, block: "Block", x: Tensor, own: Tensor, seen: Tensor, mask: Tensor | float = 0
-    ) -> Tensor:
-        """Return the heads' outputs for the rows `own` of x, each attending to its rows `seen`."""
-        if block is self.network.blocks[0]:  # where x has fewer rows than `own` has
-            q = block.query(x).index_select(0, own)
-        else:
-            q = block.query(x.index_select(0, own))
-        picks, size = _by_head(seen, len(x), block.heads), x.shape[1] // block.heads
-        scores = picks.dots(q.view(-1, size), block.key(x).view(-1, size))
-        scores = scores.view(len(own), block.heads, -1) * size**-0.5 + mask
-        return picks.mix(_softmax(scores.flatten(0, 1)), block.value(x).view(-1, size)).view_as(q)
+            at_end = slice(self.positions - 1, None, self.positions)
+            q, k = block.query(x[at_end]), block.key(x).view(shape)
+            scores = (q.view_as(k[:, :1]) * k).sum(-1, keepdim=True) * k.shape[-1] ** -0.5
+            h, weights = h[at_end], scores.softmax(1)
+        return h, (weights * self._of_examples(block.value(x)).view(shape)).sum(1).flatten(1)
 
     def _projector(self, block: "Block", h: Tensor) -> Project:
         """Return the linear maps of the stream after attention, for a last block without norms."""
-        (rows, width), tokens = h.shape, self.index.shape[1] - 1
-        by_table = (rows + width) * width + _PICK_COST * self.n * block.heads * tokens
-        if len(self.network.blocks) == 1 and by_table < self.n * width:
+        (rows, width), picks = h.shape, self.n * block.heads * (self.positions - 1)
+        table_is_cheaper = (rows + width) * width + _PICK_COST * picks < self.n * width
+        if len(self.network.blocks) == 1 and self.index is not None and table_is_cheaper:
             return _projector_by_table(block, h, self.index)
         at_end, mixed = self._attend_at_end(block, h, h)
         stream = at_end + block.out(mixed)
@@ -166,21 +167,22 @@ def _softmax(scores: Tensor) -> Tensor:
     return scores.T.softmax(0).T
 
 
-def _by_head(seen: Tensor, rows: int, heads: int) -> Picks:
-    """Return the picks of each item and head, from a table that has a row for each row and head."""
-    head = torch.arange(heads, device=seen.device)[:, None]
-    return Picks((seen[:, None] * heads + head).flatten(0, 1), rows * heads)
+def _pattern_by_token(block: "Block", x: Tensor, index: Tensor) -> Tensor:
+    """Return the attention of `=`, (n, positions, heads), where x is the token table."""
+    k = block.key(x).view(len(x), block.heads, -1)
+    scores: Tensor = (block.query(x[:1]).view_as(k[:1]) * k).sum(-1) * k.shape[-1] ** -0.5
+    return scores.index_select(0, index.flatten()).view(*index.shape, -1).softmax(1)
 
 
-def _attention_to_inputs(block: "Block", x: Tensor, own: Tensor, seen: Tensor) -> Tensor:
-    """Return the heads' outputs without forming keys or values, for fewer queries than rows.
+def _attention_to_inputs(block: "Block", x: Tensor, index: Tensor) -> Tensor:
+    """Return the heads' outputs at `=`, without forming a key and a value for each row of x.
 
     In each head, q · (K x) = (Kᵀ q) · x, and Σ w V x = V Σ w x.
     """
-    n, heads, width = len(own), block.heads, x.shape[1]
+    n, heads, width = len(index), block.heads, x.shape[1]
     key, value = (layer.weight.view(heads, -1, width) for layer in (block.key, block.value))
-    q = block.query(x.index_select(0, own)).view(n, heads, -1).transpose(0, 1)
-    picks = Picks(seen.repeat(heads, 1), len(x))
+    q = block.query(x.index_select(0, index[:, -1])).view(n, heads, -1).transpose(0, 1)
+    picks = Picks(index.repeat(heads, 1), len(x))
     scores = picks.dots((q @ key).flatten(0, 1), x) * q.shape[-1] ** -0.5
     mixed = picks.mix(_softmax(scores), x).view(heads, n, width) @ value.mT
     return mixed.transpose(0, 1).reshape(n, width)
@@ -193,13 +195,11 @@ def _projector_by_table(block: "Block", h: Tensor, index: Tensor) -> Project:
     the stream is a weighted sum of rows of M O v, a table by token, position and head.
     """
     (rows, width), heads = h.shape, block.heads
-    k, v = (layer(h).view(rows, heads, -1) for layer in (block.key, block.value))
-    scores = (block.query(h[:1]).view(heads, -1) * k).sum(-1) * k.shape[-1] ** -0.5
-    weights = scores.index_select(0, index.flatten()).view(*index.shape, heads).softmax(1)
+    v = block.value(h).view(rows, heads, -1)
     # A head's weights sum to 1, so the row of `=` need not be picked: it moves into a constant.
     constant, v = h[0] + block.out.weight @ v[0].flatten(), (v - v[0]).transpose(0, 1)
     picks = Picks((index[:, :-1, None] + rows * torch.arange(heads)).flatten(1), heads * rows)
-    weights = weights[:, :-1].flatten(1)
+    weights = _pattern_by_token(block, h, index)[:, :-1].flatten(1)
 
     def project(matrix: Tensor | None, bias: Tensor | None) -> Tensor:
         out, offset = block.out.weight, constant

@@ -16,7 +16,7 @@ def check_tokens(tokens: Tensor, vocabulary: int) -> None:
 
 
 class Picks:
-    """A choice of k rows from a table for each of n items.
+    """A choice of k rows from a table for each of n items, on the CPU.
 
     `index` is (n, k), and the table is (`rows`, width). The index is not checked against `rows`.
     """
@@ -26,14 +26,10 @@ class Picks:
 
     def mix(self, weights: Tensor, table: Tensor) -> Tensor:
         """Return Σₖ weights[i, k] · table[index[i, k]] for each item i, as (n, width)."""
-        if not table.is_cpu:
-            return (weights[..., None] * table[self.index]).sum(1)
         return _derivative(self, None, weights, table)
 
     def dots(self, items: Tensor, table: Tensor) -> Tensor:
         """Return items[i] · table[index[i, k]] for each item i and each k, as (n, k)."""
-        if not table.is_cpu:
-            return (items[:, None] * table[self.index]).sum(-1)
         return _derivative(self, items, None, table)
 
     @functools.cached_property

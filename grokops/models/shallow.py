@@ -46,7 +46,7 @@ class OneHotLinear(nn.Linear):
         if self.vocabulary is None:
             return super().forward(input)
         table = self.weight.T.contiguous()
-        if fast and input.is_cpu:
+        if fast and input.is_cpu and len(input) > len(table):  # fewer would not repay the calls
             check_tokens(input, self.vocabulary)
             picks = Picks(input + self.vocabulary * torch.arange(self.length), len(table))
             total = picks.mix(table.new_ones(input.shape), table)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from grokops.engines import onednn
+from grokops.models import fast_decoder
 from grokops.models.building import build_model
 from grokops.specs.files import resolve_run
 from grokops.tasks import splits
@@ -21,6 +22,7 @@ pytestmark = pytest.mark.skipif(
 def test_onednn_gives_torchs_first_and_second_derivatives(kind, twice, monkeypatch):
     for limit in ("_MULTIPLICATIONS", "_SIDE", "_USES_OF_A_COPY"):
         monkeypatch.setattr(onednn, limit, 0)
+    monkeypatch.setattr(fast_decoder, "_MANY_ENTRIES", 0)
     spec = resolve_run({}, {"model.kind": kind, "task.modulus": 11})
     model, pairs = build_model(spec), torch.tensor(splits(spec.task)["train"][0])
     weights, found = [*model.parameters()], []

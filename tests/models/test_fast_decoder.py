@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 import grokops
+from grokops.models import fast_decoder
 from grokops.models.building import build_model
 from grokops.models.forward import forward
 from grokops.models.picks import Picks
@@ -56,9 +57,12 @@ def assert_gradients_agree(model, plain, tolerance):
         ("power", {"depth": 3, "length": 3}),
     ],
 )
-@pytest.mark.parametrize("count", [1, 6, 300])
+@pytest.mark.parametrize(("count", "large"), [(1, False), (9, False), (6, True), (300, True)])
 @pytest.mark.parametrize("with_hidden", [False, True])
-def test_each_arrangement_has_the_stock_gradient(preset, settings, count, with_hidden):
+def test_each_arrangement_has_the_stock_gradient(
+    preset, settings, count, large, with_hidden, monkeypatch
+):
+    monkeypatch.setattr(fast_decoder, "_MANY_ENTRIES", 0 if large else 10**9)
     spec, model = decoder(preset, **settings)
     plain, model = plain_copy(spec, model), model.double()
     inputs, layers = torch.randint(7, (count, spec.task.shape.length)), []
@@ -105,11 +109,17 @@ def test_a_preset_keeps_float32s_precision_with_fewer_multiplications(preset, co
 )
 def test_a_named_hidden_layer_has_every_examples_rows(preset, name, only_at_end):
     spec, model = decoder(preset, hidden=[name])
-    inputs, seen = torch.randint(7, (300, 2)), []
+    inputs, seen = torch.randint(7, (600, 2)), []
     (rows,) = forward(spec, model.double(), inputs, with_hidden=True)[1]
     model.get_submodule(name).register_forward_hook(lambda module, given, out: seen.append(out))
     model(inputs)
     torch.testing.assert_close(rows, seen[0][:, -1] if only_at_end else seen[0].flatten(0, -2))
+
+
+@pytest.mark.parametrize("token", [-1, 7])
+def test_the_token_table_refuses_an_unknown_token(token):
+    with pytest.raises(IndexError, match="from 0 to 6"):
+        decoder("power")[1](torch.tensor([[0, token]] * 9), fast=True)
 
 
 @pytest.mark.parametrize("rows", [5, 2**16 + 5])
@@ -136,4 +146,4 @@ def test_a_shallow_network_has_its_formulas_gradient(kind):
     outputs = (model(inputs, fast=True), formula)
     torch.testing.assert_close(*(torch.autograd.grad(z.sin().sum(), weights) for z in outputs))
     with pytest.raises(IndexError):
-        model(torch.tensor([[7, 0]]), fast=True)
+        model(torch.tensor([[7, 0]] * 30), fast=True)
