@@ -30,7 +30,8 @@ def adamw(
     size: float | Tensor,
     correction: float | Tensor,
 ) -> None:
-    """Apply `torch.optim.AdamW`'s update in place to (weights, first moment, second moment)."""
+    """Apply `torch.optim.AdamW`'s update in place to (weights, first moment, second moment), with
+    factors that may differ between the runs of a batch."""
     weights, first, second = packed[0], packed[1], packed[2]
     first.lerp_(gradient, 1 - spec.betas[0])
     second.mul_(spec.betas[1]).addcmul_(gradient, gradient, value=1 - spec.betas[1])

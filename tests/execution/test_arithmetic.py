@@ -44,4 +44,15 @@ def test_a_resume_names_both_versions(store, monkeypatch, caplog):
         monkeypatch.setattr(choice, "_torch_version", lambda version=version: version)
         with caplog.at_level(logging.INFO, "grokops"):
             lab.run(lab.tiny(steps=steps), store, engine="torch")
-    assert "(torch 3.0.0) from step 10, which the torch engine (torch 2.0.0)" in caplog.text
+    assert "torch 3.0.0) from step 10, which the torch engine (revision 2, torch 2.0" in caplog.text
+
+
+def test_no_run_forks_from_an_earlier_revision_of_the_torch_engine(store, monkeypatch):
+    def spec(d_star):
+        return lab.tiny(steps=30, regularizer=lab.GEOMDR | {"d_star": d_star})
+
+    with monkeypatch.context() as patch:
+        patch.setattr(choice, "TORCH_REVISION", 1)
+        lab.run(spec(2), store, engine="torch")
+    lab.run(spec(4), store, counted := lab.Inline(), engine="torch")
+    assert counted.steps == 30
