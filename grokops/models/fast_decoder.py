@@ -12,7 +12,7 @@ where a count of rows or multiplications favours it, so the sizes alone decide h
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 import torch.nn.functional as F
@@ -60,7 +60,7 @@ class FastPass:
     def activations(self, with_hidden: bool) -> tuple[Tensor, list[Tensor]]:
         """Return the logits, and the hidden layers if they are wanted."""
         network, hidden = self.network, []
-        *earlier, last = network.blocks
+        *earlier, last = cast("list[Block]", network.blocks)
         h = self._token_table() if self.by_token else network.embedded(self.inputs).flatten(0, 1)
         for block in earlier:
             h = block(h, self._attend_by_prefix if self.made_up else self._attend_in_kernel)

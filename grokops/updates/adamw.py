@@ -78,7 +78,7 @@ class FlatAdamW:
         # Each stretch of the vector that AdamW updates, with its weight decay.
         rest = group.parameters.keys() - matrices.keys()
         self.stretches = [
-            (*packed[:, span], gradient[span], decay)
+            (packed[:, span].unbind(), gradient[span], decay)
             for names, decay in (
                 (rest - self.spared, self.spec.weight_decay),
                 (rest & self.spared, 0),
@@ -93,7 +93,7 @@ class FlatAdamW:
         if self.momenta:
             muon(self.parameters, self.gradients, self.momenta, spec, lr, self.spared)
         count = self.packed.new_full((), step + 1)
-        for weights, first, second, gradient, decay in self.stretches:
+        for (weights, first, second), gradient, decay in self.stretches:
             # This is the kernel of `torch.optim.AdamW(fused=True)`, which reads each vector once.
             torch._fused_adamw_(
                 *([weights], [gradient], [first], [second], [], [count]),
