@@ -201,7 +201,7 @@ class Scheduler:
             flights = self._flights.pop(future)
             del self._threads[future]
             for flight, result in zip(flights, self._results(future, flights), strict=False):
-                if flight.run is None or flight.run.id in self.runs.by_id:  # else it was deleted
+                if flight.run is None or flight.run in self.runs:  # else it was deleted
                     changed.append(self._store(flight, result))
         return changed
 
