@@ -116,7 +116,7 @@ _SETTINGS = """<script>
 localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
 localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true";
 localStorage["mlflow.assistant.panelOpen_v1"] = "false";
-localStorage["_mlflow_model_registry_promo_modal_dismissed"] = "true";
+localStorage["_mlflow_model_registry_promo_modal_dismissed_v1"] = "true";
 // An experiment's list of runs starts with room for whole names, and not for 20 characters.
 const stored = Storage.prototype.getItem;
 Storage.prototype.getItem = function (key) {
