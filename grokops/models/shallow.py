@@ -1,13 +1,11 @@
 """Networks with one hidden layer. They read real-valued features, or tokens as one-hot vectors."""
 
 import functools
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from grokops.models.layers import Network, ReLU
-from grokops.models.picks import Picks, check_tokens
 from grokops.plugins.interfaces import Model, TaskShape
 
 
@@ -42,38 +40,18 @@ class OneHotLinear(nn.Linear):
         super().__init__(task.length * (task.vocabulary or 1), width, bias)
         self.length, self.vocabulary = task.length, task.vocabulary
 
-    def forward(self, input: Tensor, fast: bool = False) -> Tensor:
+    def forward(self, input: Tensor) -> Tensor:
         if self.vocabulary is None:
             return super().forward(input)
-        table = self.weight.T.contiguous()
-        if fast and input.is_cpu and len(input) > len(table):  # fewer would not repay the calls
-            check_tokens(input, self.vocabulary)
-            picks = Picks(input + self.vocabulary * torch.arange(self.length), len(table))
-            total = picks.mix(table.new_ones(input.shape), table)
-        else:
-            parts = enumerate(table.split(self.vocabulary))
-            total = functools.reduce(torch.add, (t.index_select(0, input[:, i]) for i, t in parts))
+        tables = self.weight.T.contiguous().split(self.vocabulary)
+        columns = [table.index_select(0, input[:, i]) for i, table in enumerate(tables)]
+        total: Tensor = functools.reduce(torch.add, columns)
         return total if self.bias is None else total + self.bias
 
 
 class _Square(nn.Module):
     def forward(self, h: Tensor, fast: bool = False) -> Tensor:
-        out: Tensor = _QuickSquare.apply(h) if fast else h.square()
-        return out
-
-
-class _QuickSquare(torch.autograd.Function):
-    """h², whose gradient takes one pass over the activations where torch's own takes three."""
-
-    @staticmethod
-    def forward(ctx: Any, h: Tensor) -> Tensor:
-        ctx.save_for_backward(h)
         return h * h
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> Tensor:
-        (h,) = ctx.saved_tensors
-        return torch.addcmul(h.new_zeros(()), h, upstream, value=2)
 
 
 class _Shallow(Network):
@@ -85,6 +63,6 @@ class _Shallow(Network):
         self.embedding = nn.Identity()  # gives W₁ x + b the name that every built-in model has
 
     def activations(self, inputs: Tensor, fast: bool = False) -> tuple[Tensor, list[Tensor]]:
-        hidden = self.activation(self.embedding(self.first(inputs, fast)), fast)
+        hidden = self.activation(self.embedding(self.first(inputs)), fast)
         outputs = self.second(hidden)
         return outputs if self.scale == 1 else outputs * self.scale, [hidden]

@@ -160,7 +160,7 @@ def test_the_choice_of_engine(monkeypatch):
     assert chosen({"regularizer.kind": "grokfast"}) == partly_torch
     assert chosen({"model": {"kind": "mlp", "width": 256}}) == native
     assert chosen({"model.width": 256}) == torch
-    assert chosen({"regularizer": PENALTY}) == chosen({"loss.kind": "mse"}) == partly_torch
+    assert chosen({"regularizer": PENALTY}) == chosen({"loss.kind": "hinge"}) == partly_torch
     assert chosen({"model": {"kind": "mlp", "input": "linear", "block": "pre"}}) == torch
     assert chosen({}, Compute(threads=2), native) == native
     assert chosen({}, Compute("torch", threads=2)).threads == 2

@@ -42,6 +42,10 @@ def specs(draw):
     if draw(st.booleans()):
         embedding = draw(st.sampled_from([1, 3, 8, 25]))
         model = {"kind": "mlp", "width": width, "embedding": embedding}
+    if modulus > 2 and draw(st.booleans()):
+        model = {"kind": draw(st.sampled_from(["quadratic", "relu"])), "width": width}
+    else:
+        model["depth"] = draw(st.integers(1, 3))
     d_star = draw(st.integers(0, min(width - 1, 4)))
     normalize = d_star > 0 and draw(st.booleans())
     method = {"start": 0, "ramp": 0, "d_star": d_star, "normalize": normalize}
@@ -49,16 +53,16 @@ def specs(draw):
     return RunSpec(
         seed=draw(st.integers(0, 9)),
         task={"name": "cubic", "modulus": modulus, "train_fraction": (examples + 0.5) / modulus**2},
-        model=model | {"depth": draw(st.integers(1, 3))},
+        model=model,
         loss={
-            "kind": draw(st.sampled_from(["softmax", "stablemax"])),
+            "kind": draw(st.sampled_from(["softmax", "stablemax", "mse"])),
             "dtype": draw(st.sampled_from(["float32", "float64"])),
         },
         regularizer=draw(st.sampled_from([None, method])),
     )
 
 
-@settings(max_examples=100)
+@settings(max_examples=150)
 @given(specs())
 def test_any_shape_agrees_with_the_torch_engine(spec):
     engine = TorchEngine(spec, None)
@@ -83,13 +87,13 @@ def test_any_shape_agrees_with_the_torch_engine(spec):
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
-@pytest.mark.parametrize("kind", ["transformer", "mlp"])
+@pytest.mark.parametrize("kind", ["transformer", "mlp", "quadratic"])
 def test_any_number_of_threads_gives_the_same_bits(library, kind):
     chance, model = np.random.default_rng(0), ModelSpec(kind=kind, width=12)
     examples = Examples(chance.integers(0, 11, (5003, 2)), chance.integers(0, 7, 5003))
-    geomdr = Penalty(0.5, 3, (0, 1))
+    geomdr = Penalty(0.5, 3, tuple(range(model.hidden_layers)))
     sampled_geomdr = geomdr._replace(sample=chance.random(5003) < 0.3)
-    squares = Handover([1, LOGITS], lambda given: {k: v * 1e-4 for k, v in given.items()})
+    squares = Handover([0, LOGITS], lambda given: {k: v * 1e-4 for k, v in given.items()})
     steps = [(None, None), (geomdr, None), (sampled_geomdr, None), (sampled_geomdr, squares)]
 
     def results(threads):

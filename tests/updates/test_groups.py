@@ -107,7 +107,7 @@ def test_a_group_with_a_kind_has_an_optimiser_of_its_own():
     ours = TorchEngine(spec, None)
     ours.train(3)
     assert_alike(ours.state(), model, 2e-4)  # Muon computes in bfloat16
-    assert choose_engine(spec, Compute()).engine == "torch"
+    assert choose_engine(spec, Compute()).engine == "native"
 
 
 @pytest.mark.parametrize("kind", ["adamw", "adam"])

@@ -22,7 +22,9 @@ Floats = NDArray[np.float32]
 # Raise this whenever a step's rounding changes, so that no run forks or replays across the change.
 REVISION = 3
 LOGITS = -1
-LOSSES = ("softmax", "stablemax")  # any other needs a `Handover`
+# These are in the order of the enums in network.h. Any other loss needs a `Handover`.
+KINDS = ("transformer", "mlp", "quadratic", "relu")
+LOSSES = ("softmax", "stablemax", "mse")
 _BY_CPU_LEVEL = ("baseline", "avx2", "avx512")
 
 
@@ -120,14 +122,15 @@ class Kernel:
         library: ctypes.CDLL,
         threads: int = 1,
     ) -> None:
-        mlp, self._vocabulary = model.kind == "mlp", task.vocabulary or 0
+        self._vocabulary = task.vocabulary or 0
         sizes = [self._vocabulary, task.classes, model.width, model.feedforward]
         sizes += [model.depth, model.heads, model.embedding]
-        if min(*sizes, threads) < 1 or (model.width % model.heads and not mlp):
+        if min(*sizes, threads) < 1 or (model.kind == "transformer" and model.width % model.heads):
             raise ValueError(f"no {model.kind} has the sizes {sizes} and {threads} threads")
         self._library, self._model, self._classes = library, model, task.classes
         self.has_loss = loss.kind in LOSSES
-        shape = (mlp, *sizes, loss.kind == "stablemax", loss.dtype == "float64")  # see network.h
+        which_loss = LOSSES.index(loss.kind) if self.has_loss else 0
+        shape = (KINDS.index(model.kind), *sizes, which_loss, loss.dtype == "float64")
         self._handle = c_void_p()
         _check(library.grokops_create((c_int32 * len(shape))(*shape), threads, byref(self._handle)))
         weakref.finalize(self, library.grokops_destroy, self._handle)

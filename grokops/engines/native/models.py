@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from grokops.engines.native.library import KINDS
 from grokops.specs.run import RunSpec
 
 
@@ -12,7 +13,12 @@ def _known_network(kind: str, spec: RunSpec) -> str | None:
     """
     if kind == "mlp" and (spec.model.input, spec.model.block) != ("gelu-norm", "post-single"):
         return 'its MLP has input = "gelu-norm" and block = "post-single"'
-    return None if kind in ("transformer", "mlp") else "the engine has only transformer, mlp"
+    if kind not in KINDS:
+        return f"the engine has only {', '.join(KINDS)}"
+    task = spec.task.shape
+    if task.vocabulary is None or task.length != 2:
+        return "the engine reads only two tokens"
+    return "the engine has no single output" if kind == "relu" and task.classes == 2 else None
 
 
 def _up_to(**limits: int) -> Callable[[int, RunSpec], str | None]:
@@ -28,7 +34,7 @@ def _up_to(**limits: int) -> Callable[[int, RunSpec], str | None]:
 MODEL_RULES: dict[str, Callable[..., str | None]] = {
     "model.kind": _known_network,
     # Above these sizes a tile does not fit in the cache, and torch's blocked product is faster.
-    "model.width": _up_to(transformer=192, mlp=384),
+    "model.width": _up_to(transformer=192, mlp=384, quadratic=1024, relu=1024),
     "model.feedforward": _up_to(transformer=512),
     "model.embedding": _up_to(mlp=256),
 }

@@ -5,6 +5,7 @@
 #include "adamw.h"
 #include "mlp.h"
 #include "passes.h"
+#include "shallow.h"
 #include "transformer.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
@@ -32,8 +33,9 @@ bool succeeds(Action action) try {
 
 EXPORT bool grokops_create(const Shape* shape, int32_t threads, Passes** made) {
     return succeeds([&] {
-        if (shape->mlp) *made = new PassesOf<Mlp>(*shape, threads);
-        else *made = new PassesOf<Transformer>(*shape, threads);
+        if (shape->kind == TRANSFORMER) *made = new PassesOf<Transformer>(*shape, threads);
+        else if (shape->kind == MLP) *made = new PassesOf<Mlp>(*shape, threads);
+        else *made = new PassesOf<Shallow>(*shape, threads);
     });
 }
 
@@ -46,8 +48,8 @@ EXPORT bool grokops_forward(Passes* passes, const float* weights, const Examples
     return succeeds([&] { passes->forward(weights, *data, *penalty, activations); });
 }
 
-EXPORT bool grokops_backward(Passes* passes, Handed gradients, bool cross_entropy, float* gradient, double* loss) {
-    return succeeds([&] { passes->backward(gradients, cross_entropy, gradient, loss); });
+EXPORT bool grokops_backward(Passes* passes, Handed gradients, bool has_loss, float* gradient, double* loss) {
+    return succeeds([&] { passes->backward(gradients, has_loss, gradient, loss); });
 }
 
 EXPORT bool grokops_evaluate(Passes* passes, const float* weights, const Examples* data, double* score,

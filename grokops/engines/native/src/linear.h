@@ -4,7 +4,7 @@
 #include "matmul.h"
 #include "parameters.h"
 
-constexpr Affine NO_NORM = {SIZE_MAX, SIZE_MAX};
+constexpr Affine NO_NORM = {ABSENT, ABSENT};
 
 class Linear {
     int in, out, columns;
@@ -12,7 +12,7 @@ class Linear {
     std::vector<float> weight, transposed, bias;  // W' and W'ᵀ, packed; b'
     Buffer weight_gradient, bias_gradient;        // [out][vectors_for(in)], [out] over lanes
 
-    bool normed() const { return norm.weight != NO_NORM.weight; }
+    bool normed() const { return norm.weight != ABSENT; }
 
 public:
     // `columns` must equal the template argument C of every later call.
@@ -28,7 +28,7 @@ public:
         auto folded = [=, in = in](int o, int i) LAMBDA { return w[o * in + i] * (scale ? scale[i] : 1); };
         pack(out, in, columns, weight.data(), folded);
         pack(in, out, columns, transposed.data(), [=](int i, int o) LAMBDA { return folded(o, i); });
-        for (int o = 0; o < out; o++) {
+        for (int o = 0; at.bias != ABSENT && o < out; o++) {
             double shift = p[at.bias + o];  // float64, as all examples would share its error
             for (int i = 0; normed() && i < in; i++) shift += double(w[o * in + i]) * p[norm.bias + i];
             bias[o] = float(shift);
@@ -41,7 +41,7 @@ public:
             const float *row = p + at.weight + o * in;
             const float *folded = floats(weight_gradient + o * vectors_for(in));
             float db = float(total(bias_gradient[o])), *dw = g + at.weight + o * in;
-            g[at.bias + o] += db;
+            if (at.bias != ABSENT) g[at.bias + o] += db;
             if (!normed()) {
                 for (int i = 0; i < in; i++) dw[i] += folded[i];
                 continue;
@@ -52,7 +52,7 @@ public:
         }
     }
 
-    // y = W' x + b' (+ residual). BIAS is false for a difference of two inputs, where b' cancels.
+    // y = W' x + b' (+ residual). BIAS is false if there is no b', or if it cancels in a difference.
     template <int C, bool BIAS = true, bool RESIDUAL = false>
     void forward(const Vec* x, Vec* y, Prefetch& ahead, const Vec* residual = nullptr) const {
         const float* b = bias.data();

@@ -1,4 +1,4 @@
-// Cross-entropy. Each loss function overwrites one column of the logits z, [classes][C], with their
+// The losses. Each function overwrites one column of the logits z, [classes][C], with their
 // gradient times `weight`. If `losses` is given, it also writes each lane's loss there.
 #pragma once
 
@@ -85,6 +85,17 @@ void precise_stablemax_loss(Vec* z, int classes, Ints label, Vec weight, double*
     for (int j = 0; j < classes; j++)
         z[j * C] = select(label == j, -others, stable(z[j * C])) * scale / (1.0f + magnitude(z[j * C]));
     for (int lane = 0; losses && lane < LANES; lane++) losses[lane] = loss_from(others[lane], std::log(chosen[lane]));
+}
+
+// The mean over the classes of (z − one-hot)².
+template <int C>
+void squared_error(Vec* z, int classes, Ints label, Vec weight, double* losses) {
+    Vec sum = {};
+    for (int j = 0; j < classes; j++) {
+        const Vec error = select(label == j, z[j * C] - 1.0f, z[j * C]);
+        sum += error * error, z[j * C] = error * weight * (2.0f / classes);
+    }
+    for (int lane = 0; losses && lane < LANES; lane++) losses[lane] = double(sum[lane]) / classes;
 }
 
 // Returns the class with the largest logit. A tie goes to the first, as in torch's argmax.

@@ -1,4 +1,4 @@
-// What both networks share: taking one tile of examples through the layers, the loss and the
+// What the networks share: taking one tile of examples through the layers, the loss and the
 // penalty. Each thread has a network of its own.
 #pragma once
 
@@ -9,9 +9,13 @@
 #include "parameters.h"
 
 // These layouts must match those in library.py.
+enum Kind : int32_t { TRANSFORMER, MLP, QUADRATIC, RELU };
+enum Loss : int32_t { SOFTMAX, STABLEMAX, SQUARED_ERROR };
 struct Shape {
-    int32_t mlp, vocabulary, classes, width, feedforward, depth, heads, embedding;
-    int32_t stablemax, float64_loss;
+    Kind kind;
+    int32_t vocabulary, classes, width, feedforward, depth, heads, embedding;
+    Loss loss;
+    int32_t float64_loss;
 };
 // The examples are taken in the `order` of these indices, or as they stand if it is null.
 struct Examples { const int64_t *pairs, *labels, *order; int64_t count; };
@@ -81,7 +85,7 @@ public:
         }
     }
 
-    // The cross-entropy counts with `weight`, which is 0 if the caller has a loss of its own.
+    // The loss counts with `weight`, which is 0 if the caller has a loss of its own.
     // Unless `score` is null, the examples' losses are added to it.
     void from_the_loss(const Tile& tile, Vec* memory, float weight, Score* score) {
         classify(memory, weight != 0);
@@ -167,11 +171,12 @@ private:
         for (int i = 0; i < width * COLUMNS * ROWS; i++) values[i] += taken[i];
     }
 
-    // Overwrites `logits` with the cross-entropy's gradient times `weight`.
+    // Overwrites `logits` with the loss's gradient times `weight`.
     void loss(const Tile& tile, float weight, Score* score) {
-        const auto function = shape.float64_loss
-                                  ? shape.stablemax ? precise_stablemax_loss<COLUMNS> : precise_softmax_loss<COLUMNS>
-                                  : shape.stablemax ? rounded_loss<COLUMNS, true> : rounded_loss<COLUMNS, false>;
+        const bool stablemax = shape.loss == STABLEMAX;
+        auto function = stablemax ? rounded_loss<COLUMNS, true> : rounded_loss<COLUMNS, false>;
+        if (shape.float64_loss) function = stablemax ? precise_stablemax_loss<COLUMNS> : precise_softmax_loss<COLUMNS>;
+        if (shape.loss == SQUARED_ERROR) function = squared_error<COLUMNS>;
         double losses[LANES];
         for (int c = 0; c < COLUMNS; c++) {
             function(logits + c, shape.classes, tile.labels[c], tile.real[c] * weight, score ? losses : nullptr);

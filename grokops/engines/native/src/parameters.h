@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <utility>
 
 struct Affine { size_t weight, bias; };
+constexpr size_t ABSENT = SIZE_MAX;
 
 // Hands out consecutive offsets, in the order of torch's `named_parameters`.
 struct Cursor {

@@ -19,9 +19,9 @@ public:
     // is not null, `forward` fills it, and `backward` may be given `gradients` to add.
     virtual void forward(const float* p, const Examples& data, Penalty penalty, Handed activations) = 0;
 
-    // Writes the gradient of the penalty, and of the mean cross-entropy if that is wanted, to g.
+    // Writes the gradient of the penalty, and of the mean loss unless the caller has its own, to g.
     // Unless `loss` is null, it receives their value.
-    virtual void backward(Handed gradients, bool cross_entropy, float* g, double* loss) = 0;
+    virtual void backward(Handed gradients, bool has_loss, float* g, double* loss) = 0;
 
     // Writes {mean loss, accuracy} to `score`. Unless `covariances` is null, it is filled as
     // [hidden layer][width][width].
@@ -167,8 +167,8 @@ public:
     }
 
     // Goes from the last tile to the first, as the last are still cached.
-    void backward(Handed gradients, bool cross_entropy, float* g, double* loss) override {
-        const float weight = cross_entropy ? 1.0f / data.count : 0;
+    void backward(Handed gradients, bool has_loss, float* g, double* loss) override {
+        const float weight = has_loss ? 1.0f / data.count : 0;
         double sum = 0;
         team.run(int(parts.size()), [&](int member, int index) {
             Net& net = network_of(member);
