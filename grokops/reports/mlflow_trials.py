@@ -10,7 +10,7 @@ from grokops.tracking.naming import markdown, parameters
 from grokops.tracking.pages import TrialSummary
 from grokops.tracking.views import MOST_RUNS, curves_route, run_route
 
-COLUMNS = {"stage": 110, "steps": 125, "k/n": 55, "speed-up": 150, "result": 105, "verdict": 110}
+COLUMNS = {"stage": 100, "steps": 120, "k/n": 55, "speed-up": 145, "verdict": 110, "result": 105}
 _FRESH = "fresh seeds"
 _Entry = tuple[str, Trial | None, Trial | None, str]  # stage, trial, its reference, and result
 
@@ -18,6 +18,7 @@ _Entry = tuple[str, Trial | None, Trial | None, str]  # stage, trial, its refere
 def trial_summaries(study_state: StudyState) -> Iterator[TrialSummary]:
     """Yield a summary of each complete trial, in the report's order."""
     baseline, fresh_baseline = study_state.baseline, study_state.fresh_baseline
+    entries: list[_Entry]
     groups: list[list[_Entry]] = [[("baseline", baseline, None, "")]]
     for stage in study_state.stages.values():
         groups.append(entries := [])

@@ -47,7 +47,8 @@ def arms(record: StudyRecord, stages: Iterable[Stage], winner: Trial | None) -> 
     """Return each arm of a study under its `Configuration.key`, the most prominent first."""
     study, baseline = record.study, record.baseline
     titled = [spec for spec in study.all_stages if _names_its_arms(study, spec)]
-    configurations, titles, pairs = {baseline.key: baseline}, {}, {baseline.key}
+    configurations, pairs = {baseline.key: baseline}, {baseline.key}
+    titles: dict[str, str] = {}
     leaders: dict[str, StageSpec] = {}  # the arms that stand for their stages
     for stage in stages:
         spec, confirmed = stage.spec, record.confirmed.get(stage.spec.name)

@@ -152,7 +152,7 @@ def describe_experiment(store: Store, experiment_id: str, text: str) -> None:
 
 def save_table(store: Store, experiment: str, name: str, widths: dict[str, int]) -> str:
     """Save a view that lists the experiment's runs with these tag columns, and return its route."""
-    columns = {"attributes.`Run Name`": 330} | {f"tags.`{t}`": w for t, w in widths.items()}
+    columns = {"attributes.`Run Name`": 270} | {f"tags.`{t}`": w for t, w in widths.items()}
     state = {"selectedColumns": [*columns][1:], "columnOrder": [*columns], "columnWidths": columns}
     store.tag_experiment(experiment, {f"{_VIEW}trials": _saved(name, state)})
     return route(f"experiments/{experiment}/runs", viewStateShareKey="trials")

@@ -99,6 +99,20 @@ def test_rivals_are_told_apart_in_mlflow(store, tmp_path, caplog):
     assert client.get_experiment_by_name("transformer-squares").tags[NOTE].startswith(f"{label}: ")
 
 
+def test_a_trials_name_and_tag_both_count_the_test_set(store, tmp_path):
+    stage = '[[stages]]\nname = "a"\nset.optimizer.weight_decay = 0\n'
+    (file := tmp_path / "s.toml").write_text(lab.BASE.replace("[1, 2]", "[1]") + stage)
+    overrides = {"run.task.validation_fraction": 0.5, "run.steps": 20, "run.grok.threshold": 0.7}
+    result = lab.study(file, store, overrides=overrides)
+    runs = result.runs.set_index("run_id")
+    row = runs_in(store, f"{result.model_name}-summary")[1]
+    on_test, on_validation = runs.loc[
+        row.data.tags["run_ids"], ["grok_step", "validation_step"]
+    ].notna()
+    assert on_test != on_validation
+    assert row.data.tags["k/n"] == row.info.run_name.split()[-1] == f"{on_test:d}/1"
+
+
 def test_baselines_advance_beside_the_first_stage(store, study_file):
     with pytest.raises(KeyboardInterrupt):
         lab.study(study_file, store, lab.Inline(interrupt_after=4))
