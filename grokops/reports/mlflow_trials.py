@@ -26,7 +26,8 @@ def trial_summaries(study_state: StudyState) -> Iterator[TrialSummary]:
             result = _result(study_state, stage, trial)
             entries += [(stage.spec.title, trial, trial.plain or stage.baseline, result)]
             entries += [(stage.spec.title, trial.plain, None, "paired baseline")]
-    groups.append(entries := [("confirm baseline", fresh_baseline, None, _FRESH)])
+    entries = [("confirm baseline", fresh_baseline, None, _FRESH)]
+    groups.append(entries)
     for name, trial in study_state.confirmation.items():
         title = f"confirm {study_state.stages[name].spec.title}"
         entries += [(title, trial, trial.plain or fresh_baseline, _FRESH)]
