@@ -5,6 +5,7 @@ import functools
 import torch
 from torch import Tensor, nn
 
+from grokops.models.layers import Network, ReLU
 from grokops.plugins.interfaces import Model, TaskShape
 
 
@@ -29,7 +30,7 @@ class Rectifying(Model):
     def build(self, task: TaskShape) -> nn.Module:
         first = OneHotLinear(task, self.width, bias=True)
         second = nn.Linear(self.width, 1 if task.classes == 2 else task.classes, bias=False)
-        return _Shallow(first, nn.ReLU(), second, 1)
+        return _Shallow(first, ReLU(), second, 1)
 
 
 class OneHotLinear(nn.Linear):
@@ -49,11 +50,11 @@ class OneHotLinear(nn.Linear):
 
 
 class _Square(nn.Module):
-    def forward(self, h: Tensor) -> Tensor:
-        return h.square()
+    def forward(self, h: Tensor, fast: bool = False) -> Tensor:
+        return h * h
 
 
-class _Shallow(nn.Module):
+class _Shallow(Network):
     def __init__(
         self, first: OneHotLinear, activation: nn.Module, second: nn.Linear, scale: float
     ) -> None:
@@ -61,6 +62,7 @@ class _Shallow(nn.Module):
         self.first, self.activation, self.second, self.scale = first, activation, second, scale
         self.embedding = nn.Identity()  # gives W₁ x + b the name that every built-in model has
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = self.second(self.activation(self.embedding(self.first(inputs))))
-        return outputs * self.scale
+    def activations(self, inputs: Tensor, fast: bool = False) -> tuple[Tensor, list[Tensor]]:
+        hidden = self.activation(self.embedding(self.first(inputs)), fast)
+        outputs = self.second(hidden)
+        return outputs if self.scale == 1 else outputs * self.scale, [hidden]

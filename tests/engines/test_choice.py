@@ -155,12 +155,12 @@ def test_the_choice_of_engine(monkeypatch):
         return choice.choose_engine(resolve_run({}, changes), compute, begun)
 
     version = importlib.metadata.version("torch")
-    native, torch = Arithmetic("native", 3), Arithmetic("torch", torch=version)
+    native, torch = Arithmetic("native", 3), Arithmetic("torch", 2, torch=version)
     partly_torch = Arithmetic("native", 3, torch=version)
     assert chosen({"regularizer.kind": "grokfast"}) == partly_torch
     assert chosen({"model": {"kind": "mlp", "width": 256}}) == native
     assert chosen({"model.width": 256}) == torch
-    assert chosen({"regularizer": PENALTY}) == chosen({"loss.kind": "mse"}) == partly_torch
+    assert chosen({"regularizer": PENALTY}) == chosen({"loss.kind": "hinge"}) == partly_torch
     assert chosen({"model": {"kind": "mlp", "input": "linear", "block": "pre"}}) == torch
     assert chosen({}, Compute(threads=2), native) == native
     assert chosen({}, Compute("torch", threads=2)).threads == 2
