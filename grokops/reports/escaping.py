@@ -25,6 +25,8 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "†": r"$\dagger$",
     "→": r"$\to$",
     "⊥": r"$\perp$",
+    "Σ": r"$\Sigma$",
+    "²": "$^2$",
 }
 _GREEK = (
     "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "

@@ -162,6 +162,7 @@ def test_a_league_is_ranked_in_six_columns_and_has_one_glossary(monkeypatch):
         assert glossary.count(f"**{term}**") == 1
     assert "test accuracy 0.99 " in glossary
     assert "standard deviation" not in body
+    assert files["tables.tex"].isascii()
 
 
 def test_sweeps_of_one_method_have_a_winner_and_are_not_ranked_as_rivals():

@@ -43,6 +43,7 @@ def test_a_report_has_every_format_and_the_stores_numbers(reference, tmp_path):
     assert baseline.std() < 100  # so that the table does not round to tens
     assert f"| baseline | {baseline.mean():,.0f} ± {baseline.std():,.0f} | 2/2 |" in text
     assert "12,345 ± 678" in text
+    assert (tmp_path / "tables.tex").read_text().isascii()
     assert "lies on the grid's edge" in text
     assert pd.read_csv(tmp_path / "runs.csv")["run_id"].tolist() == result.runs["run_id"].tolist()
     names = {
