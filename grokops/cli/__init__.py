@@ -3,8 +3,14 @@
 import atexit
 import gc
 import os
+import sys
 
 from grokops.cli.commands import app
+
+
+def _skip_last_collection() -> None:
+    if "torch" not in sys.modules:  # its extensions would print a warning about leaks
+        gc.freeze()
 
 
 def main() -> None:
@@ -13,5 +19,5 @@ def main() -> None:
     # The libraries make a million objects that live for good. Python would spend a quarter of a
     # short command searching them for garbage, both as they load and when it exits.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     app(prog_name="grokops")

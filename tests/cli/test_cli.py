@@ -65,7 +65,9 @@ def test_plan_study_and_status(store, study_file, reference):
     assert 0 < planned["hours"][0] < planned["hours"][1]
     assert not lab.sql(store / "mlflow.db", "SELECT 1 FROM runs")
 
-    printed = lab.command("study", *where).stdout
+    done = lab.command("study", *where)
+    printed = done.stdout
+    assert "leaked" not in done.stderr  # as torch's extensions say if they are not collected
     for part in ("Stage: dimension", "On the study's seeds", "12,345", "viewStateShareKey="):
         assert part in printed
     assert list(store.glob("artifacts/tiny-summary/*/artifacts/report/report.html"))
