@@ -75,7 +75,7 @@ bench: .venv/dev-installed
 # Installs nothing: PYTHON, 3.12 or later, needs only torch, NumPy and pydantic.
 gpu-check: PYTHON = python3
 gpu-check:
-	@$(PYTHON) -m benchmarks.gpu
+	@$(PYTHON) -m benchmarks.gpu $(ARGS)
 
 docs: .venv/installed
 	$(BIN)/python docs/spec_reference.py > docs/spec-reference.md

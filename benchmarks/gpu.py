@@ -1,13 +1,14 @@
-"""A GPU's batches: whether they agree with single runs, and their speed beside a stock loop.
+"""A GPU's batches: whether they agree with single runs, and their speed beside one run at a time.
 
 Needs only torch, NumPy and pydantic, and no install. `python -m benchmarks.gpu` exits with 1 if a
-batch disagrees, or if there is no GPU.
+batch disagrees, if it ran uncompiled or without a CUDA graph, or if there is no GPU. Names after
+the command, such as `nanda`, pick the cases.
 """
 
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 
 import torch
 
@@ -19,9 +20,8 @@ from grokops.engines.devices import processor, working_devices
 from grokops.engines.torch_engine import TorchEngine
 from grokops.specs.files import resolve_run
 
-# After this no further batch size is timed, which leaves a minute of eight for the last.
-DEADLINE_SECONDS = 420
-# The runs of the batch that is checked. None is penalised for the first three steps.
+NAMES = ("transformer-div", "mlp-add", "nanda", "power", "gromov", "parity")
+# The runs of a batch with GeomDR take these in turn. None is penalised for the first three steps.
 VARIANTS = [
     {"regularizer": None},
     {"regularizer": {"start": 3}, "optimizer.lr": 3e-3},
@@ -30,30 +30,40 @@ VARIANTS = [
 ]
 
 
-def agrees(base: RunSpec, device: str) -> bool:
-    """AdamW's first moment is a running mean of the gradient, so it shows an error in any step."""
-    specs = [resolve_run(base, change | {"seed": seed}) for seed, change in enumerate(VARIANTS)]
-    batch = BatchedEngine(specs, [None] * len(specs), device)
-    alone, sound = [TorchEngine(spec, None) for spec in specs], True
-    for phase in ("without a penalty", "with GeomDR"):
+def agrees(base: RunSpec, runs: int, device: str) -> bool:
+    """Compare a batch's first and last two runs with the same runs trained alone on the CPU."""
+    variants = VARIANTS if base.regularizer else [{}]
+    specs = [resolve_run(base, variants[i % len(variants)] | {"seed": i}) for i in range(runs)]
+    batch, sound = BatchedEngine(specs, [None] * runs, device), True
+    alone = {run % runs: TorchEngine(specs[run], None) for run in (0, 1, -2, -1)}
+    for phase in ("without a penalty", "with GeomDR")[: 2 if base.regularizer else 1]:
         began = time.perf_counter()
         batch.train(3)
-        losses, errors = batch.evaluate().scores["test/loss"].cpu(), []
+        losses, errors = batch.evaluate().scores["test/loss"], []
         seconds = time.perf_counter() - began
-        for run, engine in enumerate(alone):
+        for run, engine in alone.items():
             engine.train(3)
-            moment = engine.learner.packed[1]
-            errors.append((batch.packed[1, run].cpu() - moment).norm() / moment.norm())
-            errors.append(
-                (losses[run] / engine.evaluate().scores["test/loss"][0] - 1).abs().float()
-            )
-        worst = torch.stack(errors).max().item()
+            # The first moment is a running mean of the gradient, so it shows an error in any step.
+            # Plain SGD keeps none, and a batch has the last gradient in its place.
+            true = engine.learner.packed[1]
+            if base.optimizer.kind == "sgd":
+                true = (
+                    engine.learner.gradient + base.optimizer.weight_decay * engine.learner.packed[0]
+                )
+            errors.append(float((batch.packed[1, run].cpu() - true).norm() / true.norm()))
+            errors.append(abs(float(losses[run] / engine.evaluate().scores["test/loss"][0]) - 1))
+        worst = torch.tensor(errors).max().item()
         verdict = "agrees" if worst < 2e-3 else "DIFFERS"
         sound &= verdict == "agrees"
         print(f"  {phase}: {verdict}, off by {worst:.1e}; {seconds:.0f} s of set-up", flush=True)
+    return is_fastest_form(batch) and sound
+
+
+def is_fastest_form(batch: BatchedEngine) -> bool:
+    """An engine has notices only if it fell back to an uncompiled step, or to no graph."""
     for notice in batch.notices:
-        print(f"  {notice}")
-    return sound
+        print(f"  FELL BACK: {notice}")
+    return not batch.notices
 
 
 def steps_a_second(train: Callable[[int], None], steps: int, device: str) -> float:
@@ -66,44 +76,36 @@ def steps_a_second(train: Callable[[int], None], steps: int, device: str) -> flo
     return statistics.median(rates[1:])
 
 
-def check(
-    device: str, modulus: int = 97, steps: int = 50, sizes: Sequence[int] = (25, 64, 5)
-) -> bool:
-    deadline, sound = time.monotonic() + DEADLINE_SECONDS, True
+def check(specs: Mapping[str, RunSpec], device: str, runs: int = 32, steps: int = 50) -> bool:
+    sound = True
     print(f"\n{processor(device)}, torch {torch.__version__}")
-    names = ("transformer-div", "mlp-add")
-    specs = {name: resolve_run(CASES[name], {"task.modulus": modulus}) for name in names}
     for name, spec in specs.items():
-        print(f"{name}: a batch against single runs on the CPU", flush=True)
-        sound &= agrees(spec, device)
-    stock = {
-        name: steps_a_second(stock_trainer(s, device), steps, device) for name, s in specs.items()
-    }
-    for runs in sizes:
-        for name, spec in specs.items():
-            if time.monotonic() > deadline:
-                print(f"{name}, {runs} runs: not timed, as the time is up")
-                continue
-            seeded = [spec.model_copy(update={"seed": seed}) for seed in range(runs)]
-            try:
-                engine = BatchedEngine(seeded, [None] * runs, device)
-                rate = runs * steps_a_second(engine.train, steps, device)
-            except torch.OutOfMemoryError:
-                print(f"{name}, {runs} runs: out of memory")
-                continue
-            line = f"{name}, {runs} runs, GeomDR on: {rate:.0f} run-steps/s"
-            print(f"{line}, {rate / stock[name]:.1f}× stock's {stock[name]:.0f}", flush=True)
+        print(f"{name}, {runs} runs", flush=True)
+        sound &= agrees(spec, runs, device)
+        if spec.model.traits.is_papers:
+            peer, train = "a stock loop", stock_trainer(spec, device)
+        else:
+            peer, train = "a run alone", TorchEngine(spec, None, device).train
+        alone = steps_a_second(train, steps, device)
+        seeded = [spec.model_copy(update={"seed": seed}) for seed in range(runs)]
+        batch = BatchedEngine(seeded, [None] * runs, device)
+        rate = runs * steps_a_second(batch.train, steps, device)
+        print(
+            f"  {rate:.0f} run-steps/s, {rate / alone:.1f}× the {alone:.0f} of {peer}", flush=True
+        )
+        sound = sound and is_fastest_form(batch)
     return sound
 
 
-def main() -> bool:
+def main(names: tuple[str, ...] = NAMES) -> bool:
     try:
+        specs = {name: resolve_run(CASES.get(name, name), {}) for name in names}
         device = working_devices("cuda")[0]
     except InputError as error:
         print(f"\nThe batched engine is not checked: {error}")
         return False
-    return check(device)
+    return check(specs, device)
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    sys.exit(not main(tuple(sys.argv[1:]) or NAMES))

@@ -8,7 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from grokops.specs.run import RunSpec
 from grokops.updates.state import State
+
+
+def evaluated_at_once(spec: RunSpec) -> int:
+    """Return how many examples an evaluation takes at a time: 4096, or as many as a step takes."""
+    return max(spec.examples_per_step, 4096)
 
 
 @dataclass(frozen=True)

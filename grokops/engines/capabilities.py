@@ -66,8 +66,8 @@ def _one_of(*allowed: str) -> Rule:
     )
 
 
-def _stackable(_: object, spec: RunSpec) -> str | None:
-    return None if spec.model.traits.is_papers else "the engine has only the paper's two models"
+def _own_model(_: object, spec: RunSpec) -> str | None:
+    return "it reads a built-in model's usual layers" if spec.model.built_in else None
 
 
 def _without_autograd(kind: str, spec: RunSpec) -> str | None:
@@ -83,10 +83,6 @@ def _built_in_optimizers(_: object, spec: RunSpec) -> str | None:
         optimizer.short_name for optimizer in spec.optimizer.every_kind if not optimizer.built_in
     ]
     return f"{own[0]} is not a built-in optimiser" if own else None
-
-
-def _one_split(value: object, spec: RunSpec) -> str | None:
-    return "the runs of a batch share their examples" if value == "seed" else None
 
 
 def _own_in_a_batch(_: object, spec: RunSpec) -> str | None:
@@ -131,17 +127,17 @@ _PLUGINS = _any_value(
 )
 
 TORCH = Capabilities(_EVERY_ENGINE | _SIZES | _LEARNER | _PLUGINS)
+# Whether a user's model or loss can be stacked shows only when it runs: see batched/admission.py.
 BATCHED = Capabilities(
     dict.fromkeys(_PLUGINS | _LEARNER, _never)
+    | {key: rule for key, rule in _PLUGINS.items() if key.startswith(("model.", "task.", "loss."))}
+    | _any_value("optimizer.batch_size", "optimizer.momentum")
     | _EVERY_ENGINE
     | _SIZES
     | {
-        "model.kind": _stackable,
-        "task.name": _operation,
-        "task.split_seed": _one_split,
+        "model.hidden": _own_model,
         "changes": _own_in_a_batch,
-        "loss.kind": _one_of("softmax", "stablemax"),
-        "optimizer.kind": _one_of("adamw"),
+        "optimizer.kind": _one_of("adamw", "adam", "sgd"),
         "regularizer.kind": _one_of(GEOMDR),
     }
 )

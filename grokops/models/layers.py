@@ -59,11 +59,16 @@ class Attention(nn.Module):
         return mixed.transpose(1, 2).flatten(2)
 
 
+def is_eager_on_cpu(tensor: Tensor) -> bool:
+    """Return whether shortcuts for a CPU apply: not on a GPU, nor in a stack of runs."""
+    return tensor.is_cpu and not torch._C._are_functorch_transforms_active()
+
+
 def head_sigmoid(terms: Tensor, heads: int) -> Tensor:
     """Return, for each feature, σ(the sum of `terms` over the feature's head / √head size). Both
     `terms` and the result have shape (..., 2, n, width)."""
     size = terms.shape[-1] // heads
-    if terms.ndim > 3:
+    if not is_eager_on_cpu(terms):
         by_head = terms.unflatten(-1, (heads, size))
         weights = torch.sigmoid(by_head.sum(-1, keepdim=True) * size**-0.5)
         return weights.expand_as(by_head).flatten(-2)

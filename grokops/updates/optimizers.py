@@ -15,7 +15,7 @@ from grokops.updates.state import Arrays
 from grokops.updates.torch_optimizers import WrappedOptimizer
 
 
-def _is_flat(spec: RunSpec, optimizer: OptimizerSpec) -> bool:
+def is_flat(spec: RunSpec, optimizer: OptimizerSpec) -> bool:
     """Return whether `FlatAdamW` stands in for torch's optimiser. With AdamW, a user's model gets
     torch's, because the model may leave parameters out of a step, and torch then skips them."""
     return optimizer.kind == "muon" or (optimizer.kind == "adamw" and bool(spec.model.built_in))
@@ -36,9 +36,9 @@ class Optimizers:
         self._flat = [
             FlatAdamW(spec, group, model, packed, gradient, stored)
             for group in groups
-            if _is_flat(spec, group.spec)
+            if is_flat(spec, group.spec)
         ]
-        others = [group for group in groups if not _is_flat(spec, group.spec)]
+        others = [group for group in groups if not is_flat(spec, group.spec)]
         self.wrapped: dict[str, WrappedOptimizer] = {}  # by the prefix of its arrays in a state
         if shared := [group for group in others if not group.has_kind]:
             self.wrapped[""] = WrappedOptimizer(spec.optimizer, shared, model, gradients, stored)

@@ -1,162 +1,136 @@
-"""The arithmetic of a step for one shape of run, and any number of runs."""
+"""The arithmetic of one shape of run. It is written for a single run, and `vmap` stacks it."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, cast
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
+import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from grokops.losses import example_losses
-from grokops.methods.geomdr import leading_projector, purify
+from grokops.engines.base import evaluated_at_once
+from grokops.losses import as_logits, example_losses
+from grokops.methods.geomdr import centre, covariance, leading_projector
 from grokops.models.building import build_model
-from grokops.models.layers import Network
+from grokops.models.forward import forward
 from grokops.specs.run import RunSpec
-from grokops.tasks import splits
-from grokops.updates.adamw import adamw
 from grokops.updates.layout import FlatLayout
 
-# A weight's gradient is a long, thin matrix product, which a single block of GPU threads would have
-# to sum. So the examples are cut into shards, each shard is stacked as if it were a run, and the
-# shards' gradients are added.
-SHARD_EXAMPLES = 352
+Fixed = dict[str, Tensor]  # a model's buffers and frozen parameters, by name
+Projector = Callable[[Tensor, Tensor], Tensor]
 
 
-class _Shards:
-    """Examples arranged as (shards, size). `real` is 0 for the padding in the last shard."""
-
-    def __init__(self, pairs: Tensor, labels: Tensor, device: str) -> None:
-        self.count = len(labels)
-        shards = -(-self.count // SHARD_EXAMPLES)
-        size = -(-self.count // shards)
-        index = torch.arange(shards * size).view(shards, size)
-        self.real = (index < self.count).float().to(device)
-        self.pairs, self.labels = (x[index % self.count].to(device) for x in (pairs, labels))
+class CannotStack(Exception):
+    """Runs of this shape must train one at a time, for the reason that is given."""
 
 
-class _Activations(nn.Module):
-    def __init__(self, model: Network) -> None:
+class Penalty(NamedTuple):
+    """GeomDR's λ, d* and `normalize` for each hidden layer."""
+
+    strengths: Tensor
+    ranks: Tensor
+    normalised: Tensor
+
+
+class _Forward(nn.Module):
+    """`forward` as a module, which is what `functional_call` takes."""
+
+    def __init__(self, spec: RunSpec, model: nn.Module) -> None:
         super().__init__()
-        self.model = model
+        self.spec, self.model = spec, model
 
-    def forward(self, pairs: Tensor) -> tuple[Tensor, list[Tensor]]:
-        return self.model.activations(pairs, fast=True)
+    def forward(self, inputs: Tensor, with_hidden: bool) -> tuple[Tensor, list[Tensor]]:
+        if not self.spec.model.built_in:  # a user's model may change its inputs in place
+            inputs = inputs.clone()
+        return forward(self.spec, self.model, inputs, with_hidden)
 
 
 class Program:
     def __init__(self, spec: RunSpec, device: str) -> None:
         self.spec, self.device = spec, device
-        self.module = _Activations(cast(Network, build_model(spec).to(device)))
-        self.example_losses = functools.partial(example_losses, spec.loss.plugin(), spec.loss.dtype)
-        self.layout = FlatLayout(self.module.model)
-        self.data = {
-            name: _Shards(torch.tensor(pairs), torch.tensor(labels), device)
-            for name, (pairs, labels) in splits(spec.task).items()
-        }
-        self._chosen: dict[tuple[str, bytes], _Shards] = {}
-        tokens = spec.model.traits.rows_per_example
-        train = self.data["train"]
-        self.rows = tokens * train.count
-        self.real_rows = train.real.repeat(1, tokens)[..., None]  # (shards, rows, 1)
+        self.model, self.loss = build_model(spec).to(device), spec.loss.plugin()
+        self.layout = FlatLayout(self.model)
+        self._module = _Forward(spec, self.model)
+        # What this process has learnt about the shape, which lasts from one segment to the next.
+        self.admitted: set[int] = set()  # the seeds whose own code has been compared with this
+        self.compiles = True  # until compiling fails
+        self.compiled: dict[bool, Callable[..., Tensor]] = {}  # `gradient`, by whether penalised
         self.notices: list[str] = []
-        self.use(None)
 
-    def use(self, compiler: Callable[[Any], Any] | None) -> None:
-        """Compile the parts of a step with `compiler`, or leave them uncompiled if it is None."""
-        self.compiled = compiler is not None
-        jit: Callable[[Any], Any] = compiler or (lambda function: function)
-        self.losses, self.forward = jit(self._losses), jit(self._forward)
-        self.purify, self.update = jit(purify), jit(self._update)
+    @contextmanager
+    def _mode(self, training: bool) -> Iterator[None]:
+        # torch's fused attention kernels have no rules for `vmap`, and are made for long inputs.
+        with sdpa_kernel(SDPBackend.MATH):
+            self.model.train(training)
+            yield
 
-    def shards_of(self, split: str, chosen: NDArray[np.int64]) -> _Shards:
-        """Return the chosen examples as shards. They are cached, as the same few choices recur."""
-        if (key := (split, chosen.tobytes())) not in self._chosen:
-            pairs, labels = (column[chosen] for column in splits(self.spec.task)[split])
-            self._chosen[key] = _Shards(torch.tensor(pairs), torch.tensor(labels), self.device)
-        return self._chosen[key]
+    def _run(
+        self, named: dict[str, Tensor], inputs: Tensor, labels: Tensor, with_hidden: bool
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """Return each example's loss, the model's outputs and, if asked for, the hidden layers."""
+        named = {f"model.{name}": tensor for name, tensor in named.items()}
+        outputs, hidden = torch.func.functional_call(self._module, named, (inputs, with_hidden))
+        with self.spec.loss.calling():
+            losses = example_losses(self.loss, self.spec.loss.dtype, outputs, labels)
+        return losses, outputs, hidden if with_hidden else []
 
-    def run_shards(self, weights: Tensor, shards: _Shards) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """Return the summed losses, the numbers of right answers, and the hidden layers.
+    def score(
+        self, weights: Tensor, fixed: Fixed, inputs: Tensor, labels: Tensor, with_hidden: bool
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """Return the mean loss, the number of right answers, and each hidden layer's covariance."""
+        named, size = self.layout.views(weights) | fixed, evaluated_at_once(self.spec)
+        with self._mode(training=False):
+            pieces = zip(inputs.split(size), labels.split(size), strict=True)
+            found = [(*self._run(named, x, y, with_hidden), y) for x, y in pieces]
+        losses = torch.cat([losses for losses, *_ in found])
+        right = torch.cat([as_logits(outputs).argmax(-1) == y for _, outputs, _, y in found])
+        layers = zip(*(hidden for _, _, hidden, _ in found), strict=True)
+        covariances = [covariance(centre(torch.cat(pieces))) for pieces in layers]
+        return losses.double().mean(), right.sum(), covariances
 
-        The first two are (runs, shards), and each layer is (runs, shards, rows, width).
-        """
-        runs, count = weights.shape[0], shards.pairs.shape[0]
-        copies = weights[:, None].expand(-1, count, -1).flatten(0, 1)
-        named = {f"model.{name}": view for name, view in self.layout.views(copies).items()}
-        pairs = shards.pairs.repeat(runs, 1, 1)
-        logits, hidden = torch.func.functional_call(self.module, named, pairs)
-        logits = logits.unflatten(0, (runs, count))
-        losses = self.example_losses(logits, shards.labels) * shards.real
-        right = (logits.argmax(-1) == shards.labels) * shards.real
-        return losses.sum(-1), right.sum(-1), [rows.unflatten(0, (runs, count)) for rows in hidden]
-
-    def centred(self, hidden: list[Tensor]) -> Tensor:
-        """Return the centred layers as (runs, layers, shards, rows, width), with zero padding."""
-        real = self.real_rows
-        means = [
-            (h.detach() * real).sum(2, keepdim=True).sum(1, keepdim=True) / self.rows
-            for h in hidden
-        ]
-        return torch.stack(
-            [(h - mean) * real for h, mean in zip(hidden, means, strict=True)], dim=1
-        )
-
-    def covariances(self, centred: Tensor) -> Tensor:
-        return (centred.mT @ centred).sum(2) / max(self.rows - 1, 1)
-
-    def _losses(self, weights: Tensor) -> Tensor:
-        train = self.data["train"]
-        return self.run_shards(weights, train)[0].sum(1) / train.count
-
-    def _forward(self, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        train = self.data["train"]
-        losses, _, hidden = self.run_shards(weights, train)
-        centred = self.centred(hidden)
-        return losses.sum(1) / train.count, centred, self.covariances(centred.detach())
-
-    def plain_gradient(self, weights: Tensor) -> Tensor:
-        """Return the gradient of the loss without a penalty, as (runs, parameters)."""
-        weights = weights.detach().requires_grad_()
-        losses = self.losses(self._any_count(weights))
-        return torch.autograd.grad(losses, weights, torch.ones_like(losses))[0]
-
-    def penalised_gradient(
-        self, weights: Tensor, ranks: Tensor, strengths: Tensor, normalised: Tensor
+    def gradient(
+        self,
+        weights: Tensor,
+        fixed: Fixed,
+        inputs: Tensor,
+        labels: Tensor,
+        *penalty: Tensor,
+        projector: Projector = leading_projector,
     ) -> Tensor:
-        """Return the gradient of the loss plus GeomDR, as (runs, parameters).
+        """Return the flat gradient of the mean loss, plus GeomDR's if given a `Penalty`'s parts."""
 
-        `ranks`, `strengths` and `normalised` hold d*, λ and `normalize`, each as (runs, layers).
-        """
-        weights, any_count = weights.detach().requires_grad_(), self._any_count
-        losses, centred, covariances = self.forward(any_count(weights))
-        flat, rank = covariances.flatten(0, 1), any_count(ranks.flatten())
-        leading = leading_projector(flat, rank, lambda x, r: self.purify(any_count(x), r))
-        leading = leading.view_as(covariances)
-        # GeomDR's gradient (see methods/geomdr.py) is computed directly, and passed to autograd as
-        # the upstream gradient of the centred layers.
-        variance = covariances.diagonal(dim1=-2, dim2=-1).sum(-1)
-        inverse = torch.where(variance > 0, 1 / variance, 0)
-        kept = torch.where(normalised, (covariances * leading).sum((-2, -1)) * inverse, 1)
-        scale = strengths * torch.where(normalised, inverse, 1) * (2 / max(self.rows - 1, 1))
-        identity = torch.eye(leading.shape[-1], device=self.device)
-        tail = (kept[..., None, None] * identity - leading) * scale[..., None, None]
-        pushes = (centred.detach().flatten(2, 3) @ tail).view_as(centred)
-        upstream = [torch.ones_like(losses), pushes]
-        return torch.autograd.grad([losses, centred], weights, upstream)[0]
+        def loss_and_layers(named: dict[str, Tensor]) -> tuple[Tensor, list[Tensor]]:
+            losses, _, hidden = self._run(named | fixed, inputs, labels, bool(penalty))
+            return losses.mean(), hidden
 
-    def apply(self, packed: Tensor, gradient: Tensor, factors: Tensor) -> None:
-        """Take an AdamW step in place. A run's `factors` are λ and then its `adamw_factors`."""
-        self.update(self._any_count(packed, 1), self._any_count(gradient), self._any_count(factors))
+        with self._mode(training=True):
+            (loss, hidden), backward, *_ = torch.func.vjp(
+                loss_and_layers, self.layout.views(weights)
+            )
+            pushes = _geomdr_gradients(hidden, Penalty(*penalty), projector) if penalty else []
+            (gradients,) = backward((torch.ones_like(loss), pushes))
+        return torch.cat([gradient.flatten() for gradient in gradients.values()])
 
-    def _update(self, packed: Tensor, gradient: Tensor, factors: Tensor) -> None:
-        adamw(
-            packed, gradient, self.spec.optimizer, factors[:, 1:2], factors[:, 2:3], factors[:, 3:4]
-        )
 
-    def _any_count(self, tensor: Tensor, dim: int = 0) -> Tensor:
-        """Mark a dimension as dynamic, so that one compilation serves any number of runs."""
-        if self.compiled:
-            torch._dynamo.maybe_mark_dynamic(tensor, dim)
-        return tensor
+def _geomdr_gradients(hidden: list[Tensor], penalty: Penalty, projector: Projector) -> list[Tensor]:
+    """Return the gradient of λ · GeomDR for each hidden layer, as methods/geomdr.py derives it."""
+    centred = [centre(rows.float()) for rows in hidden]
+    # Narrow layers are padded with zeros, so that one call finds every layer's subspace.
+    widest = max(rows.shape[1] for rows in hidden)
+    covariances = torch.stack(
+        [F.pad(covariance(rows), (0, widest - rows.shape[1]) * 2) for rows in centred]
+    )
+    leading = projector(covariances, penalty.ranks)
+    identity = torch.eye(widest, device=leading.device)
+    variance = (covariances * identity).sum((1, 2))
+    inverse = torch.where(variance > 0, 1 / variance, 0)
+    kept = torch.where(penalty.normalised, (covariances * leading).sum((1, 2)) * inverse, 1)
+    scale = (penalty.strengths * torch.where(penalty.normalised, inverse, 1))[:, None, None]
+    # A layer without a penalty gets exactly zero, even if its covariance has overflowed.
+    tails = torch.where(scale != 0, (kept[:, None, None] * identity - leading) * scale, 0)
+    gradients = []
+    for layer, rows, tail in zip(hidden, centred, tails, strict=True):
+        count, width = rows.shape
+        gradients.append((rows @ (tail[:width, :width] * (2 / max(count - 1, 1)))).to(layer.dtype))
+    return gradients

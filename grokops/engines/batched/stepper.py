@@ -5,83 +5,113 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map
 
-from grokops.engines.batched.program import Program
+from grokops.engines.batched import compiling, optimizers
+from grokops.engines.batched.compiling import Step
+from grokops.engines.batched.program import Penalty, Program
+from grokops.models.building import tensors_of
+from grokops.specs.memory import floats_in_a_step
 
-Step = Callable[[], None]
+# A step takes the runs a stack at a time, so a batch needs only one stack's activations. Each size
+# is compiled separately, which is why there are few.
+STACK_SIZES = (1, 4, 16)
+_CARD_SHARE = 0.4  # two workers share a card
 
 
-def compiler(device: str) -> Callable[[Any], Any] | None:
-    return functools.partial(torch.compile, fullgraph=True) if device.startswith("cuda") else None
+def stack_size(program: Program, runs: int) -> int:
+    """Return the largest stack that these runs fill at least half of, and that fits the card."""
+    needed = 4 * sum(floats_in_a_step(program.spec).values())
+    room = _CARD_SHARE * memory_of(program.device) / needed
+    return max((size for size in STACK_SIZES if size <= 2 * runs and size <= room), default=1)
 
 
-def capture(step: Step, device: str) -> Step:
-    """Return the step as a CUDA graph, which needs one launch and no round trip to the host."""
+def memory_of(device: str) -> float:
+    """Return the bytes that a device has. A CPU counts as having enough."""
     if not device.startswith("cuda"):
-        return step
-    stream, graph = torch.cuda.Stream(device), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream(device))
-    # The outer block restores the caller's stream even if the capture fails.
-    with torch.cuda.stream(stream):
-        step()  # libraries set themselves up for each stream, which a capture does not allow
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            step()
-    torch.cuda.current_stream(device).wait_stream(stream)
-    return graph.replay
+        return torch.inf
+    return float(torch.cuda.get_device_properties(device).total_memory)
 
 
 class Stepper:
-    def __init__(self, program: Program, runs: int) -> None:
-        self.program, self.runs = program, runs
-        by_layer, device = (runs, program.spec.model.hidden_layers), program.device
-        self.packed = torch.zeros(3, runs, sum(program.layout.sizes), device=device)
-        self.ranks, self.penalised = (torch.zeros(by_layer, device=device) for _ in range(2))
-        self.normalised = torch.zeros(by_layer, dtype=torch.bool, device=device)
-        self.factors = torch.ones(runs, 4, device=device)  # λ, then `adamw_factors`
-        self._steps: dict[bool, Step] = {}
+    """The buffers of a batch, each with a row for each of `lanes` runs, and the step over them."""
 
-    def step(self, penalised: bool) -> Step:
-        """Return the function that takes a step, and prepare it first if necessary.
+    def __init__(self, program: Program, lanes: int, stack: int) -> None:
+        self.program, self.lanes, self.stack = program, lanes, stack
+        spec, layout = program.spec, program.layout
+
+        def rows(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+            return torch.zeros(lanes, *shape, dtype=dtype, device=program.device)
+
+        self.packed = torch.stack([rows(sum(layout.sizes))] * 3)
+        self.fixed = {
+            name: rows(*tensor.shape, dtype=tensor.dtype)
+            for name, tensor in tensors_of(program.model).items()
+            if name not in layout.shapes
+        }
+        task, count, layers = spec.task.shape, spec.examples_per_step, spec.model.hidden_layers
+        kind = torch.float32 if task.vocabulary is None else torch.int64
+        self.inputs = rows(count, task.length, dtype=kind)
+        self.labels = rows(count, dtype=torch.int64)
+        self.ranks, self.penalised = rows(layers), rows(layers)
+        self.normalised = rows(layers, dtype=torch.bool)
+        self.factors = rows(1 + optimizers.FACTORS)  # λ, then the optimiser's
+        self.steps: dict[bool, Step] = {}  # by whether any run is penalised
+
+    def prepare(self, penalised: bool) -> None:
+        """Put the fastest form of the step that works here into `steps`.
 
         While no run is penalised, a step needs no covariance and no projector.
         """
-        if penalised not in self._steps:
-            self._steps.clear()  # each graph holds a step's activations
-            weights = self.packed.clone()
-            # Each shape in a study is compiled separately, and only the number of runs may vary.
-            with torch._dynamo.config.patch(automatic_dynamic_shapes=False, recompile_limit=256):
-                self._steps[penalised] = self._prepare(functools.partial(self._step, penalised))
-            self.packed.copy_(weights)
-        return self._steps[penalised]
+        self.steps.clear()  # each graph holds a step's activations
+        before, step = self.packed.clone(), functools.partial(self._step, penalised)
+        with torch._dynamo.config.patch(recompile_limit=1024, accumulated_recompile_limit=1024):
+            self._compile(step)
+            self.steps[penalised] = self._captured(step)
+        self.packed.copy_(before)  # trying the step has changed the weights
 
-    def _prepare(self, step: Step) -> Step:
-        """Return the fastest form of `step` that works here. Trying it changes the weights."""
+    def _compile(self, step: Step) -> None:
         program = self.program
+        if not (compiling.is_wanted(program.device) and program.compiles):
+            return
         try:
             step()  # nothing can be compiled during a capture
+        except torch.OutOfMemoryError:
+            raise
         except Exception as error:  # a missing C compiler, Triton or header, or too old a card
-            if isinstance(error, torch.OutOfMemoryError) or not program.compiled:
-                raise
-            program.use(None)
-            step()
-            program.notices.append(f"Running uncompiled, as compiling failed: {_cause(error)}")
+            program.compiles = False
+            program.notices.append(f"Running uncompiled, as compiling failed: {cause(error)}")
+
+    def _captured(self, step: Step) -> Step:
         try:
-            return capture(step, program.device)
+            return compiling.capture(step, self.program.device)
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
-            program.notices.append(f"Running without a CUDA graph, which failed: {_cause(error)}")
+            notice = f"Running without a CUDA graph, which failed: {cause(error)}"
+            self.program.notices.append(notice)
             return step
 
     def _step(self, penalised: bool) -> None:
-        program, weights = self.program, self.packed[0]
+        arguments: tuple[Any, ...] = (self.packed[0], self.fixed, self.inputs, self.labels)
         if penalised:
-            strengths = self.penalised * self.factors[:, :1]
-            gradient = program.penalised_gradient(weights, self.ranks, strengths, self.normalised)
-        else:
-            gradient = program.plain_gradient(weights)
-        program.apply(self.packed, gradient, self.factors)
+            arguments += Penalty(self.penalised * self.factors[:, :1], self.ranks, self.normalised)
+        gradients = []
+        for first in range(0, self.lanes, self.stack):
+            stack = tree_map(lambda rows, at=first: rows[at : at + self.stack], arguments)
+            gradients.append(self._gradient(penalised, stack)(*stack))
+        optimizer = self.program.spec.optimizer
+        optimizers.update(optimizer, self.packed, torch.cat(gradients), self.factors[:, 1:])
+
+    def _gradient(self, penalised: bool, stack: tuple[Any, ...]) -> Callable[..., Tensor]:
+        program = self.program
+        if not (compiling.is_wanted(program.device) and program.compiles):
+            return torch.vmap(program.gradient)
+        if penalised not in program.compiled:
+            program.compiled[penalised] = compiling.stacked_gradient(program, *stack)
+        return program.compiled[penalised]
 
 
-def _cause(error: Exception) -> str:
+def cause(error: BaseException) -> str:
     return " ".join(str(error).strip().splitlines()[:2])[:300] or type(error).__name__
