@@ -18,6 +18,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from grokops.models.layers import is_eager_on_cpu
 from grokops.models.picks import Picks, check_tokens
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class FastPass:
         # The hooks of `model.hidden` need every submodule to be called, and from `out` on with
         # rows for each example. The counts that decide on a shortcut hold only for a CPU.
         hooked = any(module._forward_hooks for module in network.modules())
-        self.shortcuts = inputs.is_cpu and not hooked
+        self.shortcuts = is_eager_on_cpu(inputs) and not hooked
         self.by_token = vocabulary < self.n or not self.shortcuts
         self.by_picking = self.shortcuts and len(network.position) <= _FEW_POSITIONS
         # Made-up examples come first, one for each a. They own the rows of `a` and `a op`.

@@ -1,4 +1,4 @@
-"""The layers that the built-in networks share. Most work on one run or on a stack of runs."""
+"""The layers that the built-in networks share."""
 
 from abc import ABC, abstractmethod
 
@@ -10,30 +10,6 @@ from grokops.errors import InputError
 from grokops.plugins.interfaces import TaskShape
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return F.linear(x, weight, bias) if weight.ndim == 2 else x @ weight.mT + bias[:, None]
-
-
-def take_rows(table: Tensor, index: Tensor) -> Tensor:
-    if table.ndim == 2:
-        return table.index_select(0, index)
-    return table.gather(1, index[..., None].expand(-1, -1, table.shape[-1]))
-
-
-class Linear(nn.Linear):
-    def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias)
-
-
-class LayerNorm(nn.LayerNorm):
-    def forward(self, input: Tensor) -> Tensor:
-        if self.weight.ndim == 1:
-            return super().forward(input)
-        return (
-            F.layer_norm(input, self.normalized_shape) * self.weight[:, None] + self.bias[:, None]
-        )
-
-
 class ReLU(nn.Module):
     """A ReLU that works in place only in the fast form, as that overwrites what a hook has read."""
 
@@ -42,7 +18,7 @@ class ReLU(nn.Module):
 
 
 class Attention(nn.Module):
-    """Attention for one run. The module's output is the pattern, so that a hook can read it."""
+    """Attention. The module's output is the pattern, so that a hook can read it."""
 
     def __init__(self, heads: int, causal: bool) -> None:
         super().__init__()
@@ -115,9 +91,9 @@ class FeedForward(nn.Module):
     def __init__(self, width: int, inner: int, block: str = "pre") -> None:
         super().__init__()
         self.post_norm, single = block.startswith("post"), block.endswith("single")
-        self.norm = LayerNorm(width)
-        self.up = Linear(width, width if single else inner)
-        self.down = nn.Identity() if single else Linear(inner, width)
+        self.norm = nn.LayerNorm(width)
+        self.up = nn.Linear(width, width if single else inner)
+        self.down = nn.Identity() if single else nn.Linear(inner, width)
 
     def forward(self, h: Tensor) -> Tensor:
         total: Tensor = h + self.down(F.gelu(self.up(h if self.post_norm else self.norm(h))))

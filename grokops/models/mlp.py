@@ -4,14 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from grokops.models.layers import (
-    FeedForward,
-    LayerNorm,
-    Linear,
-    Network,
-    pair_vocabulary,
-    take_rows,
-)
+from grokops.models.layers import FeedForward, Network, pair_vocabulary
 from grokops.plugins.interfaces import Model, TaskShape
 
 
@@ -27,12 +20,12 @@ class MLP(Model):
         return _MLP(self, pair_vocabulary(task, "mlp"), task.classes)
 
 
-class _NormedInput(Linear):
+class _NormedInput(nn.Linear):
     """h₀ = layernorm(gelu(W z₀ + b))."""
 
     def __init__(self, joined: int, width: int) -> None:
         super().__init__(joined, width)
-        self.norm = LayerNorm(width)
+        self.norm = nn.LayerNorm(width)
 
     def forward(self, input: Tensor) -> Tensor:
         h: Tensor = self.norm(F.gelu(super().forward(input)))
@@ -43,16 +36,16 @@ class _MLP(Network):
     def __init__(self, spec: MLP, vocabulary: int, classes: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocabulary, spec.embedding)
-        first = Linear if spec.input == "linear" else _NormedInput
+        first = nn.Linear if spec.input == "linear" else _NormedInput
         self.project = first(2 * spec.embedding, spec.width)
         self.blocks = nn.ModuleList(
             FeedForward(spec.width, spec.feedforward, spec.block) for _ in range(spec.depth)
         )
-        self.classifier = Linear(spec.width, classes)
+        self.classifier = nn.Linear(spec.width, classes)
 
     def activations(self, inputs: Tensor, fast: bool = False) -> tuple[Tensor, list[Tensor]]:
         if fast:
-            a, b = (take_rows(self.embedding.weight, tokens) for tokens in inputs.unbind(-1))
+            a, b = (self.embedding.weight.index_select(0, tokens) for tokens in inputs.unbind(-1))
         else:
             a, b = self.embedding(inputs).unbind(-2)
         hidden = [self.project(torch.cat([a, b], dim=-1))]

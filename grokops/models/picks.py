@@ -8,10 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from grokops.models.layers import is_eager_on_cpu
+
 
 def check_tokens(tokens: Tensor, vocabulary: int) -> None:
     """Refuse an unknown token, whose index could pick another token's row."""
-    if tokens.is_cpu and ((tokens < 0) | (tokens >= vocabulary)).any():
+    if is_eager_on_cpu(tokens) and ((tokens < 0) | (tokens >= vocabulary)).any():
         raise IndexError(f"the model's tokens go from 0 to {vocabulary - 1}")
 
 
@@ -26,13 +28,13 @@ class Picks:
 
     def mix(self, weights: Tensor, table: Tensor) -> Tensor:
         """Return Σₖ weights[i, k] · table[index[i, k]] for each item i, as (n, width)."""
-        if not table.is_cpu:
+        if not is_eager_on_cpu(table):
             return (weights[..., None] * table[self.index]).sum(1)
         return _derivative(self, None, weights, table)
 
     def dots(self, items: Tensor, table: Tensor) -> Tensor:
         """Return items[i] · table[index[i, k]] for each item i and each k, as (n, k)."""
-        if not table.is_cpu:
+        if not is_eager_on_cpu(table):
             return (items[:, None] * table[self.index]).sum(-1)
         return _derivative(self, items, None, table)
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from grokops.models.layers import Network, ReLU
+from grokops.models.layers import Network, ReLU, is_eager_on_cpu
 from grokops.models.picks import Picks, check_tokens
 from grokops.plugins.interfaces import Model, TaskShape
 
@@ -46,7 +46,7 @@ class OneHotLinear(nn.Linear):
         if self.vocabulary is None:
             return super().forward(input)
         table = self.weight.T.contiguous()
-        if fast and input.is_cpu:
+        if fast and is_eager_on_cpu(input):
             check_tokens(input, self.vocabulary)
             picks = Picks(input + self.vocabulary * torch.arange(self.length), len(table))
             total = picks.mix(table.new_ones(input.shape), table)
@@ -58,7 +58,7 @@ class OneHotLinear(nn.Linear):
 
 class _Square(nn.Module):
     def forward(self, h: Tensor, fast: bool = False) -> Tensor:
-        out: Tensor = _QuickSquare.apply(h) if fast else h.square()
+        out: Tensor = _QuickSquare.apply(h) if fast and is_eager_on_cpu(h) else h.square()
         return out
 
 

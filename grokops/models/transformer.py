@@ -1,19 +1,10 @@
 """The GeomDR paper's Transformer, an encoder of two tokens."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from grokops.models.layers import (
-    Attention,
-    FeedForward,
-    LayerNorm,
-    Linear,
-    Network,
-    head_sigmoid,
-    linear,
-    pair_vocabulary,
-    take_rows,
-)
+from grokops.models.layers import Attention, FeedForward, Network, head_sigmoid, pair_vocabulary
 from grokops.plugins.interfaces import Model, TaskShape
 
 
@@ -34,10 +25,10 @@ class EncoderLayer(nn.Module):
     def __init__(self, spec: Transformer) -> None:
         super().__init__()
         self.heads = spec.heads
-        self.norm = LayerNorm(spec.width)
-        self.qkv = Linear(spec.width, 3 * spec.width)
+        self.norm = nn.LayerNorm(spec.width)
+        self.qkv = nn.Linear(spec.width, 3 * spec.width)
         self.attention = Attention(spec.heads, causal=False)
-        self.out = Linear(spec.width, spec.width)
+        self.out = nn.Linear(spec.width, spec.width)
         self.feedforward = FeedForward(spec.width, spec.feedforward)
         nn.init.xavier_uniform_(self.qkv.weight)
         nn.init.zeros_(self.qkv.bias)
@@ -56,9 +47,9 @@ class EncoderLayer(nn.Module):
         projected before they are gathered, as the first layer has only 2 · vocabulary of them."""
         x = self.norm(h)
         weights, biases = self.qkv.weight.chunk(3, dim=-2), self.qkv.bias.chunk(3, dim=-1)
-        q, k, v = (linear(x, w, b) for w, b in zip(weights, biases, strict=True))
+        q, k, v = (F.linear(x, w, b) for w, b in zip(weights, biases, strict=True))
         if index is not None:
-            h, q, k, v = (take_rows(rows, index) for rows in (h, q, k, v))
+            h, q, k, v = (rows.index_select(0, index) for rows in (h, q, k, v))
         q, k, v = (rows.unflatten(-2, (2, -1)) for rows in (q, k, v))  # (2, n, width)
         (k0, k1), (v0, v1) = k.split(1, dim=-3), v.split(1, dim=-3)
         # A softmax over two keys is a sigmoid: each head gives v1 + σ(q·(k0 − k1)/√d) (v0 − v1).
@@ -73,8 +64,8 @@ class _Transformer(Network):
         self.embedding = nn.Embedding(vocabulary, spec.width)
         self.position = nn.Parameter(spec.position_std * torch.randn(2, spec.width))
         self.blocks = nn.ModuleList(EncoderLayer(spec) for _ in range(spec.depth))
-        self.norm = LayerNorm(spec.width)
-        self.classifier = Linear(spec.width, classes)
+        self.norm = nn.LayerNorm(spec.width)
+        self.classifier = nn.Linear(spec.width, classes)
 
     def activations(self, inputs: Tensor, fast: bool = False) -> tuple[Tensor, list[Tensor]]:
         if fast:

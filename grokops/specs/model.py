@@ -24,7 +24,7 @@ class ModelTraits:
     """
 
     noun: str | None = None  # starts a sentence, as in "An MLP"; if None, the kind is used
-    is_papers = False  # True for the paper's two models, which a GPU can train as a stack of runs
+    is_papers = False  # True for the paper's two models
     rows_per_example = 1  # the rows that one example gives in a hidden layer
 
     def run_defaults(self, given: Mapping[str, Any], permutes: bool) -> Document:

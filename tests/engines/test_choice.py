@@ -90,8 +90,8 @@ ONLY_ON_TORCH = {"optimizer.params", "model.hidden", "model.params", "task.param
 DECLINED = {
     "torch": set(),
     "native": ONLY_ON_TORCH | {"model.input", "model.block"},
-    "batched": ONLY_ON_TORCH
-    | {f"optimizer.{key}" for key in ("kind", "momentum", "clip_norm", "batch_size", "no_decay")}
+    "batched": {"model.hidden"}
+    | {f"optimizer.{key}" for key in ("kind", "momentum", "clip_norm", "no_decay", "params")}
     | {"regularizer.kind", "regularizer.params", "regularizer.sample", "methods"}
     | {"optimizer.groups"},
 }

@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 
 import grokops
-from grokops.engines.choice import batch_key
 from grokops.engines.native.engine import NativeEngine
 from grokops.engines.torch_engine import TorchEngine
 from grokops.models.building import build_model
@@ -159,7 +158,6 @@ def test_a_split_for_each_seed():
     assert train_set(seed=3, task=own) == train_set(task={"split_seed": 3}) != train_set(seed=3)
     spec = lab.tiny(seed=3, task=own)
     assert NativeEngine(spec, None).data["train"].inputs.tolist() == train_set(seed=3, task=own)
-    assert batch_key(spec) is None
     with pytest.raises(grokops.InputError, match=r'or "seed"$'):
         resolve_run({}, {"task.split_seed": "each"})
 

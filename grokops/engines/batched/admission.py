@@ -6,20 +6,23 @@ must be a pure function of its parameters, its buffers and its inputs, the same 
 
 import pickle
 import random
+import re
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from grokops.engines.batched.optimizers import pack
 from grokops.engines.batched.program import CannotStack, Program
-from grokops.engines.batched.stepper import cause
 from grokops.engines.torch_engine import TorchEngine
+from grokops.errors import cause_of
 from grokops.models.building import tensors_of
 from grokops.plugins.attributes import Attributes
 from grokops.specs.run import RunSpec
 
 _TOLERANCE = 1e-3
+_ADVICE = re.compile(r"\. (Please|For) .*?(?= \(in |$)")  # torch's, to those who call `vmap`
 
 
 def admit(program: Program, spec: RunSpec) -> None:
@@ -31,7 +34,7 @@ def admit(program: Program, spec: RunSpec) -> None:
     except (CannotStack, torch.OutOfMemoryError):
         raise
     except Exception as error:  # `vmap` refuses dropout, `.item()`, `.data` and much else
-        raise CannotStack(cause(error)) from error
+        raise CannotStack(_ADVICE.sub("", cause_of(error))) from error
     program.admitted.add(spec.seed)
 
 
@@ -59,12 +62,14 @@ def _compare(program: Program, spec: RunSpec) -> None:
         raise CannotStack(f"the loss does not depend on {min(alone.learner.unused)}")
 
     fixed = pack(program, spec, alone.state())[1]
-    stack = torch.utils._pytree.tree_map(
+    stack = tree_map(
         lambda tensor: tensor.to(program.device)[None], (weights, fixed, inputs, labels)
     )
     generators = _generators()
     gradient = torch.vmap(program.gradient)(*stack)
     with torch.no_grad():
+        # Only without a gradient does `vmap` notice a change through `.data`.
+        torch.vmap(program.score)(*stack, with_hidden=False, training=True)
         loss, _, covariances = torch.vmap(program.score)(*stack, with_hidden=True)
     if _generators() != generators:
         raise CannotStack("it draws random numbers")

@@ -45,7 +45,7 @@ def _lease(specs: Sequence[RunSpec], device: str) -> Stepper:
     program, last = _programs[key], _idle.pop() if _idle else None
     for spec in specs:
         admit(program, spec)
-    lanes, stack = len(specs), stack_size(program, len(specs))
+    lanes, stack = len(specs), stack_size(specs[0], device, len(specs))
     if compiling.is_wanted(device):  # a last stack that is not full would be compiled anew
         lanes += -lanes % stack
     if last and (last.program, last.lanes, last.stack) == (program, lanes, stack):

@@ -1,12 +1,13 @@
 """The arithmetic of one shape of run. It is written for a single run, and `vmap` stacks it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.backends import mha
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from grokops.engines.base import evaluated_at_once
@@ -61,7 +62,9 @@ class Program:
     @contextmanager
     def _mode(self, training: bool) -> Iterator[None]:
         # torch's fused attention kernels have no rules for `vmap`, and are made for long inputs.
-        with sdpa_kernel(SDPBackend.MATH):
+        with sdpa_kernel(SDPBackend.MATH), ExitStack() as restore:
+            restore.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+            mha.set_fastpath_enabled(False)
             self.model.train(training)
             yield
 
@@ -76,11 +79,17 @@ class Program:
         return losses, outputs, hidden if with_hidden else []
 
     def score(
-        self, weights: Tensor, fixed: Fixed, inputs: Tensor, labels: Tensor, with_hidden: bool
+        self,
+        weights: Tensor,
+        fixed: Fixed,
+        inputs: Tensor,
+        labels: Tensor,
+        with_hidden: bool,
+        training: bool = False,
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
         """Return the mean loss, the number of right answers, and each hidden layer's covariance."""
         named, size = self.layout.views(weights) | fixed, evaluated_at_once(self.spec)
-        with self._mode(training=False):
+        with self._mode(training):
             pieces = zip(inputs.split(size), labels.split(size), strict=True)
             found = [(*self._run(named, x, y, with_hidden), y) for x, y in pieces]
         losses = torch.cat([losses for losses, *_ in found])

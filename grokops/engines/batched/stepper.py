@@ -13,6 +13,7 @@ from grokops.engines.batched.compiling import Step
 from grokops.engines.batched.program import Penalty, Program
 from grokops.models.building import tensors_of
 from grokops.specs.memory import floats_in_a_step
+from grokops.specs.run import RunSpec
 
 # A step takes the runs a stack at a time, so a batch needs only one stack's activations. Each size
 # is compiled separately, which is why there are few.
@@ -20,10 +21,10 @@ STACK_SIZES = (1, 4, 16)
 _CARD_SHARE = 0.4  # two workers share a card
 
 
-def stack_size(program: Program, runs: int) -> int:
+def stack_size(spec: RunSpec, device: str, runs: int) -> int:
     """Return the largest stack that these runs fill at least half of, and that fits the card."""
-    needed = 4 * sum(floats_in_a_step(program.spec).values())
-    room = _CARD_SHARE * memory_of(program.device) / needed
+    needed = 4 * sum(floats_in_a_step(spec).values())
+    room = _CARD_SHARE * memory_of(device) / needed
     return max((size for size in STACK_SIZES if size <= 2 * runs and size <= room), default=1)
 
 
@@ -81,7 +82,7 @@ class Stepper:
             raise
         except Exception as error:  # a missing C compiler, Triton or header, or too old a card
             program.compiles = False
-            program.notices.append(f"Running uncompiled, as compiling failed: {cause(error)}")
+            program.notices.append(f"Running uncompiled, as compiling failed: {_cause(error)}")
 
     def _captured(self, step: Step) -> Step:
         try:
@@ -89,7 +90,7 @@ class Stepper:
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
-            notice = f"Running without a CUDA graph, which failed: {cause(error)}"
+            notice = f"Running without a CUDA graph, which failed: {_cause(error)}"
             self.program.notices.append(notice)
             return step
 
@@ -113,5 +114,5 @@ class Stepper:
         return program.compiled[penalised]
 
 
-def cause(error: BaseException) -> str:
+def _cause(error: BaseException) -> str:
     return " ".join(str(error).strip().splitlines()[:2])[:300] or type(error).__name__
