@@ -95,7 +95,7 @@ def test_a_batch_goes_as_its_runs_do_alone(case, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", ["mlp", "nanda", "power", "gromov", "parity", "own"])
 def test_a_traced_batch_goes_as_its_runs_do_alone(case, monkeypatch):
     """All of `torch.compile` but the making of kernels, which takes too long for every case."""
     monkeypatch.setattr(compiling, "is_wanted", lambda device: True)
