@@ -30,6 +30,10 @@ VARIANTS = [
 ]
 
 
+def case(name: str, overrides: Mapping[str, object]) -> RunSpec:
+    return resolve_run(CASES.get(name, name), overrides)
+
+
 def agrees(base: RunSpec, runs: int, device: str) -> bool:
     """Compare a batch's first and last two runs with the same runs trained alone on the CPU."""
     variants = VARIANTS if base.regularizer else [{}]
@@ -99,7 +103,7 @@ def check(specs: Mapping[str, RunSpec], device: str, runs: int = 32, steps: int 
 
 def main(names: tuple[str, ...] = NAMES) -> bool:
     try:
-        specs = {name: resolve_run(CASES.get(name, name), {}) for name in names}
+        specs = {name: case(name, {}) for name in names}
         device = working_devices("cuda")[0]
     except InputError as error:
         print(f"\nThe batched engine is not checked: {error}")

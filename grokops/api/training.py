@@ -12,7 +12,7 @@ from grokops.api.mlflow_ui import Links, log_analysis, log_reports
 from grokops.api.repeating import RunSource, spec_to_train
 from grokops.api.results import JointResult, RunResult, StudyResult
 from grokops.engines.choice import Compute, EngineName
-from grokops.engines.devices import working_devices
+from grokops.engines.devices import workers_on, working_devices
 from grokops.errors import InputError
 from grokops.execution.pools import ExecutorPool, LocalPool, Pool, usable_cores
 from grokops.execution.session import Session
@@ -98,6 +98,8 @@ def open_pool(compute: Compute, workers: int | None, remote: str | Executor | No
     if isinstance(remote, str):
         return DaskPool(remote)
     devices = [compute.device] if remote else working_devices(compute.device)
+    if not remote:
+        devices += [device for device in devices if workers_on(device) == 2]
     slots = workers or (usable_cores() if compute.device == "cpu" else len(devices))
     return (
         ExecutorPool(remote, slots) if remote else LocalPool(slots, compute.threads or 1, devices)

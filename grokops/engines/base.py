@@ -12,6 +12,10 @@ from grokops.specs.run import RunSpec
 from grokops.updates.state import State
 
 
+class CannotStack(Exception):
+    """Runs of this shape must train one at a time, for the reason that is given."""
+
+
 def evaluated_at_once(spec: RunSpec) -> int:
     """Return how many examples an evaluation takes at a time: 4096, or as many as a step takes."""
     return max(spec.examples_per_step, 4096)

@@ -81,10 +81,6 @@ def _own_in_a_batch(_: object, spec: RunSpec) -> str | None:
     )
 
 
-def _operation(name: str, spec: RunSpec) -> str | None:
-    return "the engine has only the built-in binary operations" if spec.task.data else None
-
-
 # These keys are handled before an engine starts or outside it. They decide the data, the initial
 # weights, the schedules and when to evaluate.
 _GIVEN = _any_value(

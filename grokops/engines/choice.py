@@ -162,7 +162,9 @@ def batch_key(spec: RunSpec) -> str | None:
 
 
 def batch_limit(spec: RunSpec) -> int:
-    """Return how many such runs fit in a batch of about 4 GB, from 1 to 64."""
-    # Unlike a single run, a batch is evaluated on a whole split at once.
-    evaluation = 4 * max(spec.task.sizes) * spec.task.shape.classes
-    return max(1, min(64, 10**9 // (sum(floats_in_a_step(spec).values()) + evaluation)))
+    """Return how many such runs a batch may hold, from 1 to 64.
+
+    This bounds their states, which pass between processes, to about 4 GB. The worker fits the
+    activations to its card.
+    """
+    return max(1, min(64, 10**9 // floats_in_a_step(spec)["weights"]))

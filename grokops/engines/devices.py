@@ -5,6 +5,7 @@ __lazy_modules__ = ["torch"]
 
 import functools
 import logging
+import math
 import platform
 import re
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 import torch
 
 from grokops.errors import InputError
+from grokops.specs import limits
 
 log = logging.getLogger("grokops")
 
@@ -49,6 +51,21 @@ def _fault(device: str) -> str | None:
     except (RuntimeError, AssertionError) as error:  # a build without CUDA raises the second
         return str(error).strip().partition("\n")[0]
     return None
+
+
+def memory_of(device: str) -> float:
+    """Return a GPU's memory in bytes. Any other device counts as having enough."""
+    if not device.startswith("cuda"):
+        return math.inf
+    return float(torch.cuda.get_device_properties(device).total_memory)
+
+
+def workers_on(device: str) -> int:
+    """Return how many workers share a GPU: two if it could hold a step of the largest run twice.
+
+    One then keeps the card busy while the other's runs are measured, compiled or saved.
+    """
+    return 2 if device.startswith("cuda") and memory_of(device) > 2 * 4 * limits.FLOATS else 1
 
 
 @functools.cache

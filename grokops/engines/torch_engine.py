@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from grokops.engines.base import Evaluation
+from grokops.engines.base import Evaluation, evaluated_at_once
 from grokops.engines.devices import processor
 from grokops.engines.onednn import fastest_linears
 from grokops.engines.penalties import penalty_term, penalty_value
@@ -23,8 +23,6 @@ from grokops.updates.learner import Learner
 from grokops.updates.methods import ActiveMethod
 from grokops.updates.schedules import minibatch, sampled
 from grokops.updates.state import State
-
-_PIECE = 4096  # examples evaluated at once, unless a training step takes more
 
 
 class TorchEngine:
@@ -133,8 +131,7 @@ class TorchEngine:
 
         The examples go through in pieces, so that evaluating takes no more memory than a step does.
         """
-        count = len(self.data["train"][1])
-        size = max(min(count, self.spec.optimizer.batch_size or count), _PIECE)
+        size = evaluated_at_once(self.spec)
         losses, right, hidden = [], [], []
         for x, y in zip(inputs.split(size), labels.split(size), strict=True):
             outputs, layers = forward(self.spec, self.model, x.clone(), with_hidden)

@@ -66,6 +66,7 @@ class Scheduler:
         self._threads: dict[Future[Results], int] = {}
         self._deaths: Counter[str] = Counter()
         self._batch_deaths: Counter[str | None] = Counter()
+        self._batch_limits: dict[str | None, int] = {}  # those that workers have met
         self._announced: set[str] = set()
         self._jobs = self._flown = 0
         self._spent: dict[str, tuple[float, int]] = {}  # by shape: seconds and steps
@@ -173,7 +174,7 @@ class Scheduler:
             if batch_key(item.run_state.spec) == key
             and item.has_float64_loss == queue[0].has_float64_loss
         ]
-        size = min(batch_limit(spec), -(-len(alike) // free))
+        size = min(self._batch_limits.get(key, batch_limit(spec)), -(-len(alike) // free))
         # A batch whose worker died is halved, until the run at fault is alone.
         return alike[: max(1, size >> self._batch_deaths[key])]
 
@@ -236,6 +237,8 @@ class Scheduler:
             log.warning(f"{run.name} failed; MLflow has traceback.txt in run {run.id}:\n{ending}")
         else:
             self._announce(run, before.history, result)
+            if result.batch_limit:
+                self._batch_limits[batch_key(flight.run_state.spec)] = result.batch_limit
             spans = write_trace(run, result.trace, flight.run_state.spec.trace.every or 1)
             run.append(before.noting(traced=(*before.history.traced, *spans)), result)
             _name_the_grok_step(run, flight.run_state.spec)

@@ -3,11 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from statistics import fmean
 
 from grokops.engines.choice import Compute, batch_key, batch_limit
-from grokops.execution.pools import Pool
+from grokops.execution.pools import Pool, Results
 from grokops.specs import limits
 from grokops.specs.lineage import departure
 from grokops.tracking.run_state import RunState
@@ -81,17 +82,23 @@ def measure(todo: Sequence[RunState], pool: Pool, compute: Compute) -> dict[str,
         spec = spec.model_copy(update={"regularizer": on.pop("", None), "methods": on})
         together = compute.device.startswith("cuda") and batch_key(spec)
         count = min(len(specs), 25, batch_limit(spec)) if together else 1
-        first = pool.submit(Job((Segment(spec, until=2),) * count, compute))  # warms the worker up
+        # Workers that share a GPU slow each other down, so there all of them take part.
+        slots = pool.slots if compute.device.startswith("cuda") else 1
+        first = _on_each(slots, pool, Job((Segment(spec, until=2),) * count, compute))  # warms up
         if first.exception() or not isinstance(warm := first.result()[0], Advance):
             continue
-        timed = pool.submit(
-            Job((Segment(spec, warm.state, evaluated=True),) * count, compute, _PROBE_SECONDS)
-        )
+        segments = (Segment(spec, warm.state, evaluated=True),) * count
+        timed = _on_each(slots, pool, Job(segments, compute, _PROBE_SECONDS))
         if not timed.exception() and isinstance(result := timed.result()[0], Advance):
             size = 3 * sum(array.nbytes for array in result.state.weights.values())
             seconds = result.seconds / max(1, result.state.step - warm.state.step)
             paces[key] = Pace(seconds, size, len(warm.curve.columns))
     return paces
+
+
+def _on_each(slots: int, pool: Pool, job: Job) -> Future[Results]:
+    """Run the job on this many workers at once, and return one of its results."""
+    return wait([pool.submit(job) for _ in range(slots)]).done.pop()
 
 
 def duration(seconds: float) -> str:

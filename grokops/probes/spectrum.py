@@ -1,9 +1,12 @@
 """How many directions a layer's representations use."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
+
+_THREADS = 8
 
 
 def spectrum(covariances: Tensor) -> Tensor:
@@ -30,6 +33,14 @@ def spectra_of(layers: Sequence[Tensor], runs: int) -> Tensor:
     values = torch.zeros(runs, len(layers), widest, dtype=torch.float64)
     for i, layer in enumerate(map(Tensor.cpu, layers)):
         finite = layer.isfinite().all(-1, keepdim=True).all(-2, keepdim=True)
-        found = spectrum(layer.where(finite, 0)).where(finite[..., 0], torch.nan)
+        found = _by_run(layer.where(finite, 0)).where(finite[..., 0], torch.nan)
         values[:, i, : layer.shape[-1]] = found
     return values
+
+
+def _by_run(covariances: Tensor) -> Tensor:
+    """Return each run's spectrum. A batch's are found in threads, as its GPU waits for them."""
+    if len(covariances) == 1:
+        return spectrum(covariances)
+    with ThreadPoolExecutor(_THREADS) as threads:
+        return torch.cat(list(threads.map(spectrum, covariances.chunk(_THREADS))))

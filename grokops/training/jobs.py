@@ -47,7 +47,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class Job:
-    """Segments of one shape, advanced together for about `seconds` or until one of them stops."""
+    """Segments of one shape, advanced together for about `seconds` or until half have stopped."""
 
     segments: tuple[Segment, ...]
     compute: Compute = field(default_factory=Compute)
@@ -90,6 +90,7 @@ class Advance:
     endings: tuple[Ending, ...] = ()
     elapsed: float = 0.0  # `seconds` by the wall clock
     notices: tuple[str, ...] = ()  # for the user
+    batch_limit: int | None = None  # the most such runs in a batch, if the worker has met a limit
     trace: Mapping[int, Arrays] = field(default_factory=dict)  # the weights, by step
     readings: Mapping[str, Readings] = field(default_factory=dict)  # by probe
 

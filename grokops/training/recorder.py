@@ -70,6 +70,10 @@ class Recorder:
         return self.step in firings(self.spec, self.milestones).values()
 
     @property
+    def is_at_row(self) -> bool:
+        return self.step % self.spec.eval_every == 0
+
+    @property
     def limit(self) -> int:
         return self.end if self.segment.until is None else min(self.end, self.segment.until)
 
@@ -93,7 +97,7 @@ class Recorder:
 
     def record(self, scores: Scores, seconds: float) -> None:
         """Record whatever is due at this step: a check, a row, checkpoints or the weights."""
-        is_row = self._unseen and self.step % self.spec.eval_every == 0
+        is_row = self._unseen and self.is_at_row
         if is_row:
             self.diverged = not all(map(math.isfinite, scores.measures[self.run][0].values()))
             if self.diverged:

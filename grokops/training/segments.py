@@ -3,14 +3,15 @@
 # This has the effect of `lazy import`, which Python 3.12 cannot read.
 __lazy_modules__ = ["grokops.engines.batched.engine"]
 
+import dataclasses
 import time
 import traceback
 from collections.abc import Callable, Sequence
 
 import torch
 
-from grokops.engines.base import Engine
-from grokops.engines.batched.engine import BatchedEngine
+from grokops.engines.base import CannotStack, Engine
+from grokops.engines.batched.engine import BatchedEngine, training_clock
 from grokops.engines.choice import Arithmetic, Compute, batch_key, choose_engine
 from grokops.engines.native.engine import NativeEngine
 from grokops.engines.torch_engine import TorchEngine
@@ -22,7 +23,7 @@ from grokops.training.recorder import Recorder
 from grokops.updates.methods import forgetting_the_regularizer
 from grokops.updates.state import State
 
-# The most runs that a batch may hold in this process, by batch key, after running out of memory.
+# The most runs that a batch may hold in this process, by batch key, once a batch has failed.
 _fitting: dict[str | None, int] = {}
 _GRACE_SECONDS = 2.0  # how long a segment may overrun in order to end at a round step
 
@@ -41,10 +42,15 @@ def advance(job: Job) -> list[Advance | Failure]:
 def _advance_or_split(job: Job) -> list[Advance | Failure]:
     """Train the job. A failed batch is retried in halves, so an error fails only its own run."""
     count, key = len(job.segments), batch_key(job.segments[0].spec)
-    batched = _is_batch(job)
+    batched, notices = _is_batch(job), list[str]()
     if count <= _fitting.get(key, count):
         try:
-            return [*_advance(job)]
+            return [dataclasses.replace(a, batch_limit=_fitting.get(key)) for a in _advance(job)]
+        except CannotStack as reason:
+            _fitting[key], name = 1, job.segments[0].spec.model.short_name
+            notices.append(
+                f"Runs of {name} train one at a time, as a batch cannot take them: {reason}"
+            )
         except (Exception, SystemExit) as error:  # a user's method may raise anything
             if batched and isinstance(error, torch.OutOfMemoryError):
                 _fitting[key] = max(1, count // 2)
@@ -52,12 +58,16 @@ def _advance_or_split(job: Job) -> list[Advance | Failure]:
                 return [Failure(traceback.format_exc())]
     halves = (job.segments[: count // 2], job.segments[count // 2 :])
     parts = (Job(half, job.compute, job.seconds * len(half) / count) for half in halves if half)
-    return [result for part in parts for result in _advance_or_split(part)]
+    results = [result for part in parts for result in _advance_or_split(part)]
+    return [
+        dataclasses.replace(r, notices=(*r.notices, *notices)) if isinstance(r, Advance) else r
+        for r in results
+    ]
 
 
 def _is_batch(job: Job) -> bool:
     """Return whether to use the batched engine. On a GPU even a single run uses it, if the run can
-    be batched and no batch of two has run out of memory."""
+    be batched and batches of it have not been ruled out."""
     if len(job.segments) > 1:
         return True
     key = batch_key(job.segments[0].spec)
@@ -71,29 +81,39 @@ def _advance(job: Job) -> list[Advance]:
     recorders = [Recorder(segment, run) for run, segment in enumerate(job.segments)]
     periods = [recorder.period(recorder.step - 1) for recorder in recorders]
     engine = _start_engine(arithmetic, job, periods, [segment.state for segment in job.segments])
-    work_clock = _work_clock(job.compute)
-    began, work_began = time.perf_counter(), work_clock()
+    is_batch = _is_batch(job)
+    wall_clock = training_clock if is_batch else time.perf_counter
+    work_clock = _cpu_clock(job.compute) if job.compute.device == "cpu" else wall_clock
+    began, work_began = wall_clock(), work_clock()
     # The loop trains up to `stride` steps at a time. A batch thus stays in step with its
     # evaluations, while a single run on the CPU can end every few steps. In case the steps are
     # slow, the deadline is also checked after every `piece` steps.
-    stride, piece = (1000, 10) if len(recorders) > 1 or job.compute.device != "cpu" else (10, 1)
-    deadline = began + job.seconds + _GRACE_SECONDS
-    trained = False
+    stride, piece = (1000, 10) if is_batch or job.compute.device != "cpu" else (10, 1)
+
+    def is_late() -> bool:
+        return wall_clock() - began > job.seconds + _GRACE_SECONDS
+
+    # A run that has stopped stays in its batch unread, so that the others need not stop with it.
+    going, results, trained = recorders, dict[int, Advance](), False
     while True:
         scores, share = Scores(engine), (work_clock() - work_began) / len(recorders)
-        for recorder in recorders:
+        for recorder in going:
             recorder.record(scores, share)
         probing_began = work_clock()
-        for recorder in recorders:
+        for recorder in going:
             recorder.probe()
         work_began += work_clock() - probing_began  # probes are no part of a run's training time
-        elapsed = time.perf_counter() - began
-        if any(r.stopped for r in recorders) or (trained and elapsed >= job.seconds):
-            share = (work_clock() - work_began) / len(recorders)
-            return [
-                r.result(engine, arithmetic, share, elapsed / len(recorders)) for r in recorders
-            ]
-        if any(recorder.is_changing for recorder in recorders):
+        elapsed, left = wall_clock() - began, [r for r in going if not r.stopped]
+        is_over = (trained and elapsed >= job.seconds) or 2 * len(left) <= len(recorders)
+        # A batch ends at an evaluation, so that its runs stay in step with those that join them.
+        if is_over and (not is_batch or is_late() or any(r.is_at_row for r in left)):
+            left = []
+        share = (work_clock() - work_began) / len(recorders)
+        for r in (recorder for recorder in going if recorder not in left):
+            results[r.run] = r.result(engine, arithmetic, share, elapsed / len(recorders))
+        if not (going := left):
+            return [results[recorder.run] for recorder in recorders]
+        if any(recorder.is_changing for recorder in going):
             earlier, periods = periods, [recorder.period(recorder.step) for recorder in recorders]
             states = [
                 _carried(engine.state(i), *both)
@@ -101,25 +121,23 @@ def _advance(job: Job) -> list[Advance]:
             ]
             del engine, scores  # frees a batch's buffers before the next engine needs the memory
             engine = _start_engine(arithmetic, job, periods, states)
-        steps = min(stride, *(recorder.next_stop() - recorder.step for recorder in recorders))
-        steps = _train(engine, steps, piece, deadline)
+        steps = min(stride, *(recorder.next_stop() - recorder.step for recorder in going))
+        steps = _train(engine, steps, piece, is_late)
         trained = True
-        for recorder in recorders:
+        for recorder in going:
             recorder.moved(steps)
 
 
-def _work_clock(compute: Compute) -> Callable[[], float]:
-    """Return the clock for a run's seconds. On the CPU it counts the time that the run's threads
+def _cpu_clock(compute: Compute) -> Callable[[], float]:
+    """Return the clock for a run's seconds on the CPU. It counts the time that the run's threads
     get, so that neither a busy machine nor a spare core counts for or against a method."""
-    if compute.device != "cpu":
-        return time.perf_counter
     return time.process_time if (compute.threads or 1) > 1 else time.thread_time
 
 
-def _train(engine: Engine, steps: int, piece: int, deadline: float) -> int:
+def _train(engine: Engine, steps: int, piece: int, is_late: Callable[[], bool]) -> int:
     """Train until `steps` or the deadline, and return the steps taken: at least one piece."""
     for done in range(0, steps, piece):
-        if done and time.perf_counter() > deadline:
+        if done and is_late():
             return done
         engine.train(min(piece, steps - done))
     return steps

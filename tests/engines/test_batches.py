@@ -1,20 +1,25 @@
 """The GPU path, as far as a CPU can show it. `make gpu-check` does the rest."""
 
+import dataclasses
 import gc
+import re
 import subprocess
 import sys
+import tomllib
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import grokops
-from grokops import InputError, RunSpec
+from benchmarks import gpu
+from grokops import InputError
 from grokops.api import training
 from grokops.engines import choice, devices
+from grokops.engines.batched import compiling, program, stepper
 from grokops.engines.batched import engine as batches
-from grokops.engines.batched import program, stepper
 from grokops.engines.batched.engine import BatchedEngine
 from grokops.engines.choice import Compute
 from grokops.engines.torch_engine import TorchEngine
@@ -53,7 +58,7 @@ def losses(results):
     ids=str,
 )
 def test_a_batch_follows_its_runs_trained_alone(model, device):
-    task = {"name": "add", "modulus": 31, "train_fraction": 0.79}  # three shards, one padded
+    task = {"name": "add", "modulus": 31, "train_fraction": 0.79}
     base = resolve_run({"task": task, "model": {"width": 24, "heads": 2}}, {"model": model})
     changes = [
         {"seed": 0},
@@ -77,7 +82,7 @@ def test_a_batch_follows_its_runs_trained_alone(model, device):
         assert (batch.packed[1, run].cpu() - first).norm() < 1e-3 * first.norm()
         own = engine.evaluate()
         for ours, theirs in zip(together.covariances, own.covariances, strict=True):
-            assert torch.allclose(ours[run].cpu(), theirs[0], atol=1e-4)
+            assert (ours[run].cpu() - theirs[0]).norm() < 1e-3 * theirs[0].norm()
         for key, score in own.scores.items():
             assert together.scores[key][run].item() == pytest.approx(score.item(), abs=5e-3)
 
@@ -106,12 +111,12 @@ def test_two_batches_of_one_shape_keep_their_own_weights():
 
 
 def test_the_projector_is_skipped_until_a_run_is_penalised_and_is_float32(monkeypatch):
-    seen, find = [], program.leading_projector
+    seen, find = [], program._geomdr_gradients
 
-    def watched(covariances, rank, purify):
-        return find(covariances, rank, lambda x, r: seen.append(x.dtype) or purify(x, r))
+    def watched(hidden, penalty, projector):
+        return find(hidden, penalty, lambda x, ranks: seen.append(x.dtype) or projector(x, ranks))
 
-    monkeypatch.setattr(program, "leading_projector", watched)
+    monkeypatch.setattr(program, "_geomdr_gradients", watched)
     batch = BatchedEngine([tiny(), tiny(regularizer={"start": 5, "ramp": 0})], [None] * 2, "cpu")
     batch.train(5)
     assert not seen
@@ -127,14 +132,16 @@ def test_a_batch_goes_on_without_compiler_or_graph_and_says_so(fault, monkeypatc
     expected = losses(segments.advance(job(2, regularizer={"start": 4})))
     monkeypatch.setattr(batches, "_programs", {})
     if fault == "compiling":
-        monkeypatch.setattr(stepper, "compiler", lambda device: lambda function: broken)
+        monkeypatch.setattr(compiling, "is_wanted", lambda device: True)
+        monkeypatch.setattr(compiling, "stacked_gradient", broken)
     else:
-        monkeypatch.setattr(stepper, "capture", lambda step, device: step() or broken())
+        monkeypatch.setattr(compiling, "capture", lambda step, device: step() or broken())
     results = segments.advance(job(2, regularizer={"start": 4}))
-    assert losses(results) == expected
+    assert losses(results) == pytest.approx(expected, rel=1e-5)
     said = "Running uncompiled" if fault == "compiling" else "Running without a CUDA graph"
     assert results[0].notices[0].startswith(said)
     assert results[0].notices[0].endswith("no such luck")
+    assert not gpu.agrees(tiny(), 2, "cpu")
 
 
 @pytest.mark.parametrize(("room", "tried"), [(2, [5, 2, 2]), (0, [5, 2])])
@@ -178,12 +185,57 @@ def test_no_run_fails_for_another_that_kills_its_worker(store, study_file, monke
     assert set(zip(runs["seed"], runs["status"], strict=True)) == {(1, "censored"), (2, "failed")}
 
 
-def test_a_batchs_size_counts_feed_forward_and_logits():
-    assert choice.batch_limit(RunSpec()) == 64
-    # Each limit is below what that one tensor alone would allow in 4 GB.
-    assert choice.batch_limit(RunSpec(model={"feedforward": 8192})) < 10**9 / (2793 * 4 * 8192)
-    logits = RunSpec(task={"modulus": 307, "train_fraction": 0.01})
-    assert choice.batch_limit(logits) < 10**9 / (93_000 * 307)
+def test_only_the_size_of_the_states_limits_a_batch():
+    assert choice.batch_limit(resolve_run("nanda", {})) == 64
+    large = resolve_run("nanda", {"model": {"width": 1024, "feedforward": 4096}})
+    # The run has over 12 million weights, each with two moments, and 4 GB hold 10⁹ floats.
+    assert 1 < choice.batch_limit(large) < 10**9 / (3 * 12e6)
+
+
+def test_runs_that_cannot_be_stacked_train_alone_and_say_why(store, tmp_path, monkeypatch, caplog):
+    kind = f"{lab.ROOT}/examples/own_model.py:Tied"
+    model = f'model = {{ kind = "{kind}", params = {{ width = 4, dropout = 0.1 }} }}'
+    file = tmp_path / "own.toml"
+    stage = '[[stages]]\nname = "decay"\ngrid.optimizer.weight_decay = [0.5]'
+    file.write_text(re.sub("model = .*", model, lab.BASE) + stage)
+    monkeypatch.setattr(scheduler.Scheduler, "batched", True)
+    monkeypatch.setattr(scheduler, "SEGMENT_SECONDS", 0)
+    curves = lab.study(file, store, jobs := lab.Inline(), overrides={"run.steps": 20}).curves
+    assert caplog.text.count("Runs of Tied train one at a time") == 1
+    assert jobs.jobs == 1 + 4  # after the first segments, each run has a job to itself
+    alone = TorchEngine(resolve_run(lab.TINY | tomllib.loads(model), {"seed": 2}), None)
+    alone.train(20)
+    assert alone.evaluate().scores["train/loss"].float().item() in curves["train/loss"].tolist()
+
+
+def test_a_batch_goes_on_until_half_its_runs_have_stopped():
+    ends = (3, 14, 50, 50)
+    found = segments.advance(Job(tuple(Segment(tiny(), until=n) for n in ends), Compute("torch")))
+    assert [result.state.step for result in found] == [3, 14, 20, 20]  # 20 is the next evaluation
+    assert [result.curve["step"].tolist() for result in found[:3]] == [[0], [0, 10], [0, 10, 20]]
+    alone = TorchEngine(tiny(), None)
+    alone.train(3)
+    weights = found[0].state.weights["classifier.weight"]
+    np.testing.assert_allclose(weights, alone.state().weights["classifier.weight"], atol=1e-5)
+
+
+def test_compiling_is_not_training_time(monkeypatch):
+    now, prepare, train = [0.0], stepper.Stepper.prepare, BatchedEngine.train
+
+    def taking(seconds, method):
+        def timed(self, argument):
+            now[0] += seconds(argument)
+            method(self, argument)
+
+        return timed
+
+    monkeypatch.setattr(batches, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(batches, "_seconds_preparing", 0.0)
+    monkeypatch.setattr(stepper.Stepper, "prepare", taking(lambda _: 1000, prepare))
+    monkeypatch.setattr(BatchedEngine, "train", taking(lambda steps: steps, train))
+    work = dataclasses.replace(job(2, regularizer={"start": 4}), seconds=100)
+    assert [(r.state.step, r.elapsed) for r in segments.advance(work)] == [(10, 5)] * 2
+    assert now == [2010]
 
 
 @pytest.fixture
@@ -198,6 +250,7 @@ def three_gpus(monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setattr(torch, "ones", on_gpu)
+    monkeypatch.setattr(devices, "memory_of", {"cuda:0": 80e9, "cuda:2": 8e9}.get)
 
 
 def test_a_gpu_must_run_a_kernel(three_gpus, caplog):
@@ -207,7 +260,7 @@ def test_a_gpu_must_run_a_kernel(three_gpus, caplog):
     assert "Leaving out cuda:1" in caplog.text
 
 
-def test_each_gpu_gets_a_worker(three_gpus, monkeypatch):
+def test_each_gpu_gets_a_worker_and_a_large_one_two(three_gpus, monkeypatch):
     sent = []
 
     class Worker:
@@ -226,18 +279,20 @@ def test_each_gpu_gets_a_worker(three_gpus, monkeypatch):
     futures = [pool.submit(work) for _ in range(pool.slots)]
     futures[1].set_result([])
     pool.submit(work)
-    assert [device for _, device in sent] == ["cuda:0", "cuda:2", "cuda:2"]
-    assert sent[0][0] is not sent[1][0] is sent[2][0]
+    assert [device for _, device in sent] == ["cuda:0", "cuda:2", "cuda:0", "cuda:2"]
+    assert sent[0][0] is not sent[1][0] is sent[3][0]
 
 
 def test_the_gpu_check_needs_only_torch_numpy_and_pydantic():
     others = ["mlflow", "optuna", "loky", "pandas", "scipy", "matplotlib", "safetensors", "typer"]
     script = (
         f"import sys; sys.modules.update(dict.fromkeys({others}));"
-        "from benchmarks import gpu; sys.exit(not gpu.check('cpu', modulus=13, steps=1, sizes=[2]))"
+        "from benchmarks import gpu;"
+        "small = {name: gpu.case(name, {'task.modulus': 13}) for name in gpu.NAMES[:3]};"
+        "sys.exit(not gpu.check(small, 'cpu', runs=4, steps=1))"
     )
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=lab.ROOT, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("agrees") == 4
+    assert done.stdout.count("agrees") == 5

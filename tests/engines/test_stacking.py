@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 
+from grokops.engines import devices
+from grokops.engines.base import CannotStack
 from grokops.engines.batched import compiling, feed, stepper
 from grokops.engines.batched import engine as batches
 from grokops.engines.batched.engine import BatchedEngine
-from grokops.engines.batched.program import CannotStack
 from grokops.engines.torch_engine import TorchEngine
 from grokops.specs.files import resolve_run
 from tests import lab
@@ -159,8 +160,8 @@ def test_a_model_that_a_batch_would_get_wrong_is_refused(quirk, reason):
         BatchedEngine(specs_of(own(quirk)), [None] * 3, "cpu")
 
 
-@pytest.mark.parametrize(("gigabytes", "sizes"), [(80, [1, 4, 16]), (2, [1, 4, 4]), (0.2, [1] * 3)])
+@pytest.mark.parametrize(("gigabytes", "sizes"), [(80, [1, 4, 16]), (1, [1, 4, 4]), (0.2, [1] * 3)])
 def test_a_stack_is_sized_by_the_cards_memory(gigabytes, sizes, monkeypatch):
-    monkeypatch.setattr(stepper, "memory_of", lambda device: gigabytes * 2**30)
+    monkeypatch.setattr(devices, "memory_of", lambda device: gigabytes * 2**30)
     spec = resolve_run("nanda", {})  # a step holds about 70 MB
     assert [stepper.stack_size(spec, "cuda", runs) for runs in (1, 5, 64)] == sizes

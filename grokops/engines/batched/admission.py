@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
+from grokops.engines.base import CannotStack
 from grokops.engines.batched.optimizers import pack
-from grokops.engines.batched.program import CannotStack, Program
+from grokops.engines.batched.program import Program
 from grokops.engines.torch_engine import TorchEngine
 from grokops.errors import cause_of
 from grokops.models.building import tensors_of

@@ -32,7 +32,7 @@ _idle: deque[Stepper] = deque(maxlen=1)
 _seconds_preparing = 0.0
 
 
-def clock() -> float:
+def training_clock() -> float:
     """Return a wall clock's seconds, less those that have gone into compiling and capturing."""
     with _TURN:
         return time.perf_counter() - _seconds_preparing

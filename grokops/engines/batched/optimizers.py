@@ -7,7 +7,8 @@ for its momentum.
 import torch
 from torch import Tensor
 
-from grokops.engines.batched.program import CannotStack, Fixed, Program
+from grokops.engines.base import CannotStack
+from grokops.engines.batched.program import Fixed, Program
 from grokops.models.building import tensors_of
 from grokops.specs.optimizer import OptimizerSpec
 from grokops.specs.run import RunSpec

@@ -22,10 +22,6 @@ Fixed = dict[str, Tensor]  # a model's buffers and frozen parameters, by name
 Projector = Callable[[Tensor, Tensor], Tensor]
 
 
-class CannotStack(Exception):
-    """Runs of this shape must train one at a time, for the reason that is given."""
-
-
 class Penalty(NamedTuple):
     """GeomDR's λ, d* and `normalize` for each hidden layer."""
 

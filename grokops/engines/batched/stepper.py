@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
+from grokops.engines import devices
 from grokops.engines.batched import compiling, optimizers
 from grokops.engines.batched.compiling import Step
 from grokops.engines.batched.program import Penalty, Program
@@ -18,21 +19,14 @@ from grokops.specs.run import RunSpec
 # A step takes the runs a stack at a time, so a batch needs only one stack's activations. Each size
 # is compiled separately, which is why there are few.
 STACK_SIZES = (1, 4, 16)
-_CARD_SHARE = 0.4  # two workers share a card
+_USABLE = 0.8  # the share of a worker's memory that a stack may take
 
 
 def stack_size(spec: RunSpec, device: str, runs: int) -> int:
     """Return the largest stack that these runs fill at least half of, and that fits the card."""
     needed = 4 * sum(floats_in_a_step(spec).values())
-    room = _CARD_SHARE * memory_of(device) / needed
+    room = _USABLE * devices.memory_of(device) / devices.workers_on(device) / needed
     return max((size for size in STACK_SIZES if size <= 2 * runs and size <= room), default=1)
-
-
-def memory_of(device: str) -> float:
-    """Return the bytes that a device has. A CPU counts as having enough."""
-    if not device.startswith("cuda"):
-        return torch.inf
-    return float(torch.cuda.get_device_properties(device).total_memory)
 
 
 class Stepper:
