@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 
 import torch
 
-from benchmarks.cases import CASES
+from benchmarks.cases import NETWORKS
 from benchmarks.stock import stock_trainer
 from grokops import InputError, RunSpec
 from grokops.engines.batched.engine import BatchedEngine
@@ -31,7 +31,7 @@ VARIANTS = [
 
 
 def case(name: str, overrides: Mapping[str, object]) -> RunSpec:
-    return resolve_run(CASES.get(name, name), overrides)
+    return resolve_run(NETWORKS[name].document(), overrides)
 
 
 def agrees(base: RunSpec, runs: int, device: str) -> bool:
@@ -40,21 +40,19 @@ def agrees(base: RunSpec, runs: int, device: str) -> bool:
     specs = [resolve_run(base, variants[i % len(variants)] | {"seed": i}) for i in range(runs)]
     batch, sound = BatchedEngine(specs, [None] * runs, device), True
     alone = {run % runs: TorchEngine(specs[run], None) for run in (0, 1, -2, -1)}
+    # Adam's first moment is a running mean of the gradient, so it shows an error in any step.
+    # Under SGD the weights do.
+    row = 0 if base.optimizer.kind == "sgd" else 1
     for phase in ("without a penalty", "with GeomDR")[: 2 if base.regularizer else 1]:
         began = time.perf_counter()
         batch.train(3)
         losses, errors = batch.evaluate().scores["test/loss"], []
         seconds = time.perf_counter() - began
         for run, engine in alone.items():
+            before = engine.learner.packed.clone()
             engine.train(3)
-            # The first moment is a running mean of the gradient, so it shows an error in any step.
-            # Plain SGD keeps none, and a batch has the last gradient in its place.
-            true = engine.learner.packed[1]
-            if base.optimizer.kind == "sgd":
-                true = (
-                    engine.learner.gradient + base.optimizer.weight_decay * engine.learner.packed[0]
-                )
-            errors.append(float((batch.packed[1, run].cpu() - true).norm() / true.norm()))
+            found, true = batch.packed[row, run].cpu(), engine.learner.packed[row]
+            errors.append(float((found - true).norm() / (true - before[row]).norm()))
             errors.append(abs(float(losses[run] / engine.evaluate().scores["test/loss"][0]) - 1))
         worst = torch.tensor(errors).max().item()
         verdict = "agrees" if worst < 2e-3 else "DIFFERS"
@@ -102,6 +100,9 @@ def check(specs: Mapping[str, RunSpec], device: str, runs: int = 32, steps: int 
 
 
 def main(names: tuple[str, ...] = NAMES) -> bool:
+    if unknown := [name for name in names if name not in NETWORKS]:
+        print(f"There is no case {unknown[0]}; the cases are {', '.join(NETWORKS)}.")
+        return False
     try:
         specs = {name: case(name, {}) for name in names}
         device = working_devices("cuda")[0]

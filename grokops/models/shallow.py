@@ -46,7 +46,8 @@ class OneHotLinear(nn.Linear):
         if self.vocabulary is None:
             return super().forward(input)
         table = self.weight.T.contiguous()
-        if fast and is_eager_on_cpu(input):
+        # Fewer inputs would not repay the calls.
+        if fast and is_eager_on_cpu(input) and len(input) > len(table):
             check_tokens(input, self.vocabulary)
             picks = Picks(input + self.vocabulary * torch.arange(self.length), len(table))
             total = picks.mix(table.new_ones(input.shape), table)

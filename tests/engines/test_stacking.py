@@ -12,6 +12,7 @@ from grokops.engines.batched import compiling, feed, stepper
 from grokops.engines.batched import engine as batches
 from grokops.engines.batched.engine import BatchedEngine
 from grokops.engines.torch_engine import TorchEngine
+from grokops.models import fast_decoder
 from grokops.specs.files import resolve_run
 from tests import lab
 
@@ -52,6 +53,7 @@ RUNS = [
 @pytest.fixture(autouse=True)
 def new_process(monkeypatch):
     monkeypatch.setattr(batches, "_programs", {})
+    monkeypatch.setattr(fast_decoder, "_MANY_ENTRIES", 0)  # as at full size
 
 
 def specs_of(case):
@@ -104,6 +106,8 @@ def test_a_traced_batch_goes_as_its_runs_do_alone(case, monkeypatch):
     monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="aot_eager"))
     compiling._compiled_purify.cache_clear()
     assert_goes_as_alone(specs_of(CASES[case]))
+    if case == "gromov":  # the same sizes with another loss must not reuse that compilation
+        assert_goes_as_alone(specs_of(CASES[case] | {"loss.kind": "softmax"}))
 
 
 @pytest.mark.slow
