@@ -71,7 +71,9 @@ class Stepper:
         if not (compiling.is_wanted(program.device) and program.compiles):
             return
         try:
-            step()  # nothing can be compiled during a capture
+            # Nothing can be compiled during a capture, and torch may compile more in a second call.
+            step()
+            step()
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # a missing C compiler, Triton or header, or too old a card
