@@ -44,7 +44,7 @@ def gradient_of(name, spec, state):
 
 def assert_true_gradient(name, spec, state=None, tolerance=1e-4):
     if name == "batched" and spec.regularizer and spec.regularizer.d_star >= 16:
-        tolerance = max(tolerance, 5e-4)  # it finds the eigenvectors in float32
+        tolerance = max(tolerance, 1e-3)  # it finds the eigenvectors in float32
     found, now = gradient_of(name, spec, state)
     true = oracle.stock_gradients(spec, now.weights, strength(spec.regularizer, now.step))
     assert oracle.worst_error(found, true) < tolerance

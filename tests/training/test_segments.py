@@ -80,10 +80,10 @@ def test_divergence_ends_a_run(engine):
     assert np.isfinite(snapshot.curve["train/loss"]).all()
 
 
-def test_a_batch_stops_when_one_of_its_runs_does():
+def test_a_batch_of_two_stops_at_the_evaluation_after_one_of_its_runs():
     specs = [tiny(steps=25, regularizer=GEOMDR), tiny(seed=2)]
     first, second = advance(Job(tuple(map(Segment, specs)), Compute("torch")))
-    assert first.state.step == second.state.step == 25
+    assert (first.state.step, second.state.step) == (25, 30)
     alone = train(specs[0], "torch").curve
     np.testing.assert_allclose(first.curve["train/loss"], alone["train/loss"], rtol=1e-3)
 

@@ -157,7 +157,7 @@ def test_a_split_for_each_seed():
     own = {"split_seed": "seed"}
     assert train_set(seed=3, task=own) == train_set(task={"split_seed": 3}) != train_set(seed=3)
     spec = lab.tiny(seed=3, task=own)
-    assert NativeEngine(spec, None).data["train"].inputs.tolist() == train_set(seed=3, task=own)
+    assert NativeEngine(spec, None).data["train"][0].tolist() == train_set(seed=3, task=own)
     with pytest.raises(grokops.InputError, match=r'or "seed"$'):
         resolve_run({}, {"task.split_seed": "each"})
 
