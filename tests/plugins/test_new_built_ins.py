@@ -45,6 +45,8 @@ def test_a_model_with_batch_norm_and_dropout_repeats_itself(monkeypatch):
     assert try_out(spec) == []
     first, second = (advance(Job((Segment(spec),)))[0].state.weights for _ in range(2))
     assert lab.as_bytes(first) == lab.as_bytes(second)
+    in_a_batch = advance(Job((Segment(spec),) * 2))[1].state.weights
+    assert lab.as_bytes(in_a_batch) == lab.as_bytes(first)
 
 
 @pytest.mark.parametrize(("name", "examples"), [("Sums", 4**3), ("Triangle", 4 * 5 // 2)])

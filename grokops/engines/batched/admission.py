@@ -15,10 +15,11 @@ from torch.utils._pytree import tree_map
 
 from grokops.engines.base import CannotStack
 from grokops.engines.batched.optimizers import pack
-from grokops.engines.batched.program import Program
+from grokops.engines.batched.program import Fixed, Program
 from grokops.engines.torch_engine import TorchEngine
 from grokops.errors import cause_of
 from grokops.models.building import tensors_of
+from grokops.models.layers import Network
 from grokops.plugins.attributes import Attributes
 from grokops.specs.run import RunSpec
 
@@ -28,7 +29,9 @@ _ADVICE = re.compile(r"\. (Please|For) .*?(?= \(in |$)")  # torch's, to those wh
 
 def admit(program: Program, spec: RunSpec) -> None:
     """Raise `CannotStack` unless the program computes what this run's own model and loss do."""
-    if (spec.model.built_in and spec.loss.built_in) or spec.seed in program.admitted:
+    # A built-in network of two forms is known to be pure. Any other model may have dropout.
+    is_known = isinstance(program.model, Network) and spec.model.built_in and spec.loss.built_in
+    if is_known or spec.seed in program.admitted:
         return
     try:
         _compare(program, spec)
@@ -63,7 +66,7 @@ def _compare(program: Program, spec: RunSpec) -> None:
         raise CannotStack(f"the loss does not depend on {min(alone.learner.unused)}")
 
     fixed = pack(program, spec, alone.state())[1]
-    stack = tree_map(
+    stack: tuple[Tensor, Fixed, Tensor, Tensor] = tree_map(
         lambda tensor: tensor.to(program.device)[None], (weights, fixed, inputs, labels)
     )
     generators = _generators()

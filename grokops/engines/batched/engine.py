@@ -120,9 +120,9 @@ class BatchedEngine:
             for first in range(0, runs, size):
                 lanes = slice(first, min(first + size, runs))
                 fixed = {name: rows[lanes] for name, rows in stepper.fixed.items()}
-                stack = (self.packed[0, lanes], fixed, *self._data.take(split, index, lanes))
+                inputs, labels = self._data.take(split, index, lanes)
                 loss, right, layers = torch.vmap(self.program.score)(
-                    *stack, with_hidden=with_hidden
+                    self.packed[0, lanes], fixed, inputs, labels, with_hidden=with_hidden
                 )
                 found.append([loss, right, *layers])
             return [torch.cat(column) for column in zip(*found, strict=True)]
