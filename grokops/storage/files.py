@@ -1,9 +1,10 @@
 """Access to a run's files, and the checksummed format in which arrays are written."""
 
 import json
+import re
 import shutil
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Protocol
@@ -27,6 +28,19 @@ class Artifacts(Protocol):
 
     def names(self, folder: str) -> list[str]: ...
 
+    def remove(self, name: str) -> None: ...
+
+
+def replace_files(artifacts: Artifacts, folder: str, files: Mapping[str, bytes]) -> None:
+    """Write a report or an analysis into `folder`, and remove the figures that it no longer has."""
+    for name, data in files.items():
+        artifacts.write(f"{folder}/{name}", data)
+    earlier = [*artifacts.names(folder), *artifacts.names(f"{folder}/figures")]
+    for path in earlier:
+        name = path.removeprefix(f"{folder}/")
+        if name not in files and re.fullmatch(r"page\.png|figures/.*\.(png|pdf)", name):
+            artifacts.remove(path)
+
 
 class FolderArtifacts:
     def __init__(self, folder: Path) -> None:
@@ -45,6 +59,9 @@ class FolderArtifacts:
 
     def names(self, folder: str) -> list[str]:
         return [f"{folder}/{path.name}" for path in (self.folder / folder).glob("*")]
+
+    def remove(self, name: str) -> None:
+        (self.folder / name).unlink(missing_ok=True)
 
     def size(self) -> int:
         return sum(path.lstat().st_size for path in self.folder.rglob("*") if path.is_file())

@@ -3,7 +3,7 @@
 import pytest
 
 import grokops
-from grokops.reports.tables.rows import paper_figure
+from grokops.reports.question import paper_figure
 from grokops.specs.overrides import flatten
 from grokops.study.planner import Planner
 from grokops.study.request import StudyRequest
