@@ -18,6 +18,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from grokops.models.layers import is_eager_on_cpu
 from grokops.models.picks import Picks, check_tokens
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class FastPass:
         # rows for each example. The counts that decide on a shortcut hold only for a CPU.
         hooked = any(module._forward_hooks for module in network.modules())
         is_large = self.n * self.positions * width >= _MANY_ENTRIES
-        self.shortcuts = is_large and inputs.is_cpu and not hooked
+        self.shortcuts = is_large and is_eager_on_cpu(inputs) and not hooked
         self.by_token = vocabulary < self.n or hooked
         # To share prefixes, made-up examples come first, one for each a. They own `a` and `a op`.
         has_prefixes = len(network.blocks) > 1 and self.positions <= _FEW_POSITIONS

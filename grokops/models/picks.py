@@ -8,10 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from grokops.models.layers import is_eager_on_cpu
+
 
 def check_tokens(tokens: Tensor, vocabulary: int) -> None:
     """Refuse an unknown token, whose index could pick another token's row."""
-    if tokens.is_cpu and ((tokens < 0) | (tokens >= vocabulary)).any():
+    if is_eager_on_cpu(tokens) and ((tokens < 0) | (tokens >= vocabulary)).any():
         raise IndexError(f"the model's tokens go from 0 to {vocabulary - 1}")
 
 

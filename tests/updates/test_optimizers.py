@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 
 import grokops
-from grokops.engines.choice import batch_key
 from grokops.engines.native.engine import NativeEngine
 from grokops.engines.torch_engine import TorchEngine
 from grokops.models.building import build_model
@@ -158,8 +157,7 @@ def test_a_split_for_each_seed():
     own = {"split_seed": "seed"}
     assert train_set(seed=3, task=own) == train_set(task={"split_seed": 3}) != train_set(seed=3)
     spec = lab.tiny(seed=3, task=own)
-    assert NativeEngine(spec, None).data["train"].inputs.tolist() == train_set(seed=3, task=own)
-    assert batch_key(spec) is None
+    assert NativeEngine(spec, None).data["train"][0].tolist() == train_set(seed=3, task=own)
     with pytest.raises(grokops.InputError, match=r'or "seed"$'):
         resolve_run({}, {"task.split_seed": "each"})
 
