@@ -107,7 +107,7 @@ def ranking(ranked: Mapping[str, Sequence[Trial]], over: str, lead: str) -> Iter
     yield paragraph(
         f"{lead}, the ranking from fewest steps to most is {listed(places)}.",
         f"Some runs of {listed(bounded)} did not grok, so the order may change." if bounded else "",
-        f"No run of {listed(never, 'or')} grokked." if never else "",
+        f"No run of {listed(never, 'or')} grokked within its budget." if never else "",
     )
 
     def versus(reference: str, name: str) -> SpeedUp | None:

@@ -98,7 +98,7 @@ def test_any_step_is_replayed_and_one_that_differs_is_refused(store, monkeypatch
 
 
 def as_on_another_processor(monkeypatch):
-    def engine(spec, state):
+    def engine(spec, state, threads):
         return NativeEngine(resolve_run(spec, {"optimizer.lr": spec.optimizer.lr * 1.0001}), state)
 
     monkeypatch.setattr(segments, "NativeEngine", engine)

@@ -106,7 +106,7 @@ def test_a_method_with_state_and_randomness_resumes_exactly(own, store, finished
     whole = lab.run(spec, store)
     monkeypatch.setattr(scheduler, "SEGMENT_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
-        lab.run(spec, finished, lab.Inline(interrupt_after=3), engine="torch")
+        lab.run(spec, finished, lab.Inline(interrupt_after=3))
     lab.run(spec, finished)
     assert lab.contents(store)[spec.spec_hash] == lab.contents(finished)[spec.spec_hash]
     assert whole.curve["reg/penalty"].iloc[-1] > 0

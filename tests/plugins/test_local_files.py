@@ -131,7 +131,7 @@ def test_shared_results_name_no_folder_and_run_no_code(store, tmp_path, monkeypa
     label, run_id = result.model_name, result.runs["run_id"][0]
     export_study(Location.of(store), label, {}, tmp_path / "sent.zip", slim=False)
 
-    monkeypatch.setattr(report, "plots", lambda study_state: iter(()))
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     shared = [(tmp_path / "sent.zip").read_bytes()]
     shared += report.report_files(result._study_state, {}).values()
     registered = [file for file in store.rglob("models/step-*/**/*") if file.is_file()]

@@ -90,7 +90,7 @@ def test_a_store_of_format_1_goes_on(old_store):
         history = stored[run_id].history
         # A run of revision 1 goes on as that rounded the loss, and no new run forks from it.
         assert {s.float64_loss for s in history.stretches} == {run_id in begun}
-        assert history.stretches[0].revision == (1 if run_id in begun else 2)
+        assert history.stretches[0].revision == (1 if run_id in begun else 3)
         assert run_id in begun or history.forked_from is None
     mlp = grokops.load_run(STORE_1["mlp"], old_store).spec
     assert lab.run(mlp, old_store, overrides={"steps": 30}).to_dict()["engine"] == "torch"
