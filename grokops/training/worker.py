@@ -29,6 +29,8 @@ def environment(threads: int = 1) -> dict[str, str]:
         # glibc would hand each activation back to the kernel, and fault it in again next step.
         "MALLOC_MMAP_THRESHOLD_": str(2**30),
         "MALLOC_TRIM_THRESHOLD_": str(2**30),
+        # loky would take memory that is kept on purpose for a leak, and restart the worker.
+        "LOKY_MAX_MEMORY_LEAK_SIZE": str(2**50),
     }
 
 

@@ -1,9 +1,12 @@
+import os
 import subprocess
 import sys
 import zipfile
 
+import loky
 import pytest
 
+from grokops.training import worker
 from tests import lab
 
 pytestmark = pytest.mark.slow
@@ -45,3 +48,11 @@ def test_a_process_pool_without_a_main_guard_is_told_the_cause(store, tmp_path):
     )
     done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
     assert 'if __name__ == "__main__"' in done.stderr.splitlines()[-1]
+
+
+def test_a_worker_that_keeps_much_memory_is_not_restarted():
+    keep = "import os, time; os.kept = bytearray(b'x') * 400_000_000; time.sleep(1.1)"
+    with loky.ProcessPoolExecutor(1, env=worker.environment()) as pool:
+        first = pool.submit(os.getpid).result()
+        pool.submit(exec, keep, {}).result()
+        assert pool.submit(os.getpid).result() == first
