@@ -1,6 +1,7 @@
 """`python -m benchmarks [NAME ...]` prints the parts or the cases that are named, or everything."""
 
 import importlib
+import subprocess
 import sys
 
 from benchmarks import overhead, scale, steps, storage
@@ -14,7 +15,6 @@ PARTS = {
     "runs": scale.more_runs,
     "overhead": overhead.of_a_study,
     "storage": storage.evaluations_and_traces,
-    # This comes last, as it loads torch, which would count in the peak memory of later commands.
     "gpu": lambda: importlib.import_module("benchmarks.gpu").main(),
 }
 
@@ -27,8 +27,11 @@ def main(names: list[str]) -> None:
         if chosen := {name: case for name, case in cases.items() if name in names}:
             table(chosen)
     for name, part in PARTS.items():
-        if name in names or not names:
+        if names == [name]:
             part()
+        elif name in names or not names:
+            # A command's peak memory starts at its parent's, so each part gets a fresh process.
+            subprocess.run([sys.executable, "-m", "benchmarks", name], check=True)
 
 
 if __name__ == "__main__":
