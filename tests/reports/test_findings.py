@@ -118,7 +118,7 @@ def test_methods_are_ranked_and_those_that_never_grok_are_named():
     ranking, verdicts, _ = findings(study("methods", grok))
     assert ranking.endswith(
         "is geomdr (7,000), decay (28,000), the baseline (350,000) and grokfast (400,000). No run "
-        "of weight_decay=0 or geomdr+grokfast grokked."
+        "of weight_decay=0 or geomdr+grokfast grokked within its budget."
     )
     assert "It groks 4.0 times sooner than decay" in verdicts
 
