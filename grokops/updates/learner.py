@@ -56,8 +56,9 @@ class Learner:
         ]
         self._hidden_matrices = frozenset(hidden_matrices(spec.model, self.model))
         self._initial = self._initial_weights(device)
-        is_built_in = all(optimizer.built_in for optimizer in spec.optimizer.every_kind)
-        self.has_own_code = not (is_built_in and spec.model.built_in and spec.loss.built_in)
+        self.has_own_optimizer = not all(kind.built_in for kind in spec.optimizer.every_kind)
+        has_own_network = not (spec.model.built_in and spec.loss.built_in)
+        self.has_own_code = self.has_own_optimizer or has_own_network
         with self.drawing("optimizer"):
             self.optimizer = Optimizers(
                 spec, self.model, self.packed, self.gradient, state.optimizer

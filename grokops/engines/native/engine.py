@@ -37,7 +37,6 @@ class NativeEngine(TorchEngine):
         library = load(instruction_set)
         self.kernel = Kernel(spec.model, spec.task.shape, spec.loss, library, threads)
         self._geomdr = next((m for m in spec.named_methods.values() if m.is_geomdr), None)
-        self._has_own_optimizer = not all(kind.built_in for kind in spec.optimizer.every_kind)
         # These arrays share their memory with tensors.
         self.packed, self.gradient = self.learner.packed.numpy(), self.learner.gradient.numpy()
         self.examples = {name: Examples(x.numpy(), y.numpy()) for name, (x, y) in self.data.items()}
@@ -63,7 +62,7 @@ class NativeEngine(TorchEngine):
             drawn = sampled(spec, method, step, len(examples.labels)) if method.sample < 1 else None
             layers = layers_with_a_tail(spec.model, method)
             penalty = Penalty(weight, method.d_star, layers, method.normalize, drawn)
-        weights, own = self.packed[0], self._has_own_optimizer
+        weights, own = self.packed[0], self.learner.has_own_optimizer
         if own:  # before it calls a closure, it may have pointed the parameters at other memory
             weights = torch.cat(
                 [p.data.flatten() for p in self.learner.parameters.values()]
